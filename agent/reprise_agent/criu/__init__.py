@@ -1,0 +1,1 @@
+"""Getting, probing and driving CRIU."""

@@ -1,0 +1,1 @@
+"""The stored form of a checkpoint: keys, packs and the manifest."""

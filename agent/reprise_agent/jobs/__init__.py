@@ -1,0 +1,1 @@
+"""A job's record in the store, and the operations that advance it."""

@@ -1,0 +1,1 @@
+"""When to checkpoint, and where a checkpoint fits."""

@@ -1,0 +1,1 @@
+"""The daemon: callers, live jobs and the gRPC service."""

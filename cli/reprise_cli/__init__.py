@@ -1,0 +1,1 @@
+"""The `reprise` command: one module per verb."""

@@ -1,0 +1,1 @@
+"""What runs inside the job: launch, relay, and one thin module per scheduler."""
