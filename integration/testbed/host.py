@@ -1,0 +1,106 @@
+"""One machine of a site: a set of namespaces, and a way to run commands in them.
+
+Commands are direct children of the caller, with no wrapper left in between, so a `Popen`'s signals
+and exit status are the command's own. The command itself sees a parent pid of 0.
+"""
+
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from testbed.daemon import Daemon
+
+Argv = Sequence[str | Path]
+
+
+def joining(cgroups: Sequence[Path]) -> list[str]:
+    """A prefix that runs a command in these cgroups."""
+    script = 'while [ "$1" != -- ]; do echo 0 >"$1/cgroup.procs"; shift; done; shift; exec "$@"'
+    return ["sh", "-ec", script, "sh", *map(str, cgroups), "--"]
+
+
+def entering(pid: int) -> list[str]:
+    """A prefix that runs a command in the namespaces of `pid`, apart from its PID namespace."""
+    shared = ["--net", "--mount", "--uts", "--ipc", "--cgroup"]
+    clocks = f"--time=/proc/{pid}/ns/time_for_children"
+    return ["nsenter", f"--target={pid}", "--no-fork", *shared, clocks]
+
+
+@dataclass
+class Host:
+    name: str
+    pid: int
+    """Of an idle process that keeps the host's namespaces alive."""
+    cgroups: Sequence[Path]
+    homes: Path
+    search_path: str
+    spawn: Callable[..., "subprocess.Popen[str]"]
+    daemons: dict[str, Daemon] = field(default_factory=dict)
+
+    @property
+    def agent(self) -> Daemon:
+        """The host's site agent, to stop, kill, start or restart."""
+        return self.daemons["agent"]
+
+    def path(self, inside: str | Path) -> Path:
+        """Where the caller finds a file that is private to this host, such as one in /run."""
+        return Path(f"/proc/{self.pid}/root/{inside}")
+
+    @staticmethod
+    def pid_of(process: "subprocess.Popen[Any]") -> int:
+        """The pid by which the site knows a process from `popen`."""
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        return int(status.partition("\nNSpid:")[2].splitlines()[0].split()[-1])
+
+    def popen(
+        self,
+        argv: Argv,
+        *,
+        user: str = "root",
+        cwd: str | Path | None = None,
+        env: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> "subprocess.Popen[str]":
+        """Start a command, by default in the user's home, with `env` added to a login's variables.
+
+        `options` go to `subprocess.Popen`; streams are text unless they say otherwise.
+        """
+        home = self.homes / user
+        login = {"PATH": self.search_path, "HOME": home, "USER": user, "LOGNAME": user}
+        variables = login | {"LANG": "C.UTF-8", "SHELL": "/bin/bash"} | dict(env or {})
+        command = [
+            *joining(self.cgroups),
+            *entering(self.pid),
+            *("setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups"),
+            *("env", "--ignore-environment", f"--chdir={cwd or home}"),
+            *(f"{name}={value}" for name, value in variables.items()),
+            *argv,
+        ]
+        defaults = {"stdin": subprocess.DEVNULL, "text": True, "start_new_session": True}
+        return self.spawn(command, **(defaults | options))
+
+    def run(
+        self,
+        argv: Argv,
+        *,
+        user: str = "root",
+        cwd: str | Path | None = None,
+        env: Mapping[str, str] | None = None,
+        input: str = "",
+        check: bool = True,
+        timeout: float = 120,
+    ) -> "subprocess.CompletedProcess[str]":
+        """Run a command to its end and capture its output."""
+        pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        with self.popen(argv, user=user, cwd=cwd, env=env, errors="replace", **pipes) as process:
+            try:
+                stdout, stderr = process.communicate(input, timeout)
+            finally:
+                process.kill()
+        if check and process.returncode:
+            error = subprocess.CalledProcessError(process.returncode, argv, stdout, stderr)
+            error.add_note(stderr)
+            raise error
+        return subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)

@@ -1,0 +1,64 @@
+"""Slurm's configuration files for the testbed."""
+
+import os
+import stat
+from pathlib import Path
+
+NODES = ("n1", "n2")
+
+# cred_expire sets how long a requeued job waits: about three minutes by default. config_overrides
+# lets a node claim more CPUs and memory than the machine has.
+_SLURM_CONF = """\
+ClusterName=testbed
+SlurmctldHost=login
+SlurmUser=root
+AuthInfo=socket={folder}/munge/socket,cred_expire=5
+StateSaveLocation={folder}/controller
+SlurmdSpoolDir=/run/slurmd
+SlurmctldPidFile=/run/slurmctld.pid
+SlurmdPidFile=/run/slurmd.pid
+SlurmdLogFile={logs}/%n-steps.log
+MailProg=/bin/true
+MpiDefault=none
+ReturnToService=2
+MinJobAge=3600
+KillWait=10
+
+SlurmdParameters=config_overrides
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+DefMemPerCPU=1024
+SchedulerParameters=sched_interval=1,batch_sched_delay=0,sched_min_interval=0,bf_interval=1
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+
+ProctrackType=proctrack/cgroup
+TaskPlugin=task/cgroup
+JobAcctGatherType=jobacct_gather/cgroup
+
+GresTypes=gpu
+NodeName=n1 Port=6821 CPUs=32 RealMemory=65536 Gres=gpu:2
+NodeName=n2 Port=6822 CPUs=32 RealMemory=65536 Gres=gpu:2
+PartitionName=low Nodes=ALL Default=YES PriorityTier=1 GraceTime=20
+PartitionName=high Nodes=ALL PriorityTier=10 PreemptMode=OFF
+"""
+
+_CGROUP_CONF = """\
+CgroupPlugin=cgroup/v1
+ConstrainRAMSpace=yes
+"""
+
+_UNASSIGNED_MAJOR = 240  # reserved for local use, so no driver answers
+
+
+def write(etc: Path, folder: Path, logs: Path, extra: str) -> None:
+    """Configure Slurm in `etc`, to keep its state in `folder`."""
+    for made in (etc, folder / "controller", folder / "munge"):
+        made.mkdir(parents=True, exist_ok=True)
+    for index in range(2):
+        os.mknod(folder / f"gpu{index}", stat.S_IFCHR, os.makedev(_UNASSIGNED_MAJOR, index))
+    (folder / "munge/key").touch(0o600)
+    (folder / "munge/key").write_bytes(os.urandom(128))
+    (etc / "slurm.conf").write_text(_SLURM_CONF.format(folder=folder, logs=logs) + extra + "\n")
+    (etc / "cgroup.conf").write_text(_CGROUP_CONF)
+    (etc / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-1]\n")

@@ -1,0 +1,31 @@
+"""The namespace calls that `os` lacks before Python 3.12."""
+
+import ctypes
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_CLONE_NEWPID = 0x20000000
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _check(result: int, call: str) -> None:
+    if result != 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{call}: {os.strerror(number)}")
+
+
+def unshare_pids() -> None:
+    """Make the next child the init of a new PID namespace."""
+    _check(_libc.unshare(_CLONE_NEWPID), "unshare")
+
+
+@contextmanager
+def children_beside(pid: int) -> Iterator[None]:
+    """Meanwhile, this thread's children are born into the PID namespace of `pid`."""
+    with open("/proc/self/ns/pid") as ours, open(f"/proc/{pid}/ns/pid") as theirs:
+        _check(_libc.setns(theirs.fileno(), _CLONE_NEWPID), "setns")
+        try:
+            yield
+        finally:
+            _check(_libc.setns(ours.fileno(), _CLONE_NEWPID), "setns")
