@@ -1,0 +1,20 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from testbed import Cluster
+
+
+@pytest.fixture(scope="session")
+def product_python():
+    """An interpreter with Reprise installed that ordinary users can run."""
+    return Path(os.environ.get("TESTBED_PRODUCT", sys.prefix)) / "bin/python"
+
+
+@pytest.fixture(scope="session")
+def bare_cluster():
+    """Slurm without agents, shared by tests that disturb no job but their own."""
+    with Cluster() as cluster:
+        yield cluster
