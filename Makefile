@@ -1,0 +1,60 @@
+# Users other than root must be able to read the interpreter, so the system's comes first.
+PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+BIN := $(CURDIR)/.venv/bin
+APT_INSTALL = $(SUDO) apt-get update -qq && \
+	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
+
+# The testbed's users cannot be expected to read this checkout.
+TESTBED ?= /opt/reprise-test
+TEST_PACKAGES := slurmd slurmctld slurm-client munge iproute2 gcc libc6-dev
+PYTEST = $(SUDO) env TESTBED_PRODUCT=$(TESTBED)/product TESTBED_WORKLOADS=$(TESTBED)/workloads \
+	$(BIN)/pytest --numprocesses=4 --dist=loadgroup
+
+.PHONY: demo install develop lint format test test-all test-tools benchmark
+
+demo: install
+	$(BIN)/reprise setup
+	$(BIN)/reprise drill
+
+$(BIN)/uv:
+	$(PYTHON) -c 'import ensurepip' 2>/dev/null || { $(APT_INSTALL) python3-venv; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+install: $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[all]'
+
+develop: $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[all]' --group dev
+
+lint: develop
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: develop
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+$(TESTBED)/workloads/ready: tests/workloads.txt | $(BIN)/uv
+	$(SUDO) sh -c 'umask 022 && $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet -r $< && touch $@'
+
+test-tools: develop $(TESTBED)/workloads/ready
+	dpkg --status $(TEST_PACKAGES) >/dev/null 2>&1 || { $(APT_INSTALL) $(TEST_PACKAGES); }
+	$(SUDO) sh -c 'umask 022 && $(BIN)/uv venv --quiet --allow-existing --python $(PYTHON) $(TESTBED)/product && \
+		$(BIN)/uv pip install --quiet --compile-bytecode --link-mode=copy --python $(TESTBED)/product \
+		--reinstall-package reprise-agent ".[all]"'
+	$(SUDO) $(TESTBED)/product/bin/reprise setup
+
+# A `-m` in ARGS replaces this one, so that an area runs whole.
+test: test-tools
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-all: test-tools
+	$(PYTEST) $(ARGS)
+
+benchmark: test-tools
+	$(SUDO) env PYTHONPATH=integration TESTBED_PRODUCT=$(TESTBED)/product \
+		$(BIN)/python benchmarks/checkpoint.py $(ARGS)

@@ -1,0 +1,54 @@
+"""The system calls that Python lacks, or wraps in a way that does not suit."""
+
+import ctypes
+import errno
+import os
+import platform
+from collections.abc import Sequence
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+_SETGROUPS = {"x86_64": 116, "aarch64": 159, "ppc64le": 81}
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_IO_URING_SETUP = 425
+
+
+def set_thread_groups(groups: Sequence[int]) -> None:
+    """Of this thread alone; libc's wrapper changes every thread."""
+    array = (ctypes.c_uint32 * len(groups))(*groups)
+    _checked(_libc.syscall(_SETGROUPS[platform.machine()], ctypes.c_long(len(groups)), array))
+
+
+def set_thread_file_ids(uid: int, gid: int) -> None:
+    """The ids with which this thread uses files. Leaving 0 drops the powers over files too."""
+    _libc.setfsgid(gid)
+    _libc.setfsuid(uid)
+    # These calls report no error. An invalid id reads the value in force.
+    if (_libc.setfsuid(-1) & 0xFFFFFFFF, _libc.setfsgid(-1) & 0xFFFFFFFF) != (uid, gid):
+        raise PermissionError(f"cannot act as user {uid}")
+
+
+def signal_on_parent_death(number: int) -> None:
+    _prctl(_PR_SET_PDEATHSIG, number)
+
+
+def adopt_orphans() -> None:
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def kernel_offers_io_uring() -> bool:
+    """A call with no arguments fails with EFAULT only if it was let through."""
+    _libc.syscall(_IO_URING_SETUP, ctypes.c_long(0), None)
+    return ctypes.get_errno() == errno.EFAULT
+
+
+def _prctl(option: int, value: int) -> None:
+    _checked(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+    return result

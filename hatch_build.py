@@ -1,0 +1,47 @@
+"""Builds what is not written by hand: the gRPC code and the static native program."""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+NATIVE = "agent/reprise_agent/linux/reprise-native"
+
+
+class Build(BuildHookInterface):
+    def initialize(self, version, build_data):
+        root = Path(self.root)
+        generate_contract(root)
+        compile_native(root)
+        build_data["artifacts"] += [NATIVE, "proto/reprise_proto/v1/*_pb2*"]
+        build_data["shared_scripts"] = {str(root / NATIVE): "reprise"}
+        build_data["pure_python"] = False
+        build_data["tag"] = f"py3-none-linux_{platform.machine()}"
+
+
+def generate_contract(root):
+    folder = root / "proto"
+    sources = sorted(str(path.relative_to(folder)) for path in folder.rglob("*.proto"))
+    protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I."]
+    subprocess.run([*protoc, "--python_out=.", "--mypy_out=quiet:.", *sources], cwd=folder, check=True)
+    services = [name for name in sources if "\nservice " in (folder / name).read_text()]
+    if services:
+        outputs = ["--grpc_python_out=.", "--mypy_grpc_out=quiet:."]
+        subprocess.run([*protoc, *outputs, *services], cwd=folder, check=True)
+
+
+def compile_native(root):
+    fresh = root / f"{NATIVE}.{os.getpid()}"
+    subprocess.run(
+        [
+            *(sys.executable, "-m", "ziglang", "cc", f"--target={platform.machine()}-linux-musl"),
+            *("-static", "-s", "-Os", "-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror"),
+            *sorted((root / "native").glob("*.c")),
+            *("-o", fresh),
+        ],
+        check=True,
+    )
+    fresh.replace(root / NATIVE)  # The old one may be running.

@@ -1,0 +1,70 @@
+/* `reprise` itself: starts the Python program `_reprise` beside it, shielded from the variables
+ * with which conda and modules steer Python, the loader and gRPC. They are renamed rather than
+ * dropped, and the shim gives them back to the job. */
+#include "native.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Both are read by reprise_shim/inheritance.py. */
+#define STASH "_REPRISE_JOB_"
+#define IGNORED "_REPRISE_IGNORED_SIGNALS"
+
+static bool steers_us(const char *variable) {
+    static const char *const prefixes[] = {"PYTHON", "LD_", "GRPC_", "PROTOCOL_BUFFERS", "OPENSSL_"};
+    for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++)
+        if (strncmp(variable, prefixes[i], strlen(prefixes[i])) == 0)
+            return true;
+    return false;
+}
+
+static char *joined(const char *first, const char *second) {
+    char *text;
+    if (asprintf(&text, "%s%s", first, second) < 0)
+        die("cannot start");
+    return text;
+}
+
+/* Python changes some of these before any of our code runs. */
+static char *ignored_signals(void) {
+    static char text[64];
+    unsigned long long mask = 0;
+    struct sigaction action;
+    for (int number = 1; number < 32; number++)
+        if (sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_IGN)
+            mask |= 1ULL << number;
+    snprintf(text, sizeof text, IGNORED "=%llu", mask);
+    return text;
+}
+
+int launcher_main(char **argv) {
+    for (int fd = 0; fd < 3; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            die("cannot open /dev/null");
+
+    size_t count = 0;
+    while (environ[count])
+        count++;
+    char **variables = calloc(count + 3, sizeof *variables);
+    if (!variables)
+        die("cannot start");
+    for (size_t i = 0; i < count; i++)
+        variables[i] = steers_us(environ[i]) ? joined(STASH, environ[i]) : environ[i];
+    variables[count++] = ignored_signals();
+    const char *libraries = getenv("REPRISE_LD_LIBRARY_PATH");
+    if (libraries)
+        variables[count++] = joined("LD_LIBRARY_PATH=", libraries);
+
+    char folder[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", folder, sizeof folder - 1) < 0)
+        die("cannot read /proc/self/exe");
+    *strrchr(folder, '/') = '\0';
+    argv[0] = joined(folder, "/_reprise");
+    execve(argv[0], argv, variables);
+    die("cannot start %s", argv[0]);
+}
