@@ -26,7 +26,8 @@ def generate_contract(root):
     folder = root / "proto"
     sources = sorted(str(path.relative_to(folder)) for path in folder.rglob("*.proto"))
     protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I."]
-    subprocess.run([*protoc, "--python_out=.", "--mypy_out=quiet:.", *sources], cwd=folder, check=True)
+    outputs = ["--python_out=.", "--mypy_out=quiet:."]
+    subprocess.run([*protoc, *outputs, *sources], cwd=folder, check=True)
     services = [name for name in sources if "\nservice " in (folder / name).read_text()]
     if services:
         outputs = ["--grpc_python_out=.", "--mypy_grpc_out=quiet:."]
