@@ -9,6 +9,7 @@ import difflib
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
@@ -70,7 +71,8 @@ def _path(value: object) -> Path:
 
 def _name(value: object) -> str:
     name = _text(value)
-    if not name.isprintable():
+    # Not isprintable(), which also refuses the joiners in emoji and in Persian words.
+    if any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in name):
         raise ValueError("it contains a character that cannot be printed")
     if len(name.encode()) > _LONGEST_NAME:
         raise ValueError(f"it is longer than {_LONGEST_NAME} bytes")
@@ -240,7 +242,8 @@ def _read_toml(path: Path, root_only: bool) -> dict[str, object]:
                     f"Run: chown root {path} && chmod go-w {path}",
                     Cause.PERMISSION_DENIED,
                 )
-            return tomllib.loads(file.read())
+            text = file.read()
+        return tomllib.loads(text)
     except OSError as error:
         raise RepriseError(
             f"cannot read {path}: {error.strerror}.", "It must be a file that you can read."
@@ -251,10 +254,16 @@ def _read_toml(path: Path, root_only: bool) -> dict[str, object]:
         ) from None
     except tomllib.TOMLDecodeError as error:
         raise RepriseError(
-            f"{path} is not valid TOML: {error}.",
+            f"{path} is not valid TOML: {error}.{_offending_line(text, error)}",
             'Write one key a line, with text in straight quotes: grace = "30s"',
             Cause.INVALID_ARGUMENT,
         ) from None
+
+
+def _offending_line(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Quoted so that a pasted no-break space, which looks like any other, shows."""
+    number = re.search(r"\(at line ([0-9]+),", str(error))
+    return "\n" + repr(text.split("\n")[int(number[1]) - 1][:200]) if number else ""
 
 
 def _unknown_key(path: Path, key: str, spelling: str, value: object) -> RepriseError:
@@ -283,10 +292,13 @@ def _anchored(given: _Given) -> str:
         text = _text(given.value)
         if _URL.match(text):
             return text
+        os.fsencode(text)
         path = os.path.expanduser(text)
         if path.startswith("~"):
             raise ValueError("that home folder is unknown")
         return str((given.folder / path).absolute())
+    except UnicodeEncodeError:
+        raise _bad_value(given, "this locale cannot spell it; use a UTF-8 one") from None
     except ValueError as error:
         raise _bad_value(given, str(error)) from None
     except FileNotFoundError:

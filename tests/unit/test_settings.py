@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -89,6 +91,19 @@ def test_a_bad_flag_is_named(flags, message):
         load_settings(**flags)
 
 
+@pytest.mark.parametrize("name", ["run\xa01", "\U0001f468\u200d\U0001f4bb", "it's a/b"])
+def test_a_name_is_any_text_on_one_line(name):
+    assert load_settings(name=name).name == name
+
+
+def test_a_path_that_the_locale_cannot_spell_is_named(site):
+    site.write_text('store = "/équipe"', encoding="utf-8")
+    script = "from reprise_agent.settings import load_settings; load_settings()"
+    variables = {"LC_ALL": "C", "PYTHONUTF8": "0", "REPRISE_CONFIG": str(site)}
+    result = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True)
+    assert b"RepriseError: store in" in result.stderr
+
+
 def test_a_bad_variable_is_named(monkeypatch):
     monkeypatch.setenv("REPRISE_JSON", "maybe")
     with pytest.raises(RepriseError, match="REPRISE_JSON cannot be 'maybe'"):
@@ -104,6 +119,8 @@ def test_a_bad_variable_is_named(monkeypatch):
         (b"time_limit = 5\ntime-limit = 6", "repeats"),
         (b"[reprise]\ngrace = 5", "flat"),
         (b"grace = 30s", "line 1"),
+        ("# pasted\r\ngrace\xa0= 5".encode(), r"(?s)line 2.*'grace\\xa0= 5'"),
+        (b'name = "unfinished', "not valid TOML"),
         ("grace = 5".encode("utf-16"), "UTF-8"),
     ],
 )
