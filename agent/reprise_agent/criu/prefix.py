@@ -7,6 +7,7 @@ is, because a running agent may still be starting it.
 import os
 import platform
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,6 +37,12 @@ def is_intact(prefix: Path) -> bool:
         return not Manifest.read(build).damaged_files(build)
     except (OSError, ValueError):
         return False
+
+
+def closed_to_others(path: Path) -> Path | None:
+    """What keeps other users from running or entering `path`. CRIU runs as each job's user."""
+    steps = (*reversed(path.parents), path)
+    return next((step for step in steps if not step.stat().st_mode & stat.S_IXOTH), None)
 
 
 @contextmanager

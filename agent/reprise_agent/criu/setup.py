@@ -8,7 +8,7 @@ from typing import Literal
 
 from reprise_agent.criu import archive, debian, locate
 from reprise_agent.criu.build import Manifest
-from reprise_agent.criu.prefix import current_build, is_intact, new_build
+from reprise_agent.criu.prefix import closed_to_others, current_build, is_intact, new_build
 from reprise_agent.criu.program import Criu
 from reprise_agent.criu.trial import NoTrial, prove
 from reprise_agent.criu.version import ask_version, format_version, why_too_old
@@ -36,8 +36,11 @@ def set_up(settings: Settings, say: Say) -> Outcome:
         )
     prefix = settings.prefix or locate.default_prefix()
     if settings.source:
-        return _import(Path(os.path.expanduser(settings.source)), prefix, say)
-    outcome = _keep(settings, say) or _download(settings.mirror, prefix, say)
+        outcome = _import(Path(os.path.expanduser(settings.source)), prefix, say)
+    else:
+        outcome = _keep(settings, say) or _download(settings.mirror, prefix, say)
+    if os.geteuid() == 0 and (closed := closed_to_others(Path(outcome.criu.command[0]))):
+        say(f"only root's jobs can use this CRIU, because {closed} is closed to other users")
     if settings.export:
         archive.pack(current_build(outcome.criu.home), settings.export)
     return outcome

@@ -8,7 +8,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 from reprise_agent.criu import trial_stage
 from reprise_agent.criu.program import Criu
@@ -58,7 +57,7 @@ def _command(criu: Criu) -> list[str]:
         return [*namespaces, *stage]
     # Given CAP_SETUID, CRIU expects a whole range of ids, and only one is mapped.
     rootless = ["--map-root-user", "setpriv", "--bounding-set=-setuid"]
-    return [*namespaces, *rootless, *stage, "--unprivileged"]
+    return [*namespaces, *rootless, *stage]
 
 
 def _failure(criu: Criu, steps: bytes, complaint: str) -> RepriseError:

@@ -57,7 +57,8 @@ def _ask(address: tuple[str, int]) -> bytes:
 
 def _run(criu: list[str], step: str, *options: str) -> None:
     print(step, flush=True)
-    shared = ["--no-default-config", "--manage-cgroups=ignore", "--images-dir=."]
+    # Jobs get --unprivileged too, whoever starts the agent.
+    shared = ["--unprivileged", "--no-default-config", "--manage-cgroups=ignore", "--images-dir=."]
     # A file, not a pipe: a restored process that outlives CRIU could keep a pipe open.
     with open(f"{step}.log", "w+", errors="replace") as log:
         status = subprocess.call(

@@ -1,0 +1,55 @@
+"""`reprise setup`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def setup(
+    mirror: Annotated[
+        str | None, typer.Option(metavar="URL", help="A Debian mirror, instead of apt's own.")
+    ] = None,
+    export: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Also pack CRIU for other nodes.")
+    ] = None,
+    source: Annotated[
+        str | None, typer.Option("--from", metavar="FILE", help="Take CRIU from an export.")
+    ] = None,
+    prefix: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Where to keep the private CRIU.")
+    ] = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="The site's file.")] = None,
+    as_json: Annotated[bool | None, typer.Option("--json", help="Report in JSON.")] = None,
+) -> None:
+    """Get a CRIU that works on this node, and prove it with a dump and a restore."""
+    import json
+
+    from reprise_agent.criu.setup import set_up
+    from reprise_agent.criu.version import format_version
+    from reprise_agent.settings import load_settings
+
+    settings = load_settings(
+        config, mirror=mirror, export=export, source=source, prefix=prefix, as_json=as_json
+    )
+    outcome = set_up(settings, _say)
+    version, home = format_version(outcome.criu.version), outcome.criu.home
+    if settings.as_json:
+        report = {
+            "action": outcome.action,
+            "version": version,
+            "home": home,
+            "command": outcome.criu.command,
+            "proven": outcome.proven,
+            "export": settings.export,
+        }
+        print(json.dumps(report, indent=2, default=str))
+        return
+    proof = "it dumps and restores" if outcome.proven else "it could not be tried here"
+    print(f"{outcome.action.capitalize()} CRIU {version} ({home}); {proof}.")
+    if settings.export:
+        print(f"Exported it to {settings.export}.")
+
+
+def _say(message: str) -> None:
+    typer.echo("reprise: " + message.replace("\n", "\n  "), err=True)
