@@ -1,0 +1,93 @@
+"""One user's jobs in a store."""
+
+import time
+from contextlib import suppress
+from urllib.parse import unquote
+
+from reprise_agent.history.heartbeat import HEARTBEAT, last_beat, next_beat
+from reprise_agent.history.history import KEY, LARGEST_KEY, History
+from reprise_agent.history.records import RECORDS
+from reprise_agent.history.requests import REQUESTS
+from reprise_agent.image.folder import JobFolder, job_prefix
+from reprise_agent.image.keys import RootKey
+from reprise_agent.image.manifest import MANIFESTS, PACKS
+from reprise_agent.store.protocol import Missing, Store, damaged, read_whole
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.record_pb2 import JobRecord
+
+_CLOCK_SKEW = 600.0
+"""Removal does not watch a heartbeat that is overdue by more than this."""
+
+_LONGEST_WATCH = 600.0
+
+
+class Catalog:
+    def __init__(self, store: Store, root_key: RootKey, owner_uid: int) -> None:
+        self._store = store
+        self._root_key = root_key
+        self._owner = owner_uid
+
+    def names(self) -> list[str]:
+        names = []
+        for entry in self._store.list(f"{self._owner}/"):
+            name = unquote(entry.removesuffix("/"))
+            with suppress(RepriseError):  # Not a folder that Reprise made.
+                if job_prefix(self._owner, name) == f"{self._owner}/{entry}":
+                    names.append(name)
+        return sorted(names)
+
+    def open(self, name: str) -> History | None:
+        """None if there is no such job. A key that is wrong, damaged or lost is an error."""
+        prefix = job_prefix(self._owner, name)
+        with suppress(Missing):
+            return self._unwrap(name)
+        if not self._store.list(prefix + RECORDS) and not self._store.list(prefix + MANIFESTS):
+            return None
+        with suppress(Missing):
+            return self._unwrap(name)  # Another node may have made the job just now.
+        cure = f'Restore it from a backup, or drop "{name}" with `reprise rm`.'
+        raise damaged(self._store, prefix + KEY, "it is missing", cure)
+
+    def open_or_create(self, name: str) -> History:
+        if history := self.open(name):
+            return history
+        key = self._root_key.new_job_key(self._owner, name)
+        self._store.create(job_prefix(self._owner, name) + KEY, key)
+        return self._unwrap(name)
+
+    def remove(self, name: str) -> None:
+        """Delete a job that is not running, which can take one heartbeat to find out."""
+        prefix = job_prefix(self._owner, name)
+        if name not in self.names():
+            raise RepriseError(
+                f'there is no job "{name}" in the store {self._store.location}.',
+                "`reprise ls` lists the jobs; --store names another store.",
+                Cause.NOT_FOUND,
+            )
+        self._refuse_if_live(name)
+        # Records and key go last, so that a removal that is cut short never looks like a new job.
+        for place in (PACKS, MANIFESTS, REQUESTS, RECORDS, ""):
+            for entry in self._store.list(prefix + place):
+                self._store.delete(prefix + place + entry)
+        self._store.delete(prefix)
+
+    def _unwrap(self, name: str) -> History:
+        key = job_prefix(self._owner, name) + KEY
+        wrapped = read_whole(self._store, key, LARGEST_KEY)
+        keys = self._root_key.unwrap(wrapped, self._owner, name, f"{self._store.location}/{key}")
+        return History(JobFolder(self._store, self._owner, name, keys), wrapped)
+
+    def _refuse_if_live(self, name: str) -> None:
+        with suppress(RepriseError):  # Without a record the heartbeat alone decides.
+            record = self._unwrap(name).read(lambda _: None)
+            if record and record.state != JobRecord.RUNNING:
+                return
+        key = job_prefix(self._owner, name) + HEARTBEAT
+        last = last_beat(self._store, key)
+        if last is None or time.time() - last.time > last.claim.heartbeat_seconds + _CLOCK_SKEW:
+            return
+        if beat := next_beat(self._store, key, min(_LONGEST_WATCH, last.claim.heartbeat_seconds)):
+            raise RepriseError(
+                f'"{name}" is running on {beat.claim.node}.',
+                "End it first, or stop it with `reprise checkpoint --stop`.",
+            )

@@ -1,0 +1,233 @@
+"""The right of one copy of a job to commit, which ends when a record names another claim.
+
+Sequences are handed out by a record and never reused. So what one record calls garbage is
+garbage in every later one, and collecting it is safe whoever writes meanwhile.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from reprise_agent.history import records, requests
+from reprise_agent.history.heartbeat import HEARTBEAT, write_beat
+from reprise_agent.history.requests import REQUESTS, CheckpointRequest
+from reprise_agent.history.retention import garbage
+from reprise_agent.image.folder import JobFolder
+from reprise_agent.image.manifest import (
+    MANIFESTS,
+    PACKS,
+    load_manifest,
+    manifest_path,
+    sequence_of,
+)
+from reprise_agent.image.writer import Writer
+from reprise_agent.store.protocol import UNFINISHED
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.record_pb2 import CheckpointSummary, JobRecord
+
+_TRIES = 16
+
+
+class Superseded(RepriseError):
+    """This copy may not commit any more, and must end."""
+
+
+class Claim:
+    """Several processes of one node may hold the same claim."""
+
+    def __init__(
+        self,
+        folder: JobFolder,
+        claim_id: str,
+        was_removed: Callable[[], bool],
+        record: JobRecord | None = None,
+    ) -> None:
+        self.id = claim_id
+        self._folder = folder
+        self._was_removed = was_removed
+        self._last_seen = record
+        self._delivered: set[str] = set()
+
+    def beat(self) -> list[CheckpointRequest]:
+        """Show life, at least three times per `heartbeat_seconds`, and return new requests.
+
+        Raises Superseded. Any other error is trouble with the store, and no reason to end the job.
+        """
+        record = self._in_force()
+        write_beat(self._folder.store, self._folder.key(HEARTBEAT), record.claim)
+        found = requests.waiting(self._folder, self.id, self._delivered)
+        self._delivered.update(request.id for request in found)
+        return found
+
+    def answer(self, request_id: str, outcome: int | RepriseError) -> None:
+        requests.answer(self._folder, request_id, outcome)
+
+    def new_checkpoint(self) -> Writer:
+        """Begin an attempt. An earlier one that is still open can no longer commit."""
+
+        def begin(record: JobRecord) -> None:
+            self._require_running(record)
+            record.last_sequence += 1
+            record.attempt.sequence = record.last_sequence
+            record.attempt.pid = os.getpid()
+
+        return Writer(self._folder, self._change(begin).attempt.sequence, self._commit)
+
+    def finish(self, status: int) -> None:
+        """The job ended by itself. Success drops its images; failure keeps them."""
+
+        def finished(record: JobRecord) -> None:
+            record.exit_status = status
+            if status == 0:
+                del record.checkpoints[:]
+
+        self._end(JobRecord.FINISHED, finished)
+        with suppress(RepriseError):  # The job's end is recorded; its garbage can wait.
+            self.collect()
+
+    def release(self, stopped: bool, requeued: bool = False) -> None:
+        """Let the next copy start without a wait. Calling it again corrects `requeued`."""
+
+        def released(record: JobRecord) -> None:
+            record.requeued = requeued
+
+        self._end(JobRecord.STOPPED if stopped else JobRecord.INTERRUPTED, released)
+
+    def collect(self) -> None:
+        """Delete what no kept checkpoint needs. Does nothing once another copy has claimed."""
+        folder = self._folder
+        # Listed before the claim is checked, so that none of it is a successor's.
+        listed = {place: folder.list(place) for place in (MANIFESTS, PACKS, REQUESTS)}
+        try:
+            record = self._without_dead_attempt()
+        except Superseded:
+            return
+        kept = {manifest_path(c.sequence).removeprefix(MANIFESTS) for c in record.checkpoints}
+        for name in garbage(listed[MANIFESTS], record, kept):
+            folder.delete(MANIFESTS + name)
+        for name in garbage(listed[PACKS], record, self._needed_packs(record, listed[PACKS])):
+            folder.delete(PACKS + name)
+        for name in listed[REQUESTS]:
+            if not requests.is_for(name, self.id):
+                folder.delete(REQUESTS + name)
+        records.prune(folder)
+
+    def _commit(self, summary: CheckpointSummary) -> None:
+        def committed(record: JobRecord) -> None:
+            self._require_running(record)
+            if record.attempt.sequence == summary.sequence:
+                record.ClearField("attempt")
+                summary.node = summary.node or record.claim.node
+                records.add_checkpoint(record, summary)
+            elif all(kept.sequence != summary.sequence for kept in record.checkpoints):
+                raise RepriseError(
+                    f'checkpoint {summary.sequence} of "{record.name}" gave way to a later one.',
+                    cause=Cause.ABORTED,
+                )
+
+        self._change(committed)
+
+    def _end(self, state: JobRecord.State.ValueType, edit: Callable[[JobRecord], None]) -> None:
+        def ended(record: JobRecord) -> None:
+            if record.state != JobRecord.FINISHED:
+                record.state = state
+                record.ClearField("attempt")
+                edit(record)
+
+        self._change(ended)
+        with suppress(RepriseError):  # One that stays only makes `rm` wait if the key is lost too.
+            self._folder.delete(HEARTBEAT)
+
+    def _without_dead_attempt(self) -> JobRecord:
+        """The pid is only a hint. It is the record that keeps a writer from committing."""
+
+        def give_up(record: JobRecord) -> None:
+            if record.attempt.sequence and not _is_alive(record.attempt.pid):
+                record.ClearField("attempt")
+
+        try:
+            return self._change(give_up)
+        except RepriseError as error:
+            if error.cause is not Cause.RESOURCE_EXHAUSTED:
+                raise
+        # The dead writer filled the store. A pack that is gone before it is finished fails any
+        # writer, so deleting those is safe without a record, and makes room for one.
+        attempt = self._own_record().attempt.sequence
+        for name in self._folder.list(PACKS):
+            if sequence_of(name) == attempt and name.endswith(UNFINISHED):
+                self._folder.delete(PACKS + name)
+        return self._change(give_up)
+
+    def _needed_packs(self, record: JobRecord, present: list[str]) -> set[str]:
+        needed: set[str] = set()
+        for checkpoint in record.checkpoints:
+            try:
+                parts = load_manifest(self._folder, checkpoint.sequence).parts
+                needed.update(pack.name for part in parts for pack in part.packs)
+            except RepriseError:
+                # It may yet be mended, and can use any pack up to its own.
+                needed.update(n for n in present if (sequence_of(n) or 0) <= checkpoint.sequence)
+        return needed
+
+    def _change(self, edit: Callable[[JobRecord], None]) -> JobRecord:
+        """Apply `edit` to the newest record. It may see its own result, and be applied again."""
+        for _ in range(_TRIES):
+            current, changed = self._own_record(), JobRecord()
+            changed.CopyFrom(current)
+            edit(changed)
+            if changed == current or records.append(self._folder, changed):
+                self._last_seen = changed
+                return changed
+        raise RepriseError(
+            f'the record of "{self._folder.name}" keeps changing under its claimant.',
+            "Check that every node sees the same store.",
+            Cause.UNAVAILABLE,
+        )
+
+    def _in_force(self) -> JobRecord:
+        record = self._own_record()
+        self._require_running(record)
+        return record
+
+    def _own_record(self) -> JobRecord:
+        damage: list[str] = []
+        try:
+            record = records.newest(self._folder, damage.append)
+        except RepriseError as error:
+            if error.cause is not Cause.DATA_LOSS:
+                raise
+            record, damage = None, [error.what]
+        if record is None and self._was_removed():
+            raise self._superseded("it was removed from the store")
+        if record is None or damage:
+            record = self._mended() or record
+        if record is None:
+            raise self._folder.damaged(records.RECORDS, "no record can be used")
+        if record.claim.id != self.id:
+            raise self._superseded(f"another copy has taken over on {record.claim.node}")
+        self._last_seen = record
+        return record
+
+    def _mended(self) -> JobRecord | None:
+        """Write the newest record again if this process read it before it was damaged."""
+        known = self._last_seen
+        if known is None or records.numbers(self._folder)[:1] != [known.number]:
+            return None
+        again = JobRecord()
+        again.CopyFrom(known)
+        return again if records.append(self._folder, again) else records.newest(self._folder)
+
+    def _require_running(self, record: JobRecord) -> None:
+        if record.state != JobRecord.RUNNING:
+            raise self._superseded("its claim was given up")
+
+    def _superseded(self, why: str) -> Superseded:
+        return Superseded(
+            f'this copy of "{self._folder.name}" may not go on: {why}.',
+            "Only one copy of a job runs at a time; give others their own --name.",
+            Cause.ABORTED,
+        )
+
+
+def _is_alive(pid: int) -> bool:
+    return os.path.exists(f"/proc/{pid}")

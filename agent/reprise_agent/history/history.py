@@ -1,0 +1,183 @@
+"""One job's history, as anyone with its owner's rights and its key may use it."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from reprise_agent.history import records, requests
+from reprise_agent.history.claim import Claim
+from reprise_agent.history.heartbeat import HEARTBEAT, last_beat, next_beat, write_beat
+from reprise_agent.image.folder import JobFolder
+from reprise_agent.image.reader import Reader
+from reprise_agent.store.protocol import UNFINISHED, Missing, read_whole
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.units import format_duration
+from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
+
+KEY = "key"
+LARGEST_KEY = 4000
+
+
+class History:
+    def __init__(self, folder: JobFolder, wrapped_key: bytes) -> None:
+        self.name = folder.name
+        self._folder = folder
+        self._wrapped_key = wrapped_key
+
+    def read(self, say: Callable[[str], None]) -> JobRecord | None:
+        """The job as it stands, or None if it never ran. `say` hears of damage worked around."""
+        record = records.newest(self._folder, say)
+        if record and record.attempt.sequence and not record.checkpoints:
+            # Its commit may be a record that has vanished, and the job must not look new.
+            records.adopt_checkpoints(self._folder, record)
+        return record
+
+    def is_live(self, record: JobRecord) -> bool:
+        """A guess that trusts the clocks, for display only."""
+        if record.state != JobRecord.RUNNING:
+            return False
+        beat = last_beat(self._folder.store, self._folder.key(HEARTBEAT))
+        heard = max(record.updated, beat.time if beat else 0)
+        return time.time() - heard < record.claim.heartbeat_seconds
+
+    def wait_until_free(
+        self, say: Callable[[str], None], cancelled: threading.Event | None = None
+    ) -> JobRecord | None:
+        """The record to claim from, once its claimant has let go or stayed silent."""
+        record = self.read(say)
+        if record is None or record.state != JobRecord.RUNNING:
+            return record
+        silence, number = record.claim.heartbeat_seconds, record.number
+        say(
+            f'"{self.name}" was last running on {record.claim.node}; '
+            f"waiting up to {format_duration(silence)} to see whether it still is."
+        )
+
+        def over() -> bool:
+            if cancelled and cancelled.is_set():
+                raise RepriseError(f'gave up waiting for "{self.name}".', cause=Cause.ABORTED)
+            return records.numbers(self._folder)[:1] != [number]
+
+        beat = next_beat(self._folder.store, self._folder.key(HEARTBEAT), silence, over)
+        if not beat and not over():
+            return record
+        record = self.read(say)
+        if record and record.state == JobRecord.RUNNING:
+            raise self._running(record.claim.node)
+        return record
+
+    def claim(
+        self,
+        seen: JobRecord | None,
+        job: JobDescription,
+        node: str,
+        heartbeat_seconds: float,
+        keep_checkpoints: bool,
+    ) -> Claim:
+        """Become the job's one copy, unless anything has happened to it since `seen`."""
+        folder = self._folder
+        self._probe()
+        record = JobRecord(
+            owner=folder.owner,
+            name=self.name,
+            job=job,
+            state=JobRecord.RUNNING,
+            claim=JobRecord.Claim(
+                id=os.urandom(8).hex(), node=node, heartbeat_seconds=heartbeat_seconds
+            ),
+            runs=1,
+        )
+        if seen:
+            record.number, record.last_sequence = seen.number, seen.last_sequence
+            if keep_checkpoints:
+                record.runs += seen.runs
+                record.checkpoints.extend(seen.checkpoints)
+        if not records.append(folder, record):
+            winner = records.newest(folder)
+            raise self._running(winner.claim.node if winner else "another node")
+        claim = Claim(folder, record.claim.id, self._was_removed, record)
+        # The claim stands either way, and the first beat reports a store that has just failed.
+        with suppress(RepriseError):
+            self._sweep_drafts()
+            write_beat(folder.store, folder.key(HEARTBEAT), record.claim)
+            claim.collect()
+        return claim
+
+    def held(self, claim_id: str) -> Claim:
+        """A claim that another process of this node made. Each use checks that it still stands."""
+        return Claim(self._folder, claim_id, self._was_removed)
+
+    def request_checkpoint(self, stop: bool) -> str:
+        """Leave a request that the claimant finds at its next beat, and return its id."""
+        record = records.newest(self._folder)
+        if record is None or record.state != JobRecord.RUNNING:
+            raise RepriseError(f'"{self.name}" is not running.', "`reprise ls` shows its state.")
+        return requests.ask(self._folder, record, stop)
+
+    def request_outcome(self, request_id: str) -> int | RepriseError | None:
+        """The checkpoint's sequence, why there is none, or None while it is awaited."""
+        record = records.newest(self._folder)
+        if (outcome := requests.outcome(self._folder, request_id)) is not None:
+            return outcome
+        if record and requests.is_for(request_id, record.claim.id):
+            if record.state == JobRecord.RUNNING:
+                return None
+            # A job that stops gives up its claim just before it answers.
+            request = requests.asked(self._folder, request_id)
+            newest = record.checkpoints[0].sequence if record.checkpoints else 0
+            if request and record.state == JobRecord.STOPPED and newest > request.after:
+                return newest
+        return RepriseError(
+            f'"{self.name}" ended before it was checkpointed.',
+            "`reprise show` tells how.",
+            Cause.ABORTED,
+        )
+
+    def withdraw(self, request_id: str) -> None:
+        """Remove a request and its answer. A checkpoint that has begun goes on."""
+        requests.withdraw(self._folder, request_id)
+
+    def open_checkpoint(self, sequence: int) -> Reader:
+        return Reader(self._folder, sequence)
+
+    def _probe(self) -> None:
+        """Creating the key again must fail. A store that overwrites it gets the same bytes."""
+        if self._was_removed():
+            raise RepriseError(f'"{self.name}" was just removed.', "Run it again.", Cause.ABORTED)
+        if self._folder.store.create(self._folder.key(KEY), self._wrapped_key):
+            raise RepriseError(
+                f"the store {self._folder.store.location} overwrites a file that it is told to "
+                "create only if absent, so it cannot keep two copies of a job apart.",
+                "Name another with --store.",
+            )
+
+    def _was_removed(self) -> bool:
+        """A store that is unmounted looks empty too, and that must not end a job."""
+        folder = self._folder
+        try:
+            key = read_whole(folder.store, folder.key(KEY), LARGEST_KEY)
+        except Missing:
+            if f"{folder.owner}/" in folder.store.list(""):
+                return True
+            raise RepriseError(
+                f"the store {folder.store.location} has vanished, or been emptied.",
+                "Check that its file system is mounted.",
+                Cause.UNAVAILABLE,
+            ) from None
+        return key != self._wrapped_key
+
+    def _sweep_drafts(self) -> None:
+        """Only safe now, before this claim has writers of its own."""
+        for place in ("", records.RECORDS):
+            for name in self._folder.list(place):
+                if name.endswith(UNFINISHED):
+                    self._folder.delete(place + name)
+
+    def _running(self, node: str) -> RepriseError:
+        return RepriseError(
+            f'"{self.name}" is already running on {node}.',
+            "Stop that copy with `reprise checkpoint --stop`, or give this one another --name.",
+            Cause.ALREADY_EXISTS,
+        )

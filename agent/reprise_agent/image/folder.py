@@ -1,0 +1,90 @@
+"""One job's part of a store, and the seal on the messages kept there.
+
+A seal covers the owner, the job's name and the file's own path. So a file that is authentic in one
+place is damage in any other: under another job, user, sequence or record number.
+"""
+
+import hmac
+import struct
+from dataclasses import dataclass
+from typing import TypeVar
+from urllib.parse import quote
+
+from blake3 import blake3
+from google.protobuf.message import Message
+
+from reprise_agent.image.keys import JobKeys, too_new
+from reprise_agent.store.protocol import Store, damaged, read_whole
+from reprise_proto.errors import Cause, RepriseError
+
+M = TypeVar("M", bound=Message)
+
+FORMAT = 1
+_MAGIC = b"RPRS-MSG"
+_HEADER = struct.Struct("<8sI")
+_BODY_AT = _HEADER.size + 32
+
+
+def job_prefix(owner: int, name: str) -> str:
+    """Where a job's files are. Any name becomes one harmless path component."""
+    quoted = quote(name, safe="", errors="replace")
+    if quoted.startswith("."):
+        quoted = "%2E" + quoted[1:]
+    if not 0 < len(quoted) <= 255 or not name.isprintable():
+        raise RepriseError(
+            f"{name!r} cannot be the name of a job: it is empty, too long or not printable.",
+            "Choose another with --name.",
+            Cause.INVALID_ARGUMENT,
+        )
+    return f"{owner}/{quoted}/"
+
+
+@dataclass(frozen=True)
+class JobFolder:
+    """Paths are relative to the job's folder."""
+
+    store: Store
+    owner: int
+    name: str
+    keys: JobKeys
+
+    def key(self, path: str) -> str:
+        return job_prefix(self.owner, self.name) + path
+
+    def shown(self, path: str) -> str:
+        return f"{self.store.location}/{self.key(path)}"
+
+    def list(self, path: str) -> list[str]:
+        return self.store.list(self.key(path))
+
+    def delete(self, path: str) -> None:
+        self.store.delete(self.key(path))
+
+    def put(self, path: str, message: Message) -> None:
+        self.store.put(self.key(path), [self._seal(path, message)])
+
+    def create(self, path: str, message: Message) -> bool:
+        return self.store.create(self.key(path), self._seal(path, message))
+
+    def get(self, path: str, kind: type[M], limit: int) -> M:
+        """Raises Missing, or DATA_LOSS. Nothing is parsed before it is authenticated."""
+        data = read_whole(self.store, self.key(path), limit)
+        header, body = data[: _HEADER.size], data[_BODY_AT:]
+        if not hmac.compare_digest(data[_HEADER.size : _BODY_AT], self._mac(path, header, body)):
+            raise self.damaged(path, "it was altered or cut short, or belongs elsewhere")
+        _, version = _HEADER.unpack(header)
+        if version != FORMAT:
+            raise too_new(self.shown(path), f"format {version}")
+        return kind.FromString(body)
+
+    def damaged(self, path: str, how: str) -> RepriseError:
+        return damaged(self.store, self.key(path), how)
+
+    def _seal(self, path: str, message: Message) -> bytes:
+        header, body = _HEADER.pack(_MAGIC, FORMAT), message.SerializeToString()
+        return header + self._mac(path, header, body) + body
+
+    def _mac(self, path: str, header: bytes, body: bytes) -> bytes:
+        mac = blake3(self.key(path).encode() + b"\0" + header, key=self.keys.mac)
+        mac.update(body)
+        return mac.digest()

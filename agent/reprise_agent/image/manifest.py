@@ -1,0 +1,68 @@
+"""The manifest: its place, its chunk index, and the names of the packs it lists."""
+
+import re
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from reprise_agent.image.folder import JobFolder
+from reprise_agent.store.protocol import Missing
+from reprise_proto.v1.image_pb2 import Manifest
+from reprise_proto.v1.record_pb2 import CheckpointSummary
+
+MANIFESTS = "checkpoints/"
+PACKS = "packs/"
+
+PLAIN = 0
+"""The codec and the cipher that change nothing."""
+
+_LARGEST = 256 << 20  # The index of a 4 TB image.
+_ENTRY = struct.Struct("<32sIQIIBB12s")
+
+
+class Chunk(NamedTuple):
+    id: bytes
+    """The keyed hash of its plain bytes."""
+    pack: int
+    offset: int
+    stored_length: int
+    length: int
+    codec: int = PLAIN
+    cipher: int = PLAIN
+    nonce: bytes = bytes(12)
+
+    def encode(self) -> bytes:
+        return _ENTRY.pack(*self)
+
+
+def chunks_of(index: bytes) -> Iterator[Chunk]:
+    return map(Chunk._make, _ENTRY.iter_unpack(index))
+
+
+def manifest_path(sequence: int) -> str:
+    return f"{MANIFESTS}{sequence:08}.manifest"
+
+
+def sequence_of(name: str) -> int | None:
+    """The attempt that wrote a manifest or a pack, finished or not."""
+    match = re.match(r"([0-9]{8,18})[.-]", name)
+    return int(match[1]) if match else None
+
+
+def load_manifest(folder: JobFolder, sequence: int) -> Manifest:
+    try:
+        return folder.get(manifest_path(sequence), Manifest, _LARGEST)
+    except Missing:
+        raise folder.damaged(manifest_path(sequence), "it is missing") from None
+
+
+def summarize(manifest: Manifest) -> CheckpointSummary:
+    return CheckpointSummary(
+        sequence=manifest.sequence,
+        created=manifest.created,
+        logical_bytes=sum(stream.size for part in manifest.parts for stream in part.streams),
+        stored_bytes=sum(pack.size for part in manifest.parts for pack in part.packs),
+        node=manifest.parts[0].fingerprint.host,
+        reason=manifest.reason,
+        phases=manifest.parts[0].phases,
+    )
