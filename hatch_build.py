@@ -1,4 +1,4 @@
-"""Builds what is not written by hand: the gRPC code and the static native program."""
+"""Builds what is not written by hand: the gRPC code, the native program and CRIU's plugin."""
 
 import os
 import platform
@@ -9,6 +9,7 @@ from pathlib import Path
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 NATIVE = "agent/reprise_agent/linux/reprise-native"
+PLUGIN = "agent/reprise_agent/gpu/plugin/leftovers.so"
 
 
 class Build(BuildHookInterface):
@@ -16,7 +17,8 @@ class Build(BuildHookInterface):
         root = Path(self.root)
         generate_contract(root)
         compile_native(root)
-        build_data["artifacts"] += [NATIVE, "proto/reprise_proto/v1/*_pb2*"]
+        compile_plugin(root)
+        build_data["artifacts"] += [NATIVE, PLUGIN, "proto/reprise_proto/v1/*_pb2*"]
         build_data["shared_scripts"] = {str(root / NATIVE): "reprise"}
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-linux_{platform.machine()}"
@@ -46,3 +48,18 @@ def compile_native(root):
         check=True,
     )
     fresh.replace(root / NATIVE)  # The old one may be running.
+
+
+def compile_plugin(root):
+    fresh = root / f"{PLUGIN}.{os.getpid()}"
+    target = f"--target={platform.machine()}-linux-gnu.2.17"  # CRIU's glibc is at least that.
+    subprocess.run(
+        [
+            *(sys.executable, "-m", "ziglang", "cc", target, "-shared", "-fPIC", "-s", "-Os"),
+            *("-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Werror"),
+            (root / PLUGIN).with_suffix(".c"),
+            *("-o", fresh),
+        ],
+        check=True,
+    )
+    fresh.replace(root / PLUGIN)

@@ -1,0 +1,38 @@
+"""The back end that calls the driver API through cuda-bindings."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from reprise_agent.gpu.callers import Callers
+from reprise_agent.gpu.driver import Call, Code, Reply
+
+
+class Bindings:
+    queries_at_once = 1  # A query is cheap, and another interpreter is not.
+
+    def __init__(self, callers: Callers) -> None:
+        self._callers = callers
+
+    def call(
+        self,
+        call: Call,
+        pids: Sequence[int],
+        timeout: float,
+        *,
+        lock_ms: int = 0,
+        moves: Mapping[str, str] | None = None,
+    ) -> dict[int, Reply]:
+        shared = {"call": call, "timeout_ms": lock_ms, "pairs": list((moves or {}).items())}
+        answers = self._callers.ask([{**shared, "pid": pid} for pid in pids], timeout)
+        return {pid: _reply(answer) for pid, answer in zip(pids, answers, strict=True)}
+
+
+def _reply(answer: Any) -> Reply:
+    match answer:
+        case None:
+            return Reply(Code.HUNG)
+        case {"code": int(code), "value": int(value)}:
+            return Reply(code, value)
+        case {"trouble": str(trouble)}:
+            return Reply(Code.NOT_CALLED, detail=trouble)
+    return Reply(Code.NOT_CALLED, detail="the answer made no sense")

@@ -1,0 +1,63 @@
+"""The memory limits that bind a process, under cgroup v1 or v2."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+# Each limit's file, that of its usage, and the prefix of the hierarchical counts in memory.stat.
+# Memory comes before memory plus swap, which may never be the lower of the two.
+_LIMITS = {
+    "memory.max": ("memory.current", ""),
+    "memory.limit_in_bytes": ("memory.usage_in_bytes", "total_"),
+    "memory.memsw.limit_in_bytes": ("memory.memsw.usage_in_bytes", "total_"),
+}
+_UNLIMITED = 1 << 62
+
+
+@dataclass(frozen=True)
+class Limit:
+    file: Path
+    size: int
+
+    def held(self) -> int:
+        """The bytes in use that the kernel cannot take back, as it can the page cache."""
+        usage, prefix = _LIMITS[self.file.name]
+        lines = self.file.with_name("memory.stat").read_text().splitlines()
+        counts = dict(map(str.split, lines))
+        cache = sum(int(counts[f"{prefix}{kind}_file"]) for kind in ("active", "inactive"))
+        return max(0, int(self.file.with_name(usage).read_text()) - cache)
+
+
+def memory_limits(pid: int, proc: Path = Path("/proc")) -> list[Limit]:
+    """From the process's own cgroup outwards. None for a process that has ended."""
+    try:
+        return [
+            Limit(file, int(text))
+            for folder in _folders(pid, proc)
+            for file in (folder / name for name in _LIMITS)
+            if file.exists() and (text := file.read_text().strip()) != "max"
+            if int(text) < _UNLIMITED
+        ]
+    except (FileNotFoundError, ProcessLookupError):
+        return []
+
+
+def available_memory() -> int:
+    """What the node can give without swapping."""
+    return int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]) * 1024
+
+
+def _folders(pid: int, proc: Path) -> Iterator[Path]:
+    rows = [line.split(":", 2) for line in (proc / f"{pid}/cgroup").read_text().splitlines()]
+    groups = {name: Path(path) for _, names, path in rows for name in names.split(",")}
+    version_1 = "memory" in groups
+    group = groups.get("memory" if version_1 else "")
+    # The last mount on a folder is the one that shows.
+    for line in reversed((proc / "self/mountinfo").read_text().splitlines()):
+        fields = line.split()
+        root, mount, kind, options = fields[3], Path(fields[4]), fields[-3], fields[-1].split(",")
+        wanted = (kind == "cgroup" and "memory" in options) if version_1 else kind == "cgroup2"
+        if wanted and group and group.is_relative_to(root):
+            inner = group.relative_to(root)
+            yield from (mount / folder for folder in (inner, *inner.parents))
+            return

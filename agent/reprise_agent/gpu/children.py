@@ -1,0 +1,62 @@
+"""The processes that talk to the driver. None is waited for without a time-out."""
+
+import contextlib
+import os
+import select
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+Child = subprocess.Popen[bytes]
+Spawn = Callable[[Sequence[str], Mapping[str, str]], Child]
+"""Starts a command with three pipes, as the job's user and in the job's cgroups."""
+
+_LONGEST_OUTPUT = 1 << 20
+
+
+def start(spawn: Spawn, argv: Sequence[str]) -> Child:
+    # CUDA_VISIBLE_DEVICES is left out on purpose: a device map names every GPU that can be opened.
+    inherited = ("PATH", "LD_LIBRARY_PATH")
+    return spawn(argv, {name: os.environ[name] for name in inherited if name in os.environ})
+
+
+def read(child: Child, deadline: float, *, line: bool) -> tuple[bytes, bytes]:
+    """Its stdout and stderr, to their end or to the end of one line of stdout.
+
+    Raises TimeoutError at `deadline`, but still takes what had been written by then.
+    """
+    assert child.stdout
+    assert child.stderr
+    stdout, stderr = child.stdout.fileno(), child.stderr.fileno()
+    output = {stdout: b"", stderr: b""}
+    poller = select.poll()
+    for pipe in output:
+        poller.register(pipe, select.POLLIN)
+    open_pipes = len(output)
+    while open_pipes and not (line and output[stdout].endswith(b"\n")):
+        ready = poller.poll(max(0, deadline - time.monotonic()) * 1000)
+        if not ready or sum(map(len, output.values())) > _LONGEST_OUTPUT:
+            raise TimeoutError
+        for pipe, _ in ready:
+            output[pipe] += (data := os.read(pipe, 65536))
+            if not data:
+                poller.unregister(pipe)
+                open_pipes -= 1
+    return output[stdout], output[stderr]
+
+
+def end(children: Sequence[Child]) -> None:
+    for child in children:
+        child.kill()
+    for child in children:
+        # One that is stuck inside the kernel's driver dies only when it comes out.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(2)
+        for pipe in (child.stdin, child.stdout, child.stderr):
+            if pipe:
+                with contextlib.suppress(BrokenPipeError):
+                    pipe.close()
+
+
+def last_line(output: bytes) -> str:
+    return output.decode(errors="replace").strip().rpartition("\n")[2]

@@ -1,0 +1,88 @@
+"""CUDA's checkpoint calls, as both back ends offer them."""
+
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+Call = Literal["thread", "state", "lock", "checkpoint", "restore", "unlock"]
+
+
+class State(enum.IntEnum):
+    RUNNING = 0
+    LOCKED = 1
+    CHECKPOINTED = 2
+    FAILED = 3
+
+
+class Code(enum.IntEnum):
+    """The results of cuda.h that these calls are known to give, and two that are ours."""
+
+    HUNG = -1
+    NOT_CALLED = -2
+    SUCCESS = 0
+    INVALID_VALUE = 1
+    OUT_OF_MEMORY = 2
+    NOT_INITIALIZED = 3
+    OPERATING_SYSTEM = 304
+    ILLEGAL_STATE = 401
+    NOT_READY = 600
+    NOT_PERMITTED = 800
+    NOT_SUPPORTED = 801
+
+
+@dataclass(frozen=True)
+class Reply:
+    code: int
+    value: int = 0
+    """A State, or a thread id."""
+    detail: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return self.code == Code.SUCCESS
+
+    def __str__(self) -> str:
+        if self.code == Code.HUNG:
+            return "the driver did not answer"
+        if self.code == Code.NOT_CALLED:
+            return self.detail
+        name = next((f"_{code.name}" for code in Code if code == self.code), "")
+        return f"CUDA_ERROR{name} ({self.code})"
+
+
+@dataclass(frozen=True)
+class Patience:
+    """How many seconds each kind of call may take."""
+
+    query: float = 30
+    """Queries of a healthy process have been seen to take more than five."""
+    lock: float = 30
+    """A lock waits for the kernels that are running."""
+    copy: float = 120
+    copy_per_gigabyte: float = 2
+    """Ten times what an H100 is reported to need."""
+    start: float = 2
+    """How long a process must keep the same devices before it is taken not to be in cuInit."""
+
+    def to_copy(self, size: int) -> float:
+        return self.copy + self.copy_per_gigabyte * size / 1e9
+
+
+class Driver(Protocol):
+    queries_at_once: int
+    """How many processes are best asked about together. A job may have dozens of workers."""
+
+    def call(
+        self,
+        call: Call,
+        pids: Sequence[int],
+        timeout: float,
+        *,
+        lock_ms: int = 0,
+        moves: Mapping[str, str] | None = None,
+    ) -> dict[int, Reply]:
+        """Makes one call on every process at once, and kills those not done after `timeout`.
+
+        `lock_ms` is the driver's own time-out for a lock; `moves` is a restore's map of UUIDs.
+        """

@@ -1,0 +1,46 @@
+"""Putting restored CUDA processes on the GPUs of their new allocation."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from reprise_agent.gpu.driver import Call, Driver, Patience
+from reprise_agent.gpu.errors import RetryRestore
+from reprise_agent.gpu.suspension import Phase
+from reprise_proto.errors import Cause
+from reprise_proto.v1.gpu_pb2 import GpuState
+
+
+@dataclass
+class Restoration:
+    state: GpuState
+    criu_arguments: list[str]
+    patience: Patience
+    driver: Driver | None = None
+    """None if the job had no CUDA process."""
+    moves: Mapping[str, str] = field(default_factory=dict)
+    descriptors: list[int] = field(default_factory=list)
+
+    def resume(self, pids: Mapping[int, int], phase: Phase) -> None:
+        """Restores all, then unlocks all. `pids` maps the job's own pids to the agent's."""
+        if self.driver is None:
+            return
+        if missing := [pid for pid in self.state.cuda_pids if pid not in pids]:
+            raise _spoiled(f"the job's process {missing[0]} ended before it had its GPU back.")
+        targets = [pids[pid] for pid in self.state.cuda_pids]
+        size = sum(gpu.used_bytes for gpu in self.state.gpus)
+        with phase("gpu-restore"):
+            self._call("restore", targets, self.patience.to_copy(size), self.moves)
+            self._call("unlock", targets, self.patience.query, {})
+
+    def _call(
+        self, call: Call, pids: Sequence[int], timeout: float, moves: Mapping[str, str]
+    ) -> None:
+        assert self.driver
+        replies = self.driver.call(call, pids, timeout, moves=moves)
+        if failed := [f"pid {pid}: {reply}" for pid, reply in replies.items() if not reply.ok]:
+            raise _spoiled(f"CUDA could not {call} {'; '.join(failed)}.")
+
+
+def _spoiled(what: str) -> RetryRestore:
+    cure = "The checkpoint is unharmed. Check with nvidia-smi that the job's GPUs are free."
+    return RetryRestore(what, cure, Cause.ABORTED)

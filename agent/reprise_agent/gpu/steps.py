@@ -1,0 +1,207 @@
+"""The GPU steps of a checkpoint and of a restore.
+
+For a job that has not loaded CUDA they only read /proc: no process is started and none of
+NVIDIA's libraries is imported.
+"""
+
+import contextlib
+import importlib.util
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import structlog
+
+from reprise_agent.fit.misfit import Misfit, describe
+from reprise_agent.gpu import allocation, leftovers, room
+from reprise_agent.gpu.bindings import Bindings
+from reprise_agent.gpu.callers import Callers
+from reprise_agent.gpu.census import Census
+from reprise_agent.gpu.children import Spawn
+from reprise_agent.gpu.driver import Driver, Patience
+from reprise_agent.gpu.holders import Holder, find_holders, launch_variable
+from reprise_agent.gpu.inventory import Inventory, take_inventory
+from reprise_agent.gpu.obstacles import find_obstacles
+from reprise_agent.gpu.program import Program
+from reprise_agent.gpu.restoration import Restoration
+from reprise_agent.gpu.rules import Offer, gpu_misfits
+from reprise_agent.gpu.suspension import Phase, Suspender, Suspension
+from reprise_agent.gpu.undo import Undo, resume_all
+from reprise_proto.errors import RepriseError
+from reprise_proto.v1.gpu_pb2 import GpuState
+
+_NO_GPUS = Inventory("", [])
+_USUAL_PATIENCE = Patience()
+
+
+class Gpus:
+    """One job's GPUs. `program` is NVIDIA's cuda-checkpoint, if the site prefers it."""
+
+    def __init__(
+        self,
+        spawn: Spawn,
+        program: Path | None,
+        may_raise_memory: bool,
+        patience: Patience = _USUAL_PATIENCE,
+    ) -> None:
+        self._spawn = spawn
+        self._program = program
+        self._may_raise_memory = may_raise_memory
+        self._patience = patience
+
+    @contextlib.contextmanager
+    def suspended(
+        self,
+        list_pids: Callable[[], list[int]],
+        journal: Callable[[str], None],
+        phase: Phase,
+        environment: Mapping[str, str] | None = None,
+    ) -> Iterator[Suspension]:
+        """Inside, the job is off its GPUs and CRIU can dump it. It must be unfrozen on leaving.
+
+        `environment` is that of the present allocation. Without it the job's own is used, which
+        after a restore may be out of date.
+        """
+        pids = list_pids()
+        remembered = launch_variable(pids, allocation.VARIABLE)
+        visible = remembered if environment is None else environment.get(allocation.VARIABLE)
+        state = GpuState(visible_devices=",".join(allocation.entries(remembered or "")))
+        suspension = Suspension(state)
+        holders = find_holders(pids)
+        with contextlib.closing(Callers(self._spawn)) as callers, contextlib.ExitStack() as stack:
+            if processes := [holder for holder in holders if holder.loaded_cuda]:
+                self._refuse_obstacles(callers, processes, visible)
+                driver, undo = self._driver(callers), Undo()
+                stack.callback(lambda: self._undo(driver, undo, resume=not suspension.ended))
+                census = Census(driver, list_pids, self._patience)
+                Suspender(
+                    driver,
+                    census,
+                    lambda: self._inventory(callers),
+                    undo,
+                    journal,
+                    self._patience,
+                    self._may_raise_memory,
+                ).suspend_all(phase, visible, state)
+                holders = census.holders
+            state.leftovers = bool(holders)
+            suspension.criu_arguments = leftovers.dump_arguments(holders)
+            yield suspension
+
+    def thaw(self, text: str) -> None:
+        """Undoes what a journal entry describes, however much of it was done. May raise Wrecked."""
+        if text:
+            with contextlib.closing(Callers(self._spawn)) as callers:
+                self._undo(self._driver(callers), Undo.from_text(text), resume=True)
+
+    def misfits(self, state: GpuState, environment: Mapping[str, str]) -> list[Misfit]:
+        with contextlib.closing(Callers(self._spawn)) as callers:
+            return gpu_misfits(state, self._offer(callers, state, environment))
+
+    @contextlib.contextmanager
+    def restoring(
+        self,
+        state: GpuState,
+        environment: Mapping[str, str],
+        journal: Callable[[str], None] = lambda text: None,
+    ) -> Iterator[Restoration]:
+        """Wraps `criu restore`, after which the caller calls `resume`."""
+        arguments = leftovers.restore_arguments() if state.leftovers else []
+        with contextlib.closing(Callers(self._spawn)) as callers:
+            offer = self._offer(callers, state, environment)
+            if misfits := gpu_misfits(state, offer):
+                raise RepriseError(f"the job does not fit these GPUs:\n{describe(misfits)}")
+            if not state.cuda_pids:
+                yield Restoration(state, arguments, self._patience)
+                return
+            moves = allocation.device_map(state, offer.inventory.devices, offer.own)
+            with self._room_to_restore(state, callers.pid, journal):
+                yield Restoration(state, arguments, self._patience, self._driver(callers), moves)
+
+    def obstacles(self, pids: list[int]) -> list[RepriseError]:
+        """What would break a checkpoint now. It asks NVML and /proc, never the job's processes."""
+        visible = launch_variable(pids, allocation.VARIABLE)
+        processes = [holder for holder in find_holders(pids) if holder.loaded_cuda]
+        if not processes and not allocation.entries(visible or ""):
+            return []
+        with contextlib.closing(Callers(self._spawn)) as callers:
+            try:
+                inventory = self._inventory(callers)
+                self._driver(callers)
+            except RepriseError as error:
+                return [error]
+        found = find_obstacles(inventory, processes, visible)
+        if size := sum(allocation.usage(inventory.devices, processes).values()):
+            limits = room.limits_of(process.pid for process in processes)
+            who, needed = str(processes[0]), room.with_margin(size)
+            if shortage := room.shortage(who, needed, limits, may_raise=self._may_raise_memory):
+                found.append(shortage)
+        return found
+
+    def _refuse_obstacles(
+        self, callers: Callers, processes: Sequence[Holder], visible: str | None
+    ) -> None:
+        if found := find_obstacles(self._inventory(callers), processes, visible):
+            raise found[0]
+        for process in processes:
+            if process.stopped:
+                raise RepriseError(
+                    f"{process} is stopped, and must itself copy its GPU memory.",
+                    f"Continue it first: kill -CONT {process.pid}",
+                )
+
+    def _undo(self, driver: Driver, undo: Undo, *, resume: bool) -> None:
+        try:
+            if resume:
+                resume_all(driver, undo, self._patience)
+        finally:
+            _lower(undo.limits)
+
+    @contextlib.contextmanager
+    def _room_to_restore(
+        self, state: GpuState, member: int, journal: Callable[[str], None]
+    ) -> Iterator[None]:
+        """CRIU brings the GPU memory back into host memory, where it stays until `resume`."""
+        limits = room.limits_of([member])
+        may_raise = self._may_raise_memory
+        # No margin here, so that a limit which had room for the checkpoint has room to restore it.
+        if error := room.shortage("the job", state.host_bytes, limits, may_raise=may_raise):
+            raise error
+        own = room.own_limits(limits) if may_raise else []
+        undo = Undo(limits={str(limit.file): limit.size for limit in own})
+        journal(undo.to_text())
+        try:
+            room.raise_limits(own, room.with_margin(sum(gpu.used_bytes for gpu in state.gpus)))
+            yield
+        finally:
+            _lower(undo.limits)
+
+    def _offer(self, callers: Callers, state: GpuState, environment: Mapping[str, str]) -> Offer:
+        inventory = self._inventory(callers) if state.cuda_pids else _NO_GPUS
+        return Offer(inventory, environment.get(allocation.VARIABLE))
+
+    def _inventory(self, callers: Callers) -> Inventory:
+        return take_inventory(callers, self._patience.query)
+
+    def _driver(self, callers: Callers) -> Driver:
+        if self._program:
+            if not os.access(self._program, os.X_OK):
+                raise RepriseError(
+                    f"cuda-checkpoint is set to {self._program}, which is not a program.",
+                    "Correct the setting, or remove it to use the driver's own interface.",
+                )
+            return Program(self._spawn, self._program)
+        if importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.bindings"):
+            return Bindings(callers)
+        if found := shutil.which("cuda-checkpoint"):
+            return Program(self._spawn, Path(found).absolute())
+        raise RepriseError(
+            "the job uses a GPU, and Reprise has neither cuda-bindings nor cuda-checkpoint.",
+            "Install Reprise as reprise-agent[gpu].",
+        )
+
+
+def _lower(limits: Mapping[str, int]) -> None:
+    if left := room.lower_limits(limits):
+        structlog.get_logger().warning("memory limits stay raised", former=left)
