@@ -16,12 +16,12 @@ from reprise_agent.image.folder import JobFolder
 from reprise_agent.image.manifest import (
     MANIFESTS,
     PACKS,
+    delete_attempt,
     load_manifest,
     manifest_path,
     sequence_of,
 )
 from reprise_agent.image.writer import Writer
-from reprise_agent.store.protocol import UNFINISHED
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.record_pb2 import CheckpointSummary, JobRecord
 
@@ -33,7 +33,7 @@ class Superseded(RepriseError):
 
 
 class Claim:
-    """Several processes of one node may hold the same claim."""
+    """Several processes may hold the same claim, if they share a PID namespace."""
 
     def __init__(
         self,
@@ -139,7 +139,7 @@ class Claim:
             self._folder.delete(HEARTBEAT)
 
     def _without_dead_attempt(self) -> JobRecord:
-        """The pid is only a hint. It is the record that keeps a writer from committing."""
+        """A record, not the pid, is what keeps a writer from committing packs that are gone."""
 
         def give_up(record: JobRecord) -> None:
             if record.attempt.sequence and not _is_alive(record.attempt.pid):
@@ -150,12 +150,15 @@ class Claim:
         except RepriseError as error:
             if error.cause is not Cause.RESOURCE_EXHAUSTED:
                 raise
-        # The dead writer filled the store. A pack that is gone before it is finished fails any
-        # writer, so deleting those is safe without a record, and makes room for one.
-        attempt = self._own_record().attempt.sequence
-        for name in self._folder.list(PACKS):
-            if sequence_of(name) == attempt and name.endswith(UNFINISHED):
-                self._folder.delete(PACKS + name)
+        # With no room for a record, the pid has to be believed. The record is read again after
+        # it, in case the writer committed and then ended.
+        attempt = self._own_record().attempt
+        if (
+            attempt.sequence
+            and not _is_alive(attempt.pid)
+            and self._own_record().attempt == attempt
+        ):
+            delete_attempt(self._folder, attempt.sequence)
         return self._change(give_up)
 
     def _needed_packs(self, record: JobRecord, present: list[str]) -> set[str]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from reprise_agent.image.folder import JobFolder
 from reprise_agent.store.protocol import Missing
+from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.image_pb2 import Manifest
 from reprise_proto.v1.record_pb2 import CheckpointSummary
 
@@ -54,6 +55,24 @@ def load_manifest(folder: JobFolder, sequence: int) -> Manifest:
         return folder.get(manifest_path(sequence), Manifest, _LARGEST)
     except Missing:
         raise folder.damaged(manifest_path(sequence), "it is missing") from None
+
+
+def store_manifest(folder: JobFolder, manifest: Manifest) -> None:
+    if manifest.ByteSize() > _LARGEST - 1024:
+        raise RepriseError(
+            f'the image of "{folder.name}" is too large: its index could not be read back.',
+            "Images can hold about 4 TB.",
+            Cause.RESOURCE_EXHAUSTED,
+        )
+    folder.put(manifest_path(manifest.sequence), manifest)
+
+
+def delete_attempt(folder: JobFolder, sequence: int) -> None:
+    """Delete what was written for a checkpoint that can no longer be committed."""
+    for place in (MANIFESTS, PACKS):
+        for name in folder.list(place):
+            if sequence_of(name) == sequence:
+                folder.delete(place + name)
 
 
 def summarize(manifest: Manifest) -> CheckpointSummary:

@@ -78,6 +78,10 @@ class Pump:
     def join(self) -> None:
         self._thread.result()
 
+    def _stopping_now(self) -> bool:
+        with self._changed:
+            return self._stopping
+
     def _ring(self) -> None:
         if not self._stopping:
             os.eventfd_write(self._bell, 1)
@@ -94,11 +98,10 @@ class Pump:
             self._changed.notify_all()
 
     def _pump(self) -> None:
-        while True:
+        # Asked after the bell is read, so that no ring is lost.
+        while not self._stopping_now():
             ready = self._poll.poll(STALL_SECONDS)
             with self._changed:
-                if self._stopping:
-                    return
                 if not ready and self._draining and self._pipes:
                     raise self._silence()
             for fd, _ in ready:

@@ -8,7 +8,7 @@ from typing import Self
 
 from reprise_agent.image.buffers import BUFFER_SIZE
 from reprise_agent.image.folder import JobFolder
-from reprise_agent.image.manifest import MANIFESTS, PACKS, manifest_path, sequence_of, summarize
+from reprise_agent.image.manifest import delete_attempt, store_manifest, summarize
 from reprise_agent.image.packer import CHUNK_SIZE, Packer, Stream
 from reprise_agent.image.pump import Pump
 from reprise_agent.store.protocol import Buffer
@@ -31,7 +31,8 @@ class Writer:
         self._streams: dict[str, Stream] = {}
         self._bytes_added = 0
         self._may_be_recorded = False
-        self._packer = Packer(folder, sequence, on_failure=self._close_pipes)
+        self._given_up = RepriseError("the checkpoint was given up.", cause=Cause.ABORTED)
+        self._packer = Packer(folder, sequence, on_failure=self.close_pipes)
         self._pump = Pump(self._packer)
 
     def __enter__(self) -> Self:
@@ -49,7 +50,7 @@ class Writer:
     @property
     def error(self) -> RepriseError | None:
         """The first failure. It closes all pipes, so it is the cause of their writers' errors."""
-        return self._packer.error
+        return None if self._packer.error is self._given_up else self._packer.error
 
     def add_stream(self, name: str, fd: int) -> None:
         """Take over the read end of a pipe, and read it to its end in the background."""
@@ -108,7 +109,7 @@ class Writer:
         for stream in self._streams.values():
             stored.streams.add(name=stream.name, size=stream.size, index=b"".join(stream.entries))
         stored.phases.add(name="flush", seconds=time.monotonic() - started)
-        self._folder.put(manifest_path(self.sequence), manifest)
+        store_manifest(self._folder, manifest)
         summary = summarize(manifest)
         self._may_be_recorded = True
         self._record(summary)
@@ -120,21 +121,17 @@ class Writer:
             raise RepriseError(f"the image has two streams named {name}.", cause=Cause.INTERNAL)
         return stream
 
-    def _close_pipes(self) -> None:
+    def close_pipes(self) -> None:
         self._pump.stop()
 
     def _abort(self) -> None:
-        failure = self.error
-        self._packer.fail(RepriseError("the checkpoint was given up.", cause=Cause.ABORTED))
+        self._packer.fail(self._given_up)
         self._pump.join()
         self._packer.settle(_SETTLE_SECONDS)
-        if failure and failure.cause is Cause.DEADLINE_EXCEEDED:
+        if self.error and self.error.cause is Cause.DEADLINE_EXCEEDED:
             return  # Tidying would stall just as long.
         with suppress(RepriseError):  # What stays is garbage for the next collection.
-            for place in (MANIFESTS, PACKS):
-                for name in self._folder.list(place):
-                    if sequence_of(name) == self.sequence:
-                        self._folder.delete(place + name)
+            delete_attempt(self._folder, self.sequence)
 
 
 def _read_exactly(name: str, fd: int, offset: int, into: memoryview) -> None:
