@@ -1,0 +1,65 @@
+"""What is kept, what is collected, and the catalog of it all."""
+
+import pytest
+
+from reprise_proto.errors import Cause
+from reprise_proto.v1.image_pb2 import Part
+from tests.storage.scene import MIB, checkpoint, noise, refused
+
+
+def test_the_last_two_checkpoints_are_kept(scene):
+    claim = scene.claim()
+    for number in range(1, 6):
+        checkpoint(claim, pages=bytes([number]))
+        claim.collect()
+    assert scene.sequences() == [5, 4]
+    assert scene.contents(4) == {"pages": b"\4"}
+    assert [len(scene.files(p)) for p in ("packs", "checkpoints", "records")] == [2, 2, 4]
+
+
+def test_collection_spares_a_checkpoint_that_is_being_written(scene):
+    claim, data = scene.claim(), noise(48 * MIB)
+    with claim.new_checkpoint() as writer:
+        writer.add_bytes("pages", data)
+        assert scene.files("packs")
+        claim.collect()
+        writer.commit(Part(), "test")
+    assert scene.contents(1) == {"pages": data}
+
+
+@pytest.mark.parametrize(("status", "left"), [(0, 0), (1, 1), (137, 1)])
+def test_only_success_drops_images(scene, status, left):
+    claim = scene.claim()
+    checkpoint(claim)
+    claim.finish(status)
+    assert len(scene.sequences()) == len(scene.files("packs")) == left
+
+
+def test_a_fresh_run_drops_checkpoints_and_reuses_no_sequence(scene):
+    checkpoint(scene.claim())
+    fresh = scene.claim(keep=False)
+    assert scene.sequences() == scene.files("packs") == scene.files("checkpoints") == []
+    assert (scene.record().runs, checkpoint(fresh)) == (1, 2)
+
+
+def test_any_name_is_one_folder(scene):
+    names = sorted([".", "..", "../up", "a/b", "a%2Fb", 'it\'s "x"', "é" * 40, "key"])
+    for name in names:
+        scene.claim(name).release(stopped=False)
+    (scene.folder().parent / "not ours").mkdir()
+    assert scene.catalog.names() == names
+    for name in names:
+        assert scene.record(name).name == name
+        scene.catalog.remove(name)
+    assert [path.name for path in scene.folder().parent.iterdir()] == ["not ours"]
+
+
+@pytest.mark.parametrize("name", ["", "x" * 256, "a\0", "a\udcff"])
+def test_impossible_names(scene, name):
+    with refused(Cause.INVALID_ARGUMENT, "--name"):
+        scene.catalog.open(name)
+
+
+def test_removing_what_is_not_there(scene):
+    with refused(Cause.NOT_FOUND, '"job"', scene.root):
+        scene.catalog.remove("job")
