@@ -191,7 +191,7 @@ def test_a_store_that_hangs_times_out(scene):
     revived = threading.Event()
     store = Watched(Altered(scene.store, put=hang, list=hang), stall_seconds=0.05)
     for operation in (lambda: store.put("u/a", []), lambda: store.list("u/")):
-        with refused(Cause.DEADLINE_EXCEEDED, scene.root):
+        with refused(Cause.UNAVAILABLE, scene.root, "not answered"):
             operation()
     revived.set()
 

@@ -142,6 +142,14 @@ def test_leaving_without_a_commit_leaves_nothing(scene):
     assert scene.files("packs") == scene.sequences() == []
 
 
+def test_streams_that_were_cut_off_cannot_be_committed(scene):
+    with scene.claim().new_checkpoint() as writer, piped(writer, "pages") as pipe:
+        pipe.write(b"half")
+        writer.close_pipes()
+        with refused(Cause.ABORTED):
+            writer.commit(Part(), "test")
+
+
 @pytest.mark.faults
 def test_a_pipe_that_never_ends_times_out(scene, monkeypatch):
     monkeypatch.setattr(pump, "STALL_SECONDS", 0.05)

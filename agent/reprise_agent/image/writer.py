@@ -12,6 +12,7 @@ from reprise_agent.image.manifest import delete_attempt, store_manifest, summari
 from reprise_agent.image.packer import CHUNK_SIZE, Packer, Stream
 from reprise_agent.image.pump import Pump
 from reprise_agent.store.protocol import Buffer
+from reprise_agent.store.watched import Stalled
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.image_pb2 import Manifest, Part
 from reprise_proto.v1.record_pb2 import CheckpointSummary
@@ -32,7 +33,7 @@ class Writer:
         self._bytes_added = 0
         self._may_be_recorded = False
         self._given_up = RepriseError("the checkpoint was given up.", cause=Cause.ABORTED)
-        self._packer = Packer(folder, sequence, on_failure=self.close_pipes)
+        self._packer = Packer(folder, sequence, on_failure=self._stop_pump)
         self._pump = Pump(self._packer)
 
     def __enter__(self) -> Self:
@@ -85,6 +86,10 @@ class Writer:
         self._pump.drain()
         self._packer.check()
 
+    def close_pipes(self) -> None:
+        """Give up, and have whoever writes to a pipe fail. Nothing can be committed after it."""
+        self._packer.fail(self._given_up)
+
     def commit(self, part: Part, reason: str) -> CheckpointSummary:
         """Make the checkpoint durable and the job's newest. Raises Superseded.
 
@@ -121,14 +126,14 @@ class Writer:
             raise RepriseError(f"the image has two streams named {name}.", cause=Cause.INTERNAL)
         return stream
 
-    def close_pipes(self) -> None:
+    def _stop_pump(self) -> None:
         self._pump.stop()
 
     def _abort(self) -> None:
-        self._packer.fail(self._given_up)
+        self.close_pipes()
         self._pump.join()
         self._packer.settle(_SETTLE_SECONDS)
-        if self.error and self.error.cause is Cause.DEADLINE_EXCEEDED:
+        if isinstance(self.error, Stalled):
             return  # Tidying would stall just as long.
         with suppress(RepriseError):  # What stays is garbage for the next collection.
             delete_attempt(self._folder, self.sequence)

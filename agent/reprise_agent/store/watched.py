@@ -19,6 +19,10 @@ STALL_SECONDS = 120.0
 """Long enough for a busy file server to flush one pack."""
 
 
+class Stalled(RepriseError):
+    """The store did not answer in time."""
+
+
 class _Turn:
     """Since when the store has been waited for; None while it waits for its caller."""
 
@@ -67,11 +71,11 @@ class Watched:
         call = Background(operation)
         while not call.wait(self._stall_seconds - turn.waited()):
             if turn.waited() >= self._stall_seconds:
-                turn.error = RepriseError(
+                turn.error = Stalled(
                     f"the store {self.location} has not answered for "
                     f"{format_duration(self._stall_seconds)}, at {key}.",
                     "Check its file server and the network.",
-                    Cause.DEADLINE_EXCEEDED,
+                    Cause.UNAVAILABLE,
                 )
                 raise turn.error
         return call.result()
