@@ -67,10 +67,12 @@ static int dump_mapping(int fd, const void *status) {
     return is_nvidia(fd) ? 0 : -ENOTSUP;
 }
 
+/* For adjacent mappings of one device CRIU reuses the first descriptor, and leaves the others open
+ * in the process. It does not say when, so they cannot be closed here. */
 static int restore_mapping(const char *path, uint64_t address, uint64_t old_offset,
                            uint64_t *new_offset, int *fd) {
     *new_offset = 0;
-    *fd = open("/dev/zero", O_RDWR);
+    *fd = open("/dev/zero", O_RDWR | O_CLOEXEC);
     return *fd < 0 ? -1 : 1;
 }
 

@@ -1,0 +1,280 @@
+/* libcuda.so.1 inside a job: its GPU memory, and the state machine of a checkpoint. */
+#include "standin.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+typedef struct {
+    int gpu;
+    char *address, *copy;
+    size_t size;
+} Allocation;
+
+bool initialized;
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t unlocked = PTHREAD_COND_INITIALIZER;
+static int state = RUNNING;
+static bool spoiled, has_managed;
+
+static Node node; /* Only the GPUs that could be opened. */
+static int control, unified, descriptors[MAX_GPUS];
+static int ordinals[MAX_GPUS], ordinal_count, current = -1;
+static char *context_pages;
+static Allocation allocations[16];
+static int allocation_count;
+
+#define EACH_ALLOCATION(a) for (Allocation *a = allocations; a < allocations + allocation_count; a++)
+
+static void enter(void) {
+    pthread_mutex_lock(&mutex);
+    while (state != RUNNING)
+        pthread_cond_wait(&unlocked, &mutex);
+}
+
+static int leave(int result) {
+    pthread_mutex_unlock(&mutex);
+    return result;
+}
+
+static bool read_reachable(Node *reachable) {
+    Node all;
+    if (!read_node(&all))
+        return false;
+    *reachable = all;
+    reachable->count = 0;
+    for (int i = 0; i < all.count; i++) {
+        int fd = open_gpu(all.gpus[i].minor);
+        if (fd >= 0 && close(fd) == 0)
+            reachable->gpus[reachable->count++] = all.gpus[i];
+    }
+    return true;
+}
+
+static void open_gpus(void) {
+    unified = open("/dev/nvidia-uvm", O_RDWR | O_CLOEXEC);
+    for (int i = 0; i < node.count; i++)
+        descriptors[i] = open_gpu(node.gpus[i].minor);
+}
+
+static char *map(char *address, size_t size, int fd, off_t offset) {
+    int flags = (fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED) | (address ? MAP_FIXED : 0);
+    char *mapped = mmap(address, size, fd < 0 ? PROT_NONE : PROT_READ | PROT_WRITE, flags, fd, offset);
+    if (mapped == MAP_FAILED)
+        abort();
+    return mapped;
+}
+
+/* A real context has dozens of these, side by side, and some cannot be read. */
+static void map_context(void) {
+    map(context_pages, BLOCK, unified, MAX_GPUS * GPU_BYTES);
+    map(context_pages + BLOCK, BLOCK, control, MAX_GPUS * GPU_BYTES);
+    map(context_pages + 2 * BLOCK, BLOCK, control, MAX_GPUS * GPU_BYTES);
+    mprotect(map(context_pages + 3 * BLOCK, BLOCK, control, MAX_GPUS * GPU_BYTES), BLOCK, PROT_WRITE);
+}
+
+/* A range of a GPU belongs to whoever has a lock on it, so a process that dies frees its memory. */
+static bool place(Allocation *allocation) {
+    int fd = descriptors[allocation->gpu];
+    off_t base = node.gpus[allocation->gpu].minor * GPU_BYTES, size = allocation->size;
+    for (off_t start = base; start + size <= base + GPU_BYTES; start += BLOCK) {
+        struct flock wanted = {.l_type = F_WRLCK, .l_start = start, .l_len = size}, taken = wanted;
+        if (fcntl(fd, F_OFD_GETLK, &taken) || taken.l_type != F_UNLCK || fcntl(fd, F_SETLK, &wanted))
+            continue;
+        allocation->address = map(allocation->address, size, fd, start);
+        return true;
+    }
+    return false;
+}
+
+static void number_gpus(void) {
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    for (int i = 0; !visible && i < node.count; i++)
+        ordinals[ordinal_count++] = i;
+    char *list = strdupa(visible ? visible : "");
+    for (char *entry; (entry = strsep(&list, ",")) && *entry;)
+        for (int i = 0; i < node.count; i++)
+            if (*entry == 'G' ? !strncmp(entry, node.gpus[i].name, strlen(entry)) : atoi(entry) == i)
+                ordinals[ordinal_count++] = i;
+}
+
+EXPORT int cuInit(unsigned flags) {
+    if (initialized)
+        return SUCCESS;
+    if (!read_reachable(&node) || !node.count)
+        return NO_DEVICE;
+    control = open("/dev/nvidiactl", O_RDWR | O_CLOEXEC);
+    wait_while_hung("init", getpid());
+    open_gpus();
+    number_gpus();
+    start_restore_thread();
+    initialized = true;
+    return SUCCESS;
+}
+
+EXPORT int cuDevicePrimaryCtxRetain(long *context, int ordinal) {
+    enter();
+    if (ordinal >= ordinal_count)
+        return leave(INVALID_VALUE);
+    if (!context_pages) {
+        context_pages = map(NULL, 4 * BLOCK, -1, 0);
+        map_context();
+    }
+    *context = ordinal + 1;
+    return leave(SUCCESS);
+}
+
+EXPORT int cuCtxSetCurrent(long context) {
+    current = ordinals[context - 1];
+    return SUCCESS;
+}
+
+EXPORT int cuDeviceGetUuid_v2(Uuid *uuid, int ordinal) {
+    enter();
+    *uuid = node.gpus[ordinals[ordinal]].uuid;
+    return leave(SUCCESS);
+}
+
+EXPORT int cuMemAlloc_v2(char **address, size_t size) {
+    enter();
+    Allocation *allocation = &allocations[allocation_count];
+    *allocation = (Allocation){.gpu = current, .size = (size + BLOCK - 1) / BLOCK * BLOCK};
+    if (current < 0 || !place(allocation))
+        return leave(current < 0 ? INVALID_CONTEXT : OUT_OF_MEMORY);
+    allocation_count++;
+    *address = allocation->address;
+    return leave(SUCCESS);
+}
+
+EXPORT int cuMemAllocManaged(char **address, size_t size, unsigned flags) {
+    enter();
+    *address = map(NULL, size, unified, MAX_GPUS * GPU_BYTES + BLOCK);
+    has_managed = true;
+    return leave(SUCCESS);
+}
+
+EXPORT int cuMemcpy(void *to, const void *from, size_t size) {
+    enter();
+    memcpy(to, from, size);
+    return leave(SUCCESS);
+}
+
+static int lock(unsigned timeout_ms) {
+    int needed_ms;
+    if (fault("lock", getpid(), "needs", &needed_ms) && timeout_ms && (int)timeout_ms < needed_ms)
+        return NOT_READY;
+    return SUCCESS;
+}
+
+static int checkpoint(void) {
+    int result = NOT_SUPPORTED;
+    if (has_managed)
+        return result;
+    if (fault("checkpoint", getpid(), "wreck", &result)) {
+        state = FAILED;
+        return result;
+    }
+    EACH_ALLOCATION(allocation) {
+        allocation->copy = memcpy(malloc(allocation->size), allocation->address, allocation->size);
+        memset(allocation->address, 0xdd, BLOCK); /* Only the copy can bring it back. */
+        map(allocation->address, allocation->size, -1, 0);
+    }
+    if (context_pages)
+        map(context_pages, 4 * BLOCK, -1, 0);
+    close(control);
+    close(unified);
+    for (int i = 0; i < node.count; i++)
+        close(descriptors[i]);
+    return SUCCESS;
+}
+
+static bool same(const Uuid *one, const Uuid *other) {
+    return !memcmp(one, other, sizeof *one);
+}
+
+/* A map must name every GPU that the process could open, and no new GPU twice. */
+static int move_gpus(const Request *request) {
+    Node here, moved = node;
+    if (!read_reachable(&here) || strcmp(here.version, node.version))
+        return OPERATING_SYSTEM;
+    if (request->pair_count && atoi(here.version) < 580)
+        return NOT_SUPPORTED;
+    if (request->pair_count && (int)request->pair_count != node.count)
+        return INVALID_VALUE;
+    for (int i = 0; i < node.count; i++) {
+        const Uuid *wanted = request->pair_count ? NULL : &node.gpus[i].uuid;
+        for (unsigned p = 0; p < request->pair_count; p++)
+            if (same(&request->pairs[p].old, &node.gpus[i].uuid))
+                wanted = &request->pairs[p].new;
+        Gpu *found = here.gpus;
+        while (wanted && found < here.gpus + here.count && !same(&found->uuid, wanted))
+            found++;
+        if (!wanted || found == here.gpus + here.count)
+            return INVALID_VALUE;
+        EACH_ALLOCATION(allocation)
+            if (allocation->gpu == i && strcmp(found->model, node.gpus[i].model))
+                return INVALID_VALUE;
+        moved.gpus[i] = *found;
+        *found = here.gpus[--here.count];
+    }
+    node = moved;
+    return SUCCESS;
+}
+
+static int restore(const Request *request) {
+    int result = spoiled ? OPERATING_SYSTEM : move_gpus(request);
+    if (result)
+        return result;
+    spoiled = true; /* A restore that fails from here on is not rolled back. */
+    if (fault("restore", getpid(), "wreck", &result))
+        return result;
+    control = open("/dev/nvidiactl", O_RDWR | O_CLOEXEC);
+    open_gpus();
+    if (context_pages)
+        map_context();
+    EACH_ALLOCATION(allocation) {
+        if (!place(allocation))
+            return OUT_OF_MEMORY;
+        memcpy(allocation->address, allocation->copy, allocation->size);
+        free(allocation->copy);
+    }
+    spoiled = false;
+    return SUCCESS;
+}
+
+int obey(const Request *request, int *reported) {
+    static const int steps[][2] = {
+        [LOCK] = {RUNNING, LOCKED},
+        [CHECKPOINT] = {LOCKED, CHECKPOINTED},
+        [RESTORE] = {CHECKPOINTED, LOCKED},
+        [UNLOCK] = {LOCKED, RUNNING},
+    };
+    int call = request->call;
+    pthread_mutex_lock(&mutex);
+    *reported = state;
+    if (call == STATE)
+        return leave(SUCCESS);
+    if (state != steps[call][0])
+        return leave(ILLEGAL_STATE);
+    int result = call == LOCK         ? lock(request->timeout_ms)
+                 : call == CHECKPOINT ? checkpoint()
+                 : call == RESTORE    ? restore(request)
+                                      : SUCCESS;
+    if (result == SUCCESS)
+        state = steps[call][1];
+    pthread_cond_broadcast(&unlocked);
+    return leave(result);
+}
+
+/* cuda-bindings finds every other function through this one. */
+EXPORT int cuGetProcAddress_v2(const char *name, void **function, int version, long flags, int *status) {
+    *function = dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), name);
+    if (status)
+        *status = !*function;
+    return SUCCESS;
+}

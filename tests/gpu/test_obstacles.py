@@ -1,0 +1,76 @@
+"""What cannot work is named early, and is never tried."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from reprise_proto.errors import RepriseError
+
+pytestmark = pytest.mark.gpu
+
+CASES = {
+    "managed": (["--managed=32"], lambda node: None, "managed", "cudaMalloc"),
+    "nccl": (["--nccl"], lambda node: None, "NCCL", "gloo"),
+    "mps": ([], lambda node: node.fault("nvml", "mps"), "MPS", "--gres=gpu"),
+    "mig": ([], lambda node: node.configure(mig=[0]), "MIG", "whole GPU"),
+    "old": ([], lambda node: node.configure(driver="550.54.14"), "550.54.14", "570"),
+}
+
+WITHOUT_A_GPU = """
+import contextlib, os, sys
+from reprise_agent.gpu.steps import Gpus
+
+def never(*arguments):
+    sys.exit("it did something")
+
+gpus = Gpus(never, None, False)
+assert gpus.obstacles([os.getpid()]) == []
+with gpus.suspended(lambda: [os.getpid()], never, never) as suspension:
+    assert (suspension.state.ByteSize(), suspension.criu_arguments) == (0, [])
+assert gpus.misfits(suspension.state, {"CUDA_VISIBLE_DEVICES": "0"}) == []
+with gpus.restoring(suspension.state, {}, never) as restoration:
+    assert restoration.criu_arguments == restoration.descriptors == []
+    restoration.resume({}, never)
+assert not {"cuda", "pynvml"} & sys.modules.keys()
+"""
+
+
+@pytest.mark.parametrize(("options", "arrange", "what", "cure"), CASES.values(), ids=CASES)
+def test_obstacle(start, node, gpus_on, options, arrange, what, cure):
+    arrange(node)
+    job, gpus = start(node, *options), gpus_on(node)
+    (obstacle,) = gpus.obstacles(job.pids())
+    assert f"rank0 (pid {job.pid_of('rank0')})" in obstacle.what
+    assert what in obstacle.what
+    assert cure in obstacle.cure
+    with pytest.raises(RepriseError, match=what), job.suspended(gpus):
+        pass
+    assert node.calls() == []
+    job.advance(2)
+
+
+def test_an_old_driver_is_named_before_the_job_touches_it(start, node, gpus_on):
+    node.configure(driver="550.54.14")
+    (obstacle,) = gpus_on(node).obstacles(start(node, "--late", visible="0").pids())
+    assert "550.54.14" in obstacle.what
+
+
+def test_managed_memory_too_small_to_notice_is_left_to_the_driver(start, node, gpus_on):
+    job = start(node, "--managed=2")
+    with pytest.raises(RepriseError, match="managed memory"), job.suspended(gpus_on(node)):
+        pass
+    job.advance(2)
+
+
+def test_an_ordinary_job_has_none(start, node, gpus_on):
+    node.configure(mig=[1])
+    job = start(node, "--ranks=2", "--workers=2", "--monitor", visible="0")
+    assert gpus_on(node).obstacles(job.pids()) == []
+    assert node.calls() == []
+
+
+def test_a_job_without_a_gpu_starts_and_imports_nothing(node, standin):
+    env = {"PATH": os.environ["PATH"], **standin.env}
+    subprocess.run([*node.enter, sys.executable, "-c", WITHOUT_A_GPU], env=env, check=True)
