@@ -2,6 +2,7 @@
 
 import pytest
 
+from reprise_agent.gpu.errors import RetryCheckpoint
 from reprise_proto.errors import RepriseError
 from testbed import wait_until
 from tests.gpu.bench import both_back_ends, no_phase
@@ -47,10 +48,17 @@ def test_a_monitor_alone_needs_no_gpu_to_come_back(start, new_node, gpus_on):
 def test_cuda_started_behind_our_back_is_not_let_through(start, node, gpus_on, undisturbed):
     options = ("--ranks=2", "--late", "--monitor")
     job = start(node, *options)
-    with job.suspended(gpus_on(node)) as suspension:
+    gpus = gpus_on(node)
+
+    def overtaken_dump(arguments):
         job.allow(2)
         wait_until(lambda: len(job.log("rank1")) == 2)
-        assert "Can't dump file" in job.dump(node, suspension.criu_arguments)
+        assert "Can't dump file" in job.dump(node, arguments)
+        raise RepriseError("CRIU failed.")
+
+    with pytest.raises(RetryCheckpoint, match="rank1"), job.suspended(gpus) as suspension:
+        overtaken_dump(suspension.criu_arguments)
+    job.restore(gpus, node, job.evict(gpus, node), {})
     assert job.finish() == undisturbed(*options)
 
 

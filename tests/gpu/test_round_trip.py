@@ -96,6 +96,14 @@ def test_a_failed_restore_is_retried_from_the_image(start, node, gpus_on, undist
     assert job.finish() == undisturbed("--ranks=2")
 
 
+def test_a_process_that_ended_before_the_dump_is_not_missed(start, node, gpus_on):
+    job, gpus = start(node), gpus_on(node)
+    state = job.evict(gpus, node)
+    state.cuda_pids.append(1 << 23)
+    job.restore(gpus, node, state, {})
+    job.advance(2)
+
+
 def test_job_that_has_not_touched_its_gpu(start, node, gpus_on, undisturbed):
     job, gpus = start(node, "--late", visible="1"), gpus_on(node)
     state = job.evict(gpus, node)

@@ -1,10 +1,14 @@
-"""The two GPU failures that the caller must act on, beyond reporting them."""
+"""The GPU failures that the caller must act on, beyond reporting them."""
 
 from reprise_proto.errors import RepriseError
 
 
 class Wrecked(RepriseError):
     """The driver could not give a process its GPU back. End the job and restore it."""
+
+
+class RetryCheckpoint(RepriseError):
+    """A process opened a GPU too late to be suspended. The job runs on; try again at once."""
 
 
 class RetryRestore(RepriseError):

@@ -5,10 +5,13 @@ The plugin is told each descriptor. One that let every NVIDIA device through wou
 without its GPU state, a process that started CUDA just before CRIU froze it.
 """
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from reprise_agent.gpu.holders import Holder
+from reprise_agent.gpu.errors import RetryCheckpoint
+from reprise_agent.gpu.holders import Holder, find_holders
+from reprise_proto.errors import Cause, RepriseError
 
 _LOAD_PLUGIN = f"--libdir={Path(__file__).with_name('plugin')}"
 
@@ -24,3 +27,22 @@ def dump_arguments(holders: Sequence[Holder]) -> list[str]:
 
 def restore_arguments() -> list[str]:
     return [_LOAD_PLUGIN]
+
+
+@contextlib.contextmanager
+def blaming_latecomers(
+    known: Sequence[Holder], list_pids: Callable[[], list[int]]
+) -> Iterator[None]:
+    """Turns a failed dump into RetryCheckpoint if a device was opened since `known` was listed."""
+    try:
+        yield
+    except RepriseError as error:
+        before = {holder.pid: holder.descriptors.items() for holder in known}
+        for holder in find_holders(list_pids()):
+            if holder.descriptors.items() - before.get(holder.pid, ()):
+                raise RetryCheckpoint(
+                    f"{holder} opened a GPU just as the checkpoint began.",
+                    "Checkpoint it again.",
+                    Cause.UNAVAILABLE,
+                ) from error
+        raise

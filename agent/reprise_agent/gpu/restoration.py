@@ -24,9 +24,8 @@ class Restoration:
         """Restores all, then unlocks all. `pids` maps the job's own pids to the agent's."""
         if self.driver is None:
             return
-        if missing := [pid for pid in self.state.cuda_pids if pid not in pids]:
-            raise _spoiled(f"the job's process {missing[0]} ended before it had its GPU back.")
-        targets = [pids[pid] for pid in self.state.cuda_pids]
+        # A checkpointed process can still exit, and may have done so before CRIU froze it.
+        targets = [pids[pid] for pid in self.state.cuda_pids if pid in pids]
         size = sum(gpu.used_bytes for gpu in self.state.gpus)
         with phase("gpu-restore"):
             self._call("restore", targets, self.patience.to_copy(size), self.moves)
@@ -38,9 +37,8 @@ class Restoration:
         assert self.driver
         replies = self.driver.call(call, pids, timeout, moves=moves)
         if failed := [f"pid {pid}: {reply}" for pid, reply in replies.items() if not reply.ok]:
-            raise _spoiled(f"CUDA could not {call} {'; '.join(failed)}.")
-
-
-def _spoiled(what: str) -> RetryRestore:
-    cure = "The checkpoint is unharmed. Check with nvidia-smi that the job's GPUs are free."
-    return RetryRestore(what, cure, Cause.ABORTED)
+            raise RetryRestore(
+                f"CUDA could not {call} {'; '.join(failed)}.",
+                "The checkpoint is unharmed. Check with nvidia-smi that the job's GPUs are free.",
+                Cause.ABORTED,
+            )

@@ -8,6 +8,7 @@ import contextlib
 import importlib.util
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -87,7 +88,8 @@ class Gpus:
                 holders = census.holders
             state.leftovers = bool(holders)
             suspension.criu_arguments = leftovers.dump_arguments(holders)
-            yield suspension
+            with leftovers.blaming_latecomers(holders, list_pids):
+                yield suspension
 
     def thaw(self, text: str) -> None:
         """Undoes what a journal entry describes, however much of it was done. May raise Wrecked."""
@@ -203,5 +205,9 @@ class Gpus:
 
 
 def _lower(limits: Mapping[str, int]) -> None:
-    if left := room.lower_limits(limits):
+    # Processes that were just killed take a moment to give their memory back.
+    deadline = time.monotonic() + 5
+    while (left := room.lower_limits(limits)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    if left:
         structlog.get_logger().warning("memory limits stay raised", former=left)
