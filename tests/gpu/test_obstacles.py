@@ -26,7 +26,7 @@ def never(*arguments):
     sys.exit("it did something")
 
 gpus = Gpus(never, None, False)
-assert gpus.obstacles([os.getpid()]) == []
+assert (gpus.obstacles([os.getpid()]), gpus.memory_in_use([os.getpid()])) == ([], 0)
 with gpus.suspended(lambda: [os.getpid()], never, never) as suspension:
     assert (suspension.state.ByteSize(), suspension.criu_arguments) == (0, [])
 assert gpus.misfits(suspension.state, {"CUDA_VISIBLE_DEVICES": "0"}) == []
@@ -68,6 +68,7 @@ def test_an_ordinary_job_has_none(start, node, gpus_on):
     node.configure(mig=[1])
     job = start(node, "--ranks=2", "--workers=2", "--monitor", visible="0")
     assert gpus_on(node).obstacles(job.pids()) == []
+    assert gpus_on(node).memory_in_use(job.pids()) == 4 << 20
     assert node.calls() == []
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from reprise_agent.gpu.driver import Call, Driver, Patience
 from reprise_agent.gpu.errors import RetryRestore
 from reprise_agent.gpu.suspension import Phase
-from reprise_proto.errors import Cause
 from reprise_proto.v1.gpu_pb2 import GpuState
 
 
@@ -40,5 +39,4 @@ class Restoration:
             raise RetryRestore(
                 f"CUDA could not {call} {'; '.join(failed)}.",
                 "The checkpoint is unharmed. Check with nvidia-smi that the job's GPUs are free.",
-                Cause.ABORTED,
             )

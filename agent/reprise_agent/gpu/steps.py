@@ -141,6 +141,13 @@ class Gpus:
                 found.append(shortage)
         return found
 
+    def memory_in_use(self, pids: list[int]) -> int:
+        """The bytes on GPUs, which a checkpoint must copy out and which add to its size."""
+        if not (processes := [holder for holder in find_holders(pids) if holder.loaded_cuda]):
+            return 0
+        with contextlib.closing(Callers(self._spawn)) as callers:
+            return sum(allocation.usage(self._inventory(callers).devices, processes).values())
+
     def _refuse_obstacles(
         self, callers: Callers, processes: Sequence[Holder], visible: str | None
     ) -> None:

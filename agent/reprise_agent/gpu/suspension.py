@@ -119,8 +119,9 @@ class Suspender:
 def _check(verb: str, targets: Sequence[Target], replies: Mapping[int, Reply]) -> None:
     if failed := [(each.label, replies[each.pid]) for each in targets if not replies[each.pid].ok]:
         code = failed[0][1].code
+        late = code in (Code.HUNG, Code.NOT_READY)
         raise RepriseError(
             f"CUDA could not {verb} {'; '.join(f'{label}: {reply}' for label, reply in failed)}.",
             _CURES.get(code, "The kernel's log (dmesg) may say more."),
-            Cause.DEADLINE_EXCEEDED if code in (Code.HUNG, Code.NOT_READY) else Cause.ABORTED,
+            Cause.DEADLINE_EXCEEDED if late else Cause.FAILED_PRECONDITION,
         )

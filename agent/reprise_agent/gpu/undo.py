@@ -12,7 +12,6 @@ from typing import Self
 from reprise_agent.gpu.driver import Code, Driver, Patience, Reply, State
 from reprise_agent.gpu.errors import Wrecked
 from reprise_agent.gpu.holders import start_time
-from reprise_proto.errors import Cause
 
 
 @dataclass
@@ -69,7 +68,6 @@ def resume_all(driver: Driver, undo: Undo, patience: Patience) -> None:
         raise Wrecked(
             f"the driver could not give the GPU back to {'; '.join(lost)}.",
             "The job cannot go on from here, only from its last checkpoint.",
-            Cause.ABORTED,
         )
 
 
