@@ -1,9 +1,13 @@
 #include "native.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 _Noreturn void die(const char *format, ...) {
@@ -17,7 +21,37 @@ _Noreturn void die(const char *format, ...) {
     _exit(EXIT_REFUSED);
 }
 
+void write_file(const char *path, const char *text) {
+    int fd = open(path, O_WRONLY | O_CLOEXEC);
+    if (fd < 0 || write(fd, text, strlen(text)) < 0)
+        die("cannot write %s", path);
+    close(fd);
+}
+
+void close_from(int lowest, int kept) {
+    DIR *folder = opendir("/proc/self/fd");
+    if (!folder)
+        die("cannot list /proc/self/fd");
+    for (struct dirent *entry; (entry = readdir(folder));) {
+        int fd = atoi(entry->d_name);
+        if (entry->d_name[0] != '.' && fd >= lowest && fd != kept && fd != dirfd(folder))
+            close(fd);
+    }
+    closedir(folder);
+}
+
+int shell_status(int status) {
+    return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
 int main(int argc, char **argv) {
-    (void)argc;
-    return launcher_main(argv);
+    if (argc < 1)
+        return EXIT_REFUSED;
+    if (strcmp(argv[0], "reprise-init") == 0)
+        return init_main(argc, argv);
+    if (strcmp(argv[0], "reprise-enter") == 0)
+        return enter_main(argc, argv);
+    /* CRIU starts its hook by path, with no arguments. */
+    const char *action = getenv("CRTOOLS_SCRIPT_ACTION");
+    return action && argc == 1 ? hook_main(action) : launcher_main(argv);
 }

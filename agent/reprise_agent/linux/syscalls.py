@@ -2,8 +2,10 @@
 
 import ctypes
 import errno
+import fcntl
 import os
 import platform
+import socket
 from collections.abc import Sequence
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -12,6 +14,10 @@ _SETGROUPS = {"x86_64": 116, "aarch64": 159, "ppc64le": 81}
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _IO_URING_SETUP = 425
+_FSOPEN, _FSCONFIG, _FSMOUNT = 430, 431, 432
+_FSCONFIG_CREATE = 6
+_SO_PEERGROUPS = 59
+_MOST_GROUPS = 65536
 
 
 def set_thread_groups(groups: Sequence[int]) -> None:
@@ -41,6 +47,43 @@ def kernel_offers_io_uring() -> bool:
     """A call with no arguments fails with EFAULT only if it was let through."""
     _libc.syscall(_IO_URING_SETUP, ctypes.c_long(0), None)
     return ctypes.get_errno() == errno.EFAULT
+
+
+def unattached_tmpfs() -> int:
+    """The root of a new file system that has no path, and lasts as long as something uses it."""
+    zero, close_on_exec = ctypes.c_long(0), ctypes.c_long(1)
+    context = _checked(_libc.syscall(_FSOPEN, b"tmpfs", close_on_exec))
+    try:
+        _checked(_libc.syscall(_FSCONFIG, context, _FSCONFIG_CREATE, None, None, zero))
+        return _checked(_libc.syscall(_FSMOUNT, context, close_on_exec, zero))
+    finally:
+        os.close(context)
+
+
+def peer_groups(connection: int) -> tuple[int, ...]:
+    """Python's getsockopt stops at 256 groups, and directory services give out more."""
+    groups = (ctypes.c_uint32 * _MOST_GROUPS)()
+    size = ctypes.c_uint32(ctypes.sizeof(groups))
+    option = (socket.SOL_SOCKET, _SO_PEERGROUPS)
+    _checked(_libc.getsockopt(connection, *option, groups, ctypes.byref(size)))
+    return tuple(groups[: size.value // 4])
+
+
+def peek(pipe: int) -> bytes:
+    """What waits in a pipe, without taking it out."""
+    reading, writing = os.pipe()
+    try:
+        size = fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)
+        if size > fcntl.fcntl(writing, fcntl.F_GETPIPE_SZ):
+            fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, size)
+        try:
+            count = _checked(_libc.tee(pipe, writing, ctypes.c_size_t(size), os.SPLICE_F_NONBLOCK))
+        except BlockingIOError:
+            return b""
+        return os.read(reading, count)
+    finally:
+        os.close(reading)
+        os.close(writing)
 
 
 def _prctl(option: int, value: int) -> None:

@@ -1,0 +1,129 @@
+"""Starting a program where a job is, as the job's user. `native/enter.c` takes the steps."""
+
+import os
+import resource
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from reprise_agent.linux import processes
+from reprise_agent.linux.cgroups import foreign_cgroups
+from reprise_agent.linux.credentials import User
+from reprise_agent.linux.native import NATIVE
+from reprise_agent.linux.processes import Process
+from reprise_proto.errors import Cause, RepriseError
+
+# The user namespace comes first, since it gives the right to join the others.
+SHARED_NAMESPACES = ("user", "cgroup", "ipc", "uts", "net", "mnt")
+ALL_NAMESPACES = ("user", "cgroup", "ipc", "uts", "net", "pid", "time", "mnt")
+
+_RESOURCES = range(16)
+_NO_LIMIT = 2**64 - 1
+
+
+def privileged() -> bool:
+    """Whether this agent can give CRIU real capabilities, or only those of a user namespace."""
+    return os.geteuid() == 0
+
+
+def namespace(process: int | str, kind: str) -> str:
+    """Empty if the kernel has no namespaces of this kind."""
+    if not os.path.exists(f"/proc/self/ns/{kind}"):
+        return ""
+    return os.readlink(f"/proc/{process}/ns/{kind}")
+
+
+def check_owned(process: Process, user: User) -> None:
+    """What is taken from a process must be the user's to give."""
+    owned = set(processes.status(process.pid).get("Uid", [])) == {str(user.uid)}
+    if not (owned and process.alive()):
+        raise RepriseError(
+            f"process {process.pid} has ended, or is not user {user.uid}'s.",
+            cause=Cause.PERMISSION_DENIED,
+        )
+
+
+class Entry:
+    """Steps are taken in the order in which they are asked for."""
+
+    def __init__(self, user: User) -> None:
+        self._user = user
+        self._options: list[object] = []
+        self._opened: list[int] = []
+        self._lent: list[int] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._opened:
+            os.close(self._opened.pop())
+
+    def join_cgroups(self, process: Process) -> None:
+        for folder in foreign_cgroups(process.pid):
+            self._open("-c", folder / "cgroup.procs", os.O_WRONLY)
+        check_owned(process, self._user)
+
+    def copy_limits(self, process: Process) -> None:
+        # Not prlimit, which needs CAP_SYS_RESOURCE even to read another user's.
+        rows = Path(f"/proc/{process.pid}/limits").read_text().splitlines()[1:]
+        for number, row in zip(_RESOURCES, rows, strict=False):
+            soft, hard = (_NO_LIMIT if w == "unlimited" else int(w) for w in row[25:].split()[:2])
+            if number != resource.RLIMIT_NOFILE:
+                self._options += ["-r", f"{number}:{soft}:{hard}"]
+            else:  # CRIU keeps descriptors of its own above the job's.
+                self._options += ["-r", f"{number}:{hard}:{hard}"]
+        for cpu in os.sched_getaffinity(process.pid):
+            self._options += ["-a", cpu]
+        score = Path(f"/proc/{process.pid}/oom_score_adj").read_text()
+        if score != Path("/proc/self/oom_score_adj").read_text():
+            self._options += ["-o", score]
+        check_owned(process, self._user)
+
+    def join_namespaces(self, process: Process, kinds: Sequence[str]) -> None:
+        for kind in kinds:
+            if namespace(process.pid, kind) == namespace("self", kind):
+                continue
+            if kind == "user" and privileged():
+                raise RepriseError(
+                    "the job is in a user namespace of its own, where root's agent cannot work.",
+                    "Start `reprise run` outside the container or sandbox.",
+                )
+            self._open("-n", Path(f"/proc/{process.pid}/ns/{kind}"), os.O_RDONLY)
+        check_owned(process, self._user)
+        # The namespaces were opened one by one, and the process may have moved in between.
+        if privileged() and namespace(process.pid, "user") != namespace("self", "user"):
+            raise RepriseError("the job left its user namespace.", cause=Cause.PERMISSION_DENIED)
+
+    def make_user_namespace(self) -> None:
+        self._options.append("-U")
+
+    def keep_capabilities(self, numbers: Sequence[int]) -> None:
+        self._options += ["-C", sum(1 << number for number in numbers)]
+
+    def start_keeper(self, link: int, init_pid: int, spare_pid: int, offsets: str | None) -> None:
+        self._options += ["-k", link, "-i", init_pid, "-l", spare_pid]
+        self._options += ["-t", offsets] if offsets else []
+        self._lent.append(link)
+
+    def spawn(
+        self, argv: Sequence[str], env: Mapping[str, str], fds: Sequence[int] = (), **streams: Any
+    ) -> "subprocess.Popen[bytes]":
+        user: list[object] = []
+        if privileged():
+            user = ["-u", self._user.uid, "-g", self._user.gid]
+            user += [word for group in self._user.groups for word in ("-G", group)]
+        return subprocess.Popen(
+            ["reprise-enter", *map(str, self._options + user), "--", *argv],
+            executable=NATIVE,
+            env=env,
+            cwd="/",
+            pass_fds=[*self._opened, *self._lent, *fds],
+            start_new_session=True,
+            **streams,
+        )
+
+    def _open(self, option: str, path: Path, flags: int) -> None:
+        self._opened.append(os.open(path, flags))
+        self._options += [option, self._opened[-1]]

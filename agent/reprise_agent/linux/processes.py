@@ -1,0 +1,98 @@
+"""Processes, as /proc shows them. Any of them may end between two reads."""
+
+import contextlib
+import os
+import signal
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+GONE = (FileNotFoundError, ProcessLookupError)
+
+
+@dataclass(frozen=True)
+class Process:
+    """A pid that cannot be mistaken for a later process with the same number."""
+
+    pid: int
+    started: int
+
+    @classmethod
+    def find(cls, pid: int) -> "Process | None":
+        """None if it has ended, reaped or not."""
+        try:
+            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        except GONE:
+            return None
+        return cls(pid, int(fields[19])) if fields and fields[0] not in b"ZX" else None
+
+    def alive(self) -> bool:
+        return Process.find(self.pid) == self
+
+    def tree(self) -> list[int]:
+        """Its pid and those of its descendants, parents first. Empty once it has ended."""
+        pids = [self.pid]
+        for pid in pids:
+            pids.extend(children(pid))
+        return pids if self.alive() else []
+
+    def kill_tree(self) -> None:
+        """The root, a subreaper, goes last, so that nothing can slip out of the tree by forking."""
+        killed = {self.pid}
+        while victims := [pid for pid in self.tree() if pid not in killed]:
+            killed.update(victims)
+            _kill(victims)
+        _kill(self.tree()[:1])
+
+    def wait(self, timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
+        while self.alive() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return not self.alive()
+
+
+def _kill(pids: list[int]) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def threads(pid: int) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    except GONE:
+        return []
+
+
+def children(pid: int) -> list[int]:
+    found: list[int] = []
+    for thread in threads(pid):
+        with contextlib.suppress(*GONE):
+            found += map(int, Path(f"/proc/{pid}/task/{thread}/children").read_text().split())
+    return found
+
+
+def status(pid: int) -> dict[str, list[str]]:
+    """The words of each line of its status file, or of a thread's. Empty if it has been reaped."""
+    try:
+        text = Path(f"/proc/{pid}/status").read_text(errors="replace")
+    except GONE:
+        return {}
+    lines = (line.partition(":") for line in text.split("\n"))
+    return {name: value.split() for name, _, value in lines if name}
+
+
+def inner_pid(pid: int) -> int:
+    """The number by which a process, or a thread, knows itself. 0 if it has been reaped."""
+    return int(status(pid).get("NSpid", ["0"])[-1])
+
+
+def describe(pid: int) -> str:
+    """For messages: `python (pid 4121)`."""
+    return f"{' '.join(status(pid).get('Name', ['a process']))} (pid {pid})"
+
+
+def resident_bytes(pids: list[int]) -> int:
+    """Roughly what an image of them would hold: their memory, less what files back."""
+    kinds = ("RssAnon", "RssShmem", "VmSwap")
+    return sum(1024 * int(s.get(kind, ["0"])[0]) for s in map(status, pids) for kind in kinds)

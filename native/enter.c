@@ -1,0 +1,113 @@
+/* Runs a program where a job is, as the job's user.
+ *
+ *     -c FD              join the cgroup whose cgroup.procs is open as FD
+ *     -n FD              join the namespace open as FD
+ *     -r N:SOFT:HARD     set a resource limit
+ *     -a CPU             allow this CPU
+ *     -o SCORE           set oom_score_adj
+ *     -u UID -g GID -G GROUP...    become this user
+ *     -U                 make a user namespace instead
+ *     -C MASK            keep these capabilities
+ *     -k LINK -i INIT -l LAST_PID -t OFFSETS    run it under a keeper, in fresh namespaces
+ *
+ * The steps from -c to -o, and -U, happen in the order given. */
+#include "native.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static gid_t groups[65536];
+
+static void join_cgroup(int fd) {
+    if (write(fd, "0", 1) < 0)
+        die("cannot join the job's cgroup");
+    close(fd);
+}
+
+/* Whoever furnished another root directory would choose what a privileged CRIU loads. */
+static void join_namespace(int fd) {
+    struct stat before, after;
+    if (stat("/", &before) < 0 || setns(fd, 0) < 0 || stat("/", &after) < 0)
+        die("cannot join the job's namespaces");
+    errno = EPERM;
+    if (before.st_dev != after.st_dev || before.st_ino != after.st_ino)
+        die("cannot enter a job that has a root directory of its own");
+    close(fd);
+}
+
+/* A hard limit above our own can be raised only with a capability that containers lack. */
+static void set_limit(const char *text) {
+    int resource;
+    struct rlimit wanted, own;
+    if (sscanf(text, "%d:%llu:%llu", &resource, &wanted.rlim_cur, &wanted.rlim_max) != 3)
+        die("cannot read the limit %s", text);
+    if (setrlimit(resource, &wanted) == 0 || getrlimit(resource, &own) < 0)
+        return;
+    own.rlim_cur = wanted.rlim_cur < own.rlim_max ? wanted.rlim_cur : own.rlim_max;
+    setrlimit(resource, &own);
+}
+
+/* Only children enter a PID namespace. The parent stays, to be waited for and to be killed. */
+static void continue_in_child(void) {
+    int status;
+    pid_t child = fork();
+    if (child < 0)
+        die("cannot enter the job's PID namespace");
+    if (child == 0)
+        return;
+    _exit(waitpid(child, &status, 0) < 0 ? EXIT_REFUSED : shell_status(status));
+}
+
+int enter_main(int argc, char **argv) {
+    long uid = -1, gid = -1, link = -1, init = 0;
+    int group_count = 0;
+    bool joined = false;
+    uint64_t capabilities = 0;
+    const char *last_pid = "1", *offsets = NULL;
+    cpu_set_t *cpus = calloc(1, CPU_ALLOC_SIZE(8192));
+    for (int option; (option = getopt(argc, argv, "c:n:r:a:o:u:g:G:UC:k:i:l:t:")) != -1;) {
+        switch (option) {
+        case 'c': join_cgroup(atoi(optarg)); break;
+        case 'n': join_namespace(atoi(optarg)), joined = true; break;
+        case 'r': set_limit(optarg); break;
+        case 'a': CPU_SET_S(atoi(optarg), CPU_ALLOC_SIZE(8192), cpus); break;
+        case 'o': write_file("/proc/self/oom_score_adj", optarg); break;
+        case 'U': enter_own_user_namespace(); break;
+        case 'u': uid = atol(optarg); break;
+        case 'g': gid = atol(optarg); break;
+        case 'G': groups[group_count++ % 65536] = atol(optarg); break;
+        case 'C': capabilities = strtoull(optarg, NULL, 10); break;
+        case 'k': link = atol(optarg); break;
+        case 'i': init = atol(optarg); break;
+        case 'l': last_pid = optarg; break;
+        case 't': offsets = optarg; break;
+        default: return EXIT_REFUSED;
+        }
+    }
+    if (CPU_COUNT_S(CPU_ALLOC_SIZE(8192), cpus) &&
+        sched_setaffinity(0, CPU_ALLOC_SIZE(8192), cpus) < 0)
+        die("cannot move to the job's CPUs");
+
+    if (link >= 0)
+        start_keeper(offsets, last_pid);
+    else if (joined)
+        continue_in_child();
+    if (uid >= 0)
+        become(uid, gid, groups, group_count);
+    if (geteuid() != 0)
+        limit_capabilities(capabilities);
+    if (link >= 0)
+        start_criu_and_keep(link, init);
+    else if (joined)
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+    execv(argv[optind], argv + optind);
+    die("cannot run %s", argv[optind]);
+}
