@@ -1,0 +1,32 @@
+"""A checkpoint in words, and as JSON. The keys are released: add, never rename."""
+
+import datetime
+
+from reprise_proto.units import format_duration, format_size
+from reprise_proto.v1.record_pb2 import CheckpointSummary
+
+
+def in_words(checkpoint: CheckpointSummary) -> str:
+    size, took = format_size(checkpoint.logical_bytes), format_duration(seconds(checkpoint))
+    return f"checkpoint {checkpoint.sequence}, {size} in {took}"
+
+
+def as_json(checkpoint: CheckpointSummary) -> dict[str, object]:
+    return {
+        "sequence": checkpoint.sequence,
+        "created": timestamp(checkpoint.created),
+        "node": checkpoint.node,
+        "reason": checkpoint.reason,
+        "logical_bytes": checkpoint.logical_bytes,
+        "stored_bytes": checkpoint.stored_bytes,
+        "seconds": seconds(checkpoint),
+        "phases": {phase.name: round(phase.seconds, 3) for phase in checkpoint.phases},
+    }
+
+
+def seconds(checkpoint: CheckpointSummary) -> float:
+    return round(sum(phase.seconds for phase in checkpoint.phases), 3)
+
+
+def timestamp(unix_time: float) -> str:
+    return datetime.datetime.fromtimestamp(unix_time, datetime.UTC).isoformat(timespec="seconds")
