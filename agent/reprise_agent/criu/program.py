@@ -3,6 +3,18 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+SEARCH_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+
+CAPABILITIES = (
+    8,  # SETPCAP: without it a restore hangs when it drops the others
+    12,  # NET_ADMIN: TCP repair
+    13,  # NET_RAW
+    19,  # SYS_PTRACE
+    21,  # SYS_ADMIN: suspending seccomp, and CHECKPOINT_RESTORE's work before Linux 5.9
+    40,  # CHECKPOINT_RESTORE
+)
+"""What CRIU holds when it runs as an ordinary user. None of them opens a file."""
+
 
 @dataclass(frozen=True)
 class Criu:

@@ -1,0 +1,175 @@
+"""One run of CRIU: its folder, its log, its requests for image files, and its hook.
+
+The folder is inside one that only the agent can enter, and CRIU reaches it through a descriptor.
+So no other process of the job's user can connect to the stream socket, or leave a file there.
+"""
+
+import os
+import secrets
+import select
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from reprise_agent.criu import stream
+from reprise_agent.criu.features import CACHE_NAME, kernel_features
+from reprise_agent.criu.program import CAPABILITIES, SEARCH_PATH, Criu
+from reprise_agent.linux.entry import Entry
+from reprise_agent.linux.native import NATIVE
+from reprise_proto.errors import Cause, RepriseError
+
+STALL_SECONDS = 120.0
+"""How long CRIU may go without asking for, or moving, a byte."""
+
+_LONGEST_LOG = 4 << 20
+_SOCKETS = {"dump": "streamer-capture.sock", "restore": "streamer-serve.sock"}
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    criu: Criu
+    folder: Path
+    """Private to the agent, and kept between operations."""
+
+
+class CriuFailed(RepriseError):
+    """CRIU gave up, or had to be given up on. `log` says why."""
+
+    def __init__(self, what: str, log: str, cause: Cause = Cause.FAILED_PRECONDITION) -> None:
+        super().__init__(what, cause=cause)
+        self.log = log
+
+
+class Invocation:
+    def __init__(self, process: "subprocess.Popen[bytes]", log: socket.socket, word: str) -> None:
+        self.process = process
+        self._log_socket = log
+        self._hold_line = f"{word}\n".encode()
+        self._log = b""
+        self._connection: socket.socket | None = None
+
+    @property
+    def log(self) -> str:
+        return self._log.replace(self._hold_line, b"").decode(errors="backslashreplace")
+
+    def serve_until_held(
+        self,
+        listener: socket.socket,
+        on_request: Callable[[socket.socket, str], None],
+        progress: Callable[[], int],
+    ) -> None:
+        """`progress` counts the bytes moved so far, and raises if moving them has failed."""
+        events = select.poll()
+        events.register(listener, select.POLLIN)
+        events.register(self._log_socket, select.POLLIN)
+        moved, moved_at = 0, time.monotonic()
+        while self._hold_line not in self._log:
+            ready = {fd for fd, _ in events.poll(100)}
+            if (now_moved := progress()) != moved or ready:
+                moved, moved_at = now_moved, time.monotonic()
+            elif time.monotonic() - moved_at > STALL_SECONDS:
+                hung = f"CRIU hung for {STALL_SECONDS:g} s."
+                raise CriuFailed(hung, self.log, Cause.DEADLINE_EXCEEDED)
+            if self._log_socket.fileno() in ready and not self._read_log():
+                raise CriuFailed("CRIU failed.", self.log)
+            if listener.fileno() in ready:
+                self._accept(listener)
+                events.unregister(listener)
+                events.register(self._requests, select.POLLIN)
+            elif ready - {self._log_socket.fileno()} and not self._serve_one(on_request):
+                events.unregister(self._requests)
+        # The hook can overtake requests that are still queued, and even the connection itself.
+        if self._connection is None:
+            self._accept(listener)
+        self._requests.shutdown(socket.SHUT_RD)
+        while self._serve_one(on_request):
+            pass
+
+    def release(self) -> None:
+        """Let the hook succeed."""
+        self._log_socket.send(b"\n")
+
+    def hang_up(self, timeout: float) -> None:
+        """Make any further request, or hold, fail. Then read the log to its end, for a while."""
+        if self._connection:
+            self._connection.close()
+        self._log_socket.shutdown(socket.SHUT_WR)
+        deadline = time.monotonic() + timeout
+        events = select.poll()
+        events.register(self._log_socket, select.POLLIN)
+        while events.poll(1000 * max(0, deadline - time.monotonic())) and self._read_log():
+            pass
+
+    @property
+    def _requests(self) -> socket.socket:
+        assert self._connection
+        return self._connection
+
+    def _accept(self, listener: socket.socket) -> None:
+        self._connection = listener.accept()[0]
+        # Not settimeout, under which MSG_WAITALL stops waiting.
+        limit = int(STALL_SECONDS).to_bytes(16, "little")
+        self._connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, limit)
+
+    def _serve_one(self, on_request: Callable[[socket.socket, str], None]) -> bool:
+        name = stream.next_name(self._requests)
+        if name is not None:
+            on_request(self._requests, name)
+        return name is not None
+
+    def _read_log(self) -> bool:
+        try:
+            text = self._log_socket.recv(1 << 16)
+        except ConnectionResetError:
+            return False
+        self._log = (self._log + text)[-_LONGEST_LOG:]
+        return bool(text)
+
+
+@contextmanager
+def invoked(
+    toolkit: Toolkit, entry: Entry, verb: str, arguments: Sequence[str], fds: Sequence[int] = ()
+) -> Iterator[tuple[Invocation, socket.socket]]:
+    """Starts CRIU, and gives the socket on which it will ask for image files."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(dir=toolkit.folder)), "images")
+        _furnish(folder, kernel_features(toolkit.criu, toolkit.folder))
+        handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        stack.callback(os.close, handle)
+        inside = f"/proc/self/fd/{handle}"
+
+        listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+        listener.bind(f"{inside}/{_SOCKETS[verb]}")
+        (folder / _SOCKETS[verb]).chmod(0o666)
+        listener.listen(1)
+        listener.settimeout(STALL_SECONDS)
+
+        log, criu_log = socket.socketpair()
+        stack.enter_context(log)
+        word = secrets.token_hex(16)
+        command = [
+            *(*toolkit.criu.command, verb, "--stream", f"--images-dir={inside}"),
+            # As root too: it keeps CRIU away from cgroups and clocks, which the keeper sets.
+            *("--unprivileged", "--manage-cgroups=ignore", "--no-default-config"),
+            *(f"--libdir={inside}/no-plugins", f"--action-script={NATIVE}", *arguments),
+        ]
+        environment = {"PATH": SEARCH_PATH, "XDG_RUNTIME_DIR": inside, "REPRISE_HOLD": word}
+        entry.keep_capabilities(CAPABILITIES)
+        with criu_log:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": criu_log, "stderr": criu_log}
+            process = entry.spawn(command, environment, [handle, *fds], **streams)
+        yield Invocation(process, log, word), listener
+
+
+def _furnish(folder: Path, features: bytes) -> None:
+    for made in (folder, folder / "no-plugins"):
+        made.mkdir()
+        made.chmod(0o755)
+    if features:
+        (folder / CACHE_NAME).write_bytes(features)
+        (folder / CACHE_NAME).chmod(0o644)

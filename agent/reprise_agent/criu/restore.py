@@ -1,0 +1,137 @@
+"""`criu restore`, under a keeper, fed on demand."""
+
+import contextlib
+import os
+import socket
+import struct
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+from reprise_agent.criu import stream
+from reprise_agent.criu.invocation import STALL_SECONDS, CriuFailed, Invocation, Toolkit, invoked
+from reprise_agent.linux import clocks, processes
+from reprise_agent.linux.entry import Entry
+from reprise_agent.linux.processes import Process
+from reprise_proto.errors import RepriseError
+from reprise_proto.v1.process_pb2 import ProcessState
+
+_CREDENTIALS = struct.Struct("3i")
+_END_SECONDS = 60
+
+
+class Source(Protocol):
+    def has(self, name: str) -> bool: ...
+    def read(self, name: str) -> Iterator[memoryview]:
+        """Only bytes that are authentic."""
+
+
+@dataclass(frozen=True)
+class Restored:
+    keeper: Process
+    init: Process
+    _criu: Invocation
+    _link: socket.socket
+
+    def resume(self) -> None:
+        self._criu.release()
+        status = self._link.recv(1)
+        if status != b"\0":
+            self._criu.hang_up(1)
+            raise CriuFailed("CRIU failed.", self._criu.log)
+
+
+@contextmanager
+def restored(
+    toolkit: Toolkit,
+    entry: Entry,
+    state: ProcessState,
+    arguments: Sequence[str],
+    fds: Sequence[int],
+    source: Source,
+    report: Callable[[int], None],
+) -> Iterator[Restored]:
+    """Inside, the job is whole and held until it is resumed. It stays only if all goes well."""
+    link, keepers_link = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    link.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
+    link.settimeout(STALL_SECONDS)
+    offsets = clocks.offsets_for({"monotonic": state.monotonic_ns, "boottime": state.boottime_ns})
+    entry.start_keeper(keepers_link.fileno(), state.init_pid, state.spare_pid, offsets)
+    arguments = ["--restore-detached", *arguments]
+    feeders = _Feeders(source, report)
+    with link, keepers_link, invoked(toolkit, entry, "restore", arguments, fds) as (criu, listener):
+        keepers_link.close()
+        criu.process.wait(STALL_SECONDS)
+        keeper = _meet_keeper(link, criu)
+        try:
+            criu.serve_until_held(listener, feeders.serve, feeders.progress)
+            feeders.progress()
+            yield Restored(keeper, _find_init(keeper, state), criu, link)
+            link.send(b"\0")
+        except BaseException:
+            link.close()
+            keeper.wait(_END_SECONDS)
+            raise
+        finally:
+            feeders.close()
+            criu.hang_up(0)
+
+
+def _meet_keeper(link: socket.socket, criu: Invocation) -> Process:
+    greeting, extras, _, _ = link.recvmsg(1, socket.CMSG_SPACE(_CREDENTIALS.size))
+    keeper = Process.find(_CREDENTIALS.unpack(extras[0][2])[0]) if greeting else None
+    if keeper is None:
+        criu.hang_up(1)
+        raise CriuFailed("CRIU could not be started.", criu.log)
+    return keeper
+
+
+def _find_init(keeper: Process, state: ProcessState) -> Process:
+    for pid in keeper.tree():
+        if processes.inner_pid(pid) == state.init_pid and (init := Process.find(pid)):
+            return init
+    raise RepriseError("the job was killed while it was being restored.")
+
+
+class _Feeders:
+    """A thread for each file that CRIU has open."""
+
+    def __init__(self, source: Source, report: Callable[[int], None]) -> None:
+        self._report = report
+        self._source = source
+        self._bytes = 0
+        self._error: BaseException | None = None
+        self._closed = threading.Event()
+
+    def serve(self, connection: socket.socket, name: str) -> None:
+        exists = self._source.has(name)
+        stream.answer(connection, exists)
+        if exists:
+            pipe = stream.receive_pipe(connection, name)
+            threading.Thread(target=self._feed, args=(name, pipe), daemon=True).start()
+
+    def progress(self) -> int:
+        if self._error:
+            raise self._error
+        self._report(self._bytes)
+        return self._bytes
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _feed(self, name: str, pipe: int) -> None:
+        try:
+            with contextlib.suppress(BrokenPipeError):  # CRIU need not read a file to its end.
+                for chunk in self._source.read(name):
+                    done = 0
+                    while done < len(chunk):
+                        done += os.write(pipe, chunk[done:])
+                    self._bytes += done
+        except BaseException as error:
+            # CRIU would take a closed pipe for the end of the file, and go on with part of it.
+            self._error = error
+            self._closed.wait()
+        finally:
+            os.close(pipe)

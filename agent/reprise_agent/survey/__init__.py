@@ -1,0 +1,1 @@
+"""Looking a running job over for what would break its checkpoint."""

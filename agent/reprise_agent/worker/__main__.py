@@ -1,0 +1,61 @@
+"""A worker's life: load, wait for one order on stdin (a socket), carry it out, note the outcome."""
+
+import os
+import resource
+import signal
+import socket
+import sys
+import traceback
+
+from reprise_agent.gpu.errors import Wrecked
+from reprise_agent.history.claim import Superseded
+from reprise_agent.worker.checkpoint import checkpoint
+from reprise_agent.worker.restore import restore
+from reprise_agent.worker.task import Task
+from reprise_agent.worker.undo import undo
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.problems import to_problem
+from reprise_proto.v1.agent_pb2 import ReleaseResponse
+from reprise_proto.v1.worker_pb2 import Order
+
+LONGEST_ORDER = 1 << 17
+_OPERATIONS = {"checkpoint": checkpoint, "restore": restore, "thaw": undo}
+_ENDINGS = {Wrecked: ReleaseResponse.ENDING_WRECKED, Superseded: ReleaseResponse.ENDING_SUPERSEDED}
+
+
+def main() -> None:
+    # A scheduler may send this to all of a job's processes, at the moment that we matter most.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    import cryptography.hazmat.primitives.ciphers.aead  # noqa: F401  # While there is time.
+
+    agent = socket.socket(fileno=0)
+    message, fds, _, _ = socket.recv_fds(agent, LONGEST_ORDER, 16, socket.MSG_CMSG_CLOEXEC)
+    if not message:
+        return
+    order = Order.FromString(message)
+    # The first descriptor is the journal's lock, which stays open until this process ends.
+    task = Task(order, dict(zip(order.restore.descriptors, fds[1:], strict=True)), agent)
+    try:
+        _OPERATIONS[str(order.WhichOneof("operation"))](task)
+    except Exception as error:
+        _failed(task, error)
+    task.journal.save_outcome(task.outcome)
+
+
+def _failed(task: Task, error: Exception) -> None:
+    if not isinstance(error, RepriseError):
+        traceback.print_exception(error)
+        error = RepriseError(f"unexpected error: {error!r}.", cause=Cause.INTERNAL)
+    task.outcome.problem.CopyFrom(to_problem(error))
+    if ending := _ENDINGS.get(type(error)):
+        task.outcome.ending = ending
+        task.journal.save_outcome(task.outcome)
+        task.init.kill_tree()
+
+
+if __name__ == "__main__":
+    main()
+    sys.stderr.flush()
+    os._exit(0)  # A thread may be stuck in a store that has stopped answering.

@@ -1,0 +1,80 @@
+"""Init's five descriptors, whose other ends stay behind and are replaced at a restore."""
+
+import contextlib
+import fcntl
+import os
+import select
+import stat
+from collections.abc import Iterator, Mapping
+
+from reprise_agent.linux import syscalls
+from reprise_agent.linux.native import STATUS_FD
+from reprise_agent.linux.processes import Process
+from reprise_proto.v1.process_pb2 import Channel, ProcessState
+
+_TERMINAL_MAJORS = {4, 5, *range(136, 144)}
+
+
+def describe(init: Process) -> list[Channel]:
+    return [_channel(os.stat(f"/proc/{init.pid}/fd/{fd}")) for fd in range(STATUS_FD + 1)]
+
+
+def dump_arguments(state: ProcessState) -> list[str]:
+    terminals = {c.key for c in state.channels if c.kind == Channel.KIND_TERMINAL}
+    return [f"--external={key}" for key in sorted(terminals)]
+
+
+def replacements(state: ProcessState, descriptors: Mapping[str, int]) -> dict[str, int]:
+    """The descriptors for CRIU to inherit, by their keys."""
+    return {c.key: descriptors[str(fd)] for fd, c in enumerate(state.channels) if c.key}
+
+
+def capture_input(init: Process, state: ProcessState) -> None:
+    """CRIU saves what waits in the input pipe, but does not put it into the new one."""
+    if state.channels[0].kind != Channel.KIND_PIPE:
+        return
+    with opened_pipe(init, 0) as pipe:
+        # Asked first: what is written before the end is then sure to be in the pipe.
+        state.input_ended = _has_ended(pipe)
+        state.unread_input = syscalls.peek(pipe)
+
+
+def take_input(init: Process, state: ProcessState) -> None:
+    """It is the checkpoint's now. Left in the pipe, the next run could be given it twice."""
+    if state.unread_input:
+        with contextlib.suppress(OSError), opened_pipe(init, 0) as pipe:
+            os.read(pipe, len(state.unread_input))
+
+
+def refill_input(state: ProcessState, descriptors: Mapping[str, int]) -> None:
+    if state.channels[0].kind != Channel.KIND_PIPE:
+        return
+    pipe = descriptors["input"]
+    if left_by_failed_restore := syscalls.peek(descriptors["0"]):
+        os.read(descriptors["0"], len(left_by_failed_restore))
+    if len(state.unread_input) > fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ):
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, len(state.unread_input))
+    os.write(pipe, state.unread_input)
+
+
+@contextlib.contextmanager
+def opened_pipe(init: Process, fd: int) -> Iterator[int]:
+    pipe = os.open(f"/proc/{init.pid}/fd/{fd}", os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        yield pipe
+    finally:
+        os.close(pipe)
+
+
+def _has_ended(pipe: int) -> bool:
+    events = select.poll()
+    events.register(pipe, select.POLLIN)
+    return any(happened & select.POLLHUP for _, happened in events.poll(0))
+
+
+def _channel(status: os.stat_result) -> Channel:
+    if stat.S_ISFIFO(status.st_mode):
+        return Channel(kind=Channel.KIND_PIPE, key=f"pipe:[{status.st_ino}]")
+    if stat.S_ISCHR(status.st_mode) and os.major(status.st_rdev) in _TERMINAL_MAJORS:
+        return Channel(kind=Channel.KIND_TERMINAL, key=f"tty[{status.st_rdev:x}:{status.st_dev:x}]")
+    return Channel(kind=Channel.KIND_FILE)

@@ -1,0 +1,35 @@
+"""From a failed CRIU to a message worth reading, and a log that the user can open."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from reprise_agent.criu.diagnosis import diagnose
+from reprise_agent.criu.invocation import CriuFailed
+from reprise_agent.worker.task import Task
+from reprise_proto.errors import RepriseError
+
+_LOGS_KEPT = 20
+
+
+def explained(task: Task, failure: CriuFailed) -> RepriseError:
+    what, cure = diagnose(failure.log)
+    path = _keep_log(task, failure.log)
+    return RepriseError(
+        f"{failure.what.removesuffix('.')}: {what}." if what else failure.what,
+        f"{cure}\nCRIU's log is {path} on {os.uname().nodename}.".strip(),
+        failure.cause,
+    )
+
+
+def _keep_log(task: Task, log: str) -> Path:
+    """In a folder that is the agent's, so that the user cannot plant a link in it."""
+    folder = task.toolkit.folder.with_name("logs")
+    prefix = f"{task.user.uid}-"
+    for old in sorted(folder.glob(f"{prefix}*"), key=os.path.getmtime)[:-_LOGS_KEPT]:
+        old.unlink(missing_ok=True)
+    handle, path = tempfile.mkstemp(".log", prefix, folder)
+    with open(handle, "w") as file:
+        file.write(log)
+        os.fchown(handle, task.user.uid, -1)
+    return Path(path)

@@ -1,0 +1,58 @@
+"""Who and when the job was: its ids, its groups and its clocks."""
+
+import os
+
+from reprise_agent.fit.misfit import Misfit
+from reprise_agent.linux import processes
+from reprise_agent.linux.clocks import read_clocks
+from reprise_agent.linux.credentials import User
+from reprise_agent.linux.entry import privileged
+from reprise_proto.v1.process_pb2 import ProcessState
+
+_SPARE_IDS = 500
+"""Room for CRIU, its hooks and whatever they run."""
+_FIRST_ORDINARY_ID = 300
+
+
+def describe_tree(pids: list[int], state: ProcessState) -> None:
+    """`pids` are frozen, and init is the first."""
+    init = processes.status(pids[0])
+    state.init_pid = int(init["NSpid"][-1])
+    state.spare_pid = spare_pid({id_ for pid in pids for id_ in _ids(pid)})
+    clocks = read_clocks(pids[0])
+    state.monotonic_ns, state.boottime_ns = clocks["monotonic"], clocks["boottime"]
+    state.gid = int(init["Gid"][0])
+    state.groups.extend(map(int, init["Groups"]))
+
+
+def spare_pid(taken: set[int]) -> int:
+    """The lowest id that is followed by enough free ones."""
+    start = _FIRST_ORDINARY_ID
+    for id_ in sorted(taken):
+        if id_ > start + _SPARE_IDS:
+            break
+        start = max(start, id_)
+    return start
+
+
+def former_self(state: ProcessState, user: User) -> User:
+    """CRIU cannot change groups, so it must start with those that the job had."""
+    return User(user.uid, state.gid, tuple(state.groups))
+
+
+def identity_misfits(state: ProcessState, user: User) -> list[Misfit]:
+    misfits = []
+    had, has = {state.gid, *state.groups}, {user.gid, *user.groups}
+    if lost := sorted(had - has) if user.uid else []:
+        reason = "A restore gives nobody a group back."
+        misfits.append(Misfit("groups", f"the job had the groups {lost}, and you do not", reason))
+    if not privileged() and state.gid != os.getegid():
+        reason = "Without a site agent only the current group can be mapped; use `newgrp`."
+        misfits.append(Misfit("groups", f"the job's primary group was {state.gid}", reason))
+    return misfits
+
+
+def _ids(pid: int) -> set[int]:
+    status = processes.status(pid)
+    leaders = {int(status[field][-1]) for field in ("NSpgid", "NSsid")}
+    return leaders | set(map(processes.inner_pid, processes.threads(pid)))

@@ -1,0 +1,83 @@
+"""What a run leaves in the agent's runtime folder, so that the next agent can take it over.
+
+Nothing here is synced: it describes processes, which do not survive the node either.
+"""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from reprise_agent.linux.credentials import User
+from reprise_agent.linux.processes import Process
+from reprise_proto.v1.worker_pb2 import Outcome, ProcessId, Run
+
+
+@dataclass(frozen=True)
+class Journal:
+    folder: Path
+
+    def save_run(self, run: Run) -> None:
+        self._write("run", run.SerializeToString())
+
+    def run(self) -> Run:
+        return Run.FromString(self._read("run"))
+
+    def save_outcome(self, outcome: Outcome) -> None:
+        self._write("outcome", outcome.SerializeToString())
+
+    def outcome(self) -> Outcome:
+        """Of the latest operation that came far enough to have one."""
+        return Outcome.FromString(self._read("outcome"))
+
+    def save_undo(self, step: str, text: str) -> None:
+        """How to undo a step that is about to be taken. Empty once there is nothing to undo."""
+        self._write(f"undo-{step}", text.encode())
+
+    def undo(self, step: str) -> str:
+        return self._read(f"undo-{step}").decode()
+
+    def needs_undoing(self) -> bool:
+        return any(path.stat().st_size for path in self.folder.glob("undo-*"))
+
+    def save_stop(self, why: str) -> None:
+        """Why the checkpoint in hand, or the next, is to end the job. Empty if it is not."""
+        self._write("stop", why.encode())
+
+    def stop(self) -> str:
+        return self._read("stop").decode()
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[int]:
+        """Waits for any worker of an earlier agent. A worker holds the lock by its descriptor."""
+        fd = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX)
+            yield fd
+        finally:
+            os.close(fd)
+
+    def _write(self, name: str, data: bytes) -> None:
+        draft = self.folder / f".{name}.{os.urandom(4).hex()}"
+        draft.write_bytes(data)
+        draft.replace(self.folder / name)
+
+    def _read(self, name: str) -> bytes:
+        try:
+            return (self.folder / name).read_bytes()
+        except FileNotFoundError:
+            return b""
+
+
+def user_of(run: Run) -> User:
+    return User(run.uid, run.gid, tuple(run.groups))
+
+
+def process_of(identity: ProcessId) -> Process:
+    return Process(identity.pid, identity.started)
+
+
+def identity_of(process: Process) -> ProcessId:
+    return ProcessId(pid=process.pid, started=process.started)

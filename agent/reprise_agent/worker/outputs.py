@@ -1,0 +1,107 @@
+"""The files that the job's output goes to.
+
+A scheduler that requeues a job, like a shell that runs `> log` again, empties the file before
+Reprise can act. So a checkpoint holds what the file held, and a restore puts that back in front
+of whatever has been written since.
+"""
+
+import contextlib
+import fcntl
+import os
+import stat
+import termios
+import time
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from reprise_agent.image.reader import Reader
+from reprise_agent.image.writer import Writer
+from reprise_agent.linux.credentials import acting_as
+from reprise_agent.worker.channels import opened_pipe
+from reprise_agent.worker.task import Task
+from reprise_proto.units import format_size
+from reprise_proto.v1.agent_pb2 import RestoreResponse
+from reprise_proto.v1.process_pb2 import Channel, OutputFile, ProcessState
+
+LARGEST_KEPT = 256 << 20
+_RELAY_SECONDS = 10
+
+
+def capture(task: Task, writer: Writer, state: ProcessState) -> None:
+    for fd in (1, 2):
+        with _output(task, fd, "rb") as file:
+            if file is None or any(_path(file) == output.path for output in state.outputs):
+                continue
+            if state.channels[fd].kind == Channel.KIND_PIPE:
+                _await_relay(task, fd)
+            output = state.outputs.add(path=_path(file), size=os.fstat(file.fileno()).st_size)
+            if output.size <= LARGEST_KEPT:
+                output.stream = f"reprise-output-{fd}"
+                writer.add_file(output.stream, file.fileno(), output.size)
+
+
+def put_back(task: Task, reader: Reader, response: RestoreResponse) -> None:
+    saved = {output.path: output for output in reader.manifest.parts[0].process.outputs}
+    for fd in (1, 2):
+        with _output(task, fd, "r+b") as file:
+            if file is None:
+                continue
+            output = saved.pop(_path(file), None)
+            if output and not _begins_with(file, output, reader):
+                if output.stream:
+                    _prepend(task, file, reader.read_bytes(output.stream))
+                else:
+                    response.notices.append(_too_large(output))
+
+
+@contextlib.contextmanager
+def _output(task: Task, fd: int, mode: str) -> Iterator[BinaryIO | None]:
+    """The shim's stream, opened anew. None unless it is a named file that the user may open."""
+    with contextlib.ExitStack() as stack:
+        file: BinaryIO | None = None
+        with contextlib.suppress(OSError):
+            handle = os.open(f"/proc/{task.shim.pid}/fd/{fd}", os.O_PATH)
+            stack.callback(os.close, handle)
+            status = os.fstat(handle)
+            if stat.S_ISREG(status.st_mode) and status.st_nlink:
+                with acting_as(task.user):
+                    file = stack.enter_context(open(f"/proc/self/fd/{handle}", mode, buffering=0))  # type: ignore[assignment]
+        yield file
+
+
+def _path(file: BinaryIO) -> bytes:
+    return os.readlink(f"/proc/self/fd/{file.fileno()}".encode())
+
+
+def _await_relay(task: Task, fd: int) -> None:
+    """The shim takes bytes out of the pipe only once they are in the file."""
+    deadline = time.monotonic() + _RELAY_SECONDS
+    with opened_pipe(task.init, fd) as pipe:
+        while any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))) and time.monotonic() < deadline:
+            time.sleep(0.002)
+
+
+def _begins_with(file: BinaryIO, output: OutputFile, reader: Reader) -> bool:
+    if os.fstat(file.fileno()).st_size < output.size:
+        return False
+    return not output.stream or all(file.read(len(c)) == c for c in reader.read(output.stream))
+
+
+def _prepend(task: Task, file: BinaryIO, earlier: bytes) -> None:
+    """In place, since others have it open. What it holds now is first copied to its new place."""
+    with acting_as(task.user):
+        file.seek(0)
+        present = file.read()
+        for offset, data in ((len(earlier), present), (0, earlier)):
+            file.seek(offset)
+            view = memoryview(data)
+            while view:
+                view = view[file.write(view) :]
+
+
+def _too_large(output: OutputFile) -> str:
+    return (
+        f"{output.path.decode(errors='replace')} has lost its first {format_size(output.size)}: "
+        f"it was emptied, and a checkpoint keeps at most {format_size(LARGEST_KEPT)} of output.\n"
+        "Append to it instead: `>>` in a shell, --open-mode=append in Slurm."
+    )
