@@ -88,12 +88,20 @@ def _switch(value: object) -> bool:
     raise ValueError("expected true or false")
 
 
+def _driver_version(value: object) -> str:
+    version = str(value).strip()
+    if not re.fullmatch(r"\d+(\.\d+)*", version):
+        raise ValueError("expected a driver's version, such as 580.95.05")
+    return version
+
+
 Duration = Annotated[float, PlainValidator(_duration)]
 Rate = Annotated[float, PlainValidator(_rate)]
 Interval = Annotated[float | Literal["auto", "never"], PlainValidator(_interval)]
 Text = Annotated[str, PlainValidator(_text)]
 Name = Annotated[str, PlainValidator(_name)]
 Location = Annotated[Path, PlainValidator(_path)]
+DriverVersion = Annotated[str, PlainValidator(_driver_version)]
 Switch = Annotated[bool, PlainValidator(_switch)]
 
 
@@ -113,6 +121,7 @@ class Settings(BaseModel):
     as_json: Switch = False
     io_uring: Switch = False
     agent_wait: Duration = 120.0
+    stranded_by: DriverVersion | None = None
 
     mirror: Text | None = None
     export: Location | None = None
@@ -179,11 +188,19 @@ def load_site_settings(config: Path | None = None) -> Settings:
     return _validate(_from_file(site, root_only=True), site)
 
 
+def site_path(config: Path | None) -> Path:
+    """Where the site's file is, or would be."""
+    named = config or os.environ.get("REPRISE_CONFIG")
+    return Path(os.path.expanduser(named)).absolute() if named else SITE_FILE
+
+
+def store_from_flag(store: str) -> str:
+    return _anchored(_Given(store, "--store"))
+
+
 def _site_file(config: Path | None) -> Path | None:
-    origin, named = "--config", str(config or "")
-    if not named:
-        origin, named = "REPRISE_CONFIG", os.environ.get("REPRISE_CONFIG", "")
-    path = Path(os.path.expanduser(named)).absolute() if named else SITE_FILE
+    origin = "--config" if config else "REPRISE_CONFIG"
+    named, path = config or os.environ.get(origin), site_path(config)
     try:
         path.stat()
     except (FileNotFoundError, NotADirectoryError):

@@ -1,0 +1,66 @@
+"""Whether a run starts its job, continues it, or is refused."""
+
+import os
+import shlex
+from dataclasses import dataclass
+
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.agent_pb2 import RegisterRequest, RegisterResponse
+from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
+
+
+@dataclass(frozen=True)
+class Admission:
+    plan: RegisterResponse.Plan.ValueType
+    notice: str = ""
+
+
+def admit(record: JobRecord | None, request: RegisterRequest) -> Admission:
+    name, job = request.job.name, request.description
+    restarted = record is not None and _restarts(job, record.job)
+    same_command = record is not None and record.job.command == job.command
+
+    if record and record.state == JobRecord.FINISHED and restarted and same_command:
+        notice = f'"{name}" has already finished, with status {record.exit_status}.'
+        return Admission(RegisterResponse.PLAN_FINISHED, notice)
+
+    # A batch script that says --fresh says it again after every requeue.
+    wanted = not request.fresh or restarted
+    if record and record.checkpoints and record.state != JobRecord.FINISHED and wanted:
+        if not same_command:
+            raise RepriseError(
+                f'"{name}" has a checkpoint of another command: {spelled(record.job)}',
+                "Run that command to continue it, choose another --name, or drop it with --fresh.",
+                Cause.ALREADY_EXISTS,
+            )
+        return Admission(RegisterResponse.PLAN_CONTINUE)
+
+    if request.requeued and not (record and record.state == JobRecord.FINISHED):
+        raise RepriseError(
+            f'"{name}" was checkpointed and requeued, but {request.job.store} has no checkpoint.',
+            "It was removed, or the store is not shared between the nodes. Choose one that is "
+            "with --store, and submit the job again.",
+            Cause.NOT_FOUND,
+        )
+    if request.continue_only:
+        return Admission(RegisterResponse.PLAN_NOTHING)
+    return Admission(RegisterResponse.PLAN_START, _why_from_zero(record, name))
+
+
+def spelled(job: JobDescription) -> str:
+    return shlex.join(map(os.fsdecode, job.command))
+
+
+def _restarts(job: JobDescription, former: JobDescription) -> bool:
+    return bool(job.identity) and job.identity == former.identity and job.attempt > former.attempt
+
+
+def _why_from_zero(record: JobRecord | None, name: str) -> str:
+    if record is None:
+        return ""
+    if record.state != JobRecord.FINISHED:
+        why = "as --fresh asks" if record.checkpoints else "since it had no checkpoint yet"
+        return f'starting "{name}" from zero, {why}.'
+    if record.checkpoints:
+        return f'starting "{name}" from zero, since it ended with status {record.exit_status}.'
+    return ""

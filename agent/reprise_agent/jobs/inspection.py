@@ -1,0 +1,17 @@
+"""All that would break a checkpoint of a job that runs on this node."""
+
+from reprise_agent.jobs.run import Run
+from reprise_agent.survey.obstacles import find_obstacles
+from reprise_agent.worker.journal import process_of
+from reprise_agent.worker.task import gpus_of
+from reprise_proto.errors import RepriseError
+
+
+def obstacles_of(run: Run) -> list[RepriseError]:
+    settings = run.node.settings
+    program = str(settings.cuda_checkpoint or "")
+    gpus = gpus_of(run.shim, run.user, program, settings.gpu_memory_headroom)
+    # In a turn, since a job that is being dumped holds CRIU's descriptors and mappings.
+    with run.journal.locked():
+        found = find_obstacles(run.init, process_of(run.state.keeper), run.user)
+    return [*found, *gpus.obstacles(run.init.tree())]

@@ -1,0 +1,40 @@
+"""What all of an agent's runs share."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from reprise_agent.history.catalog import Catalog
+from reprise_agent.image.keys import RootKey
+from reprise_agent.jobs.events import Events
+from reprise_agent.jobs.workers import Workers
+from reprise_agent.linux.credentials import User
+from reprise_agent.linux.processes import Process
+from reprise_agent.settings import Settings
+from reprise_agent.store.location import open_store
+
+
+@dataclass(frozen=True)
+class Caller:
+    """As the kernel named it."""
+
+    user: User
+    process: Process
+    descriptors: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Node:
+    settings: Settings
+    shared_dir: Path
+    """Holds what outlasts a run: `criu`, which is private, and `logs`."""
+
+    events: Events = field(default_factory=Events)
+    workers: Workers = field(default_factory=Workers)
+
+    @property
+    def name(self) -> str:
+        return os.uname().nodename
+
+    def catalog(self, store: str, user: User) -> Catalog:
+        return Catalog(open_store(store, user), RootKey.load(self.settings.key_file), user.uid)

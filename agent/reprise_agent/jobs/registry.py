@@ -1,0 +1,202 @@
+"""The runs on this node."""
+
+import re
+import shutil
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from reprise_agent.criu.features import kernel_features
+from reprise_agent.criu.locate import find_criu
+from reprise_agent.history.history import History
+from reprise_agent.jobs.admission import admit
+from reprise_agent.jobs.minder import Minder
+from reprise_agent.jobs.node import Caller, Node
+from reprise_agent.jobs.run import Run
+from reprise_agent.linux import processes
+from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, check_owned, privileged
+from reprise_agent.linux.processes import Process
+from reprise_agent.store.location import looks_local
+from reprise_agent.worker.journal import Journal, identity_of
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.problems import printable
+from reprise_proto.v1 import worker_pb2
+from reprise_proto.v1.agent_pb2 import (
+    Event,
+    JobName,
+    RegisterRequest,
+    RegisterResponse,
+    ReleaseRequest,
+)
+from reprise_proto.v1.process_pb2 import Channel
+from reprise_proto.v1.record_pb2 import JobRecord
+
+_RUN_ID = re.compile(r"[A-Za-z0-9-]{1,64}")
+_LINGER_SECONDS = 600
+"""How long a released run still answers its shim."""
+
+
+class Registry:
+    def __init__(self, node: Node, folder: Path) -> None:
+        self._node = node
+        self._folder = folder
+        self._runs: dict[tuple[int, str], Run] = {}
+        self._minded: set[Run] = set()
+
+    @property
+    def idle(self) -> bool:
+        return not self._minded
+
+    def recover(self) -> None:
+        """Take over the runs of the agent before this one."""
+        for folder in self._folder.iterdir():
+            if (state := Journal(folder).run()).claim_id:
+                self._adopt(Run(self._node, state, Journal(folder)))
+
+    def get(self, caller: Caller, run_id: str) -> Run:
+        run = self._runs.get((caller.user.uid, run_id))
+        if run is None:
+            raise RepriseError(f"the agent knows no run {run_id}.", cause=Cause.NOT_FOUND)
+        return run
+
+    def find(self, caller: Caller, job: JobName, operation_id: str = "") -> Run | None:
+        """The caller's job, if it runs here, or did when that operation ended it."""
+        found = [
+            run
+            for run in list(self._runs.values())
+            if (run.user.uid, run.name) == (caller.user.uid, job.name)
+            and (not run.over or run.has_seen(operation_id))
+            and (not job.store or _same_store(job.store, run.state.request.job.store))
+        ]
+        if len(found) > 1:
+            found = [r for r in found if r.state.request.job.store == job.default_store] or found
+        if len(found) > 1:
+            stores = " and ".join(run.state.request.job.store for run in found)
+            raise RepriseError(
+                f'several jobs named "{job.name}" run here, with the stores {stores}.',
+                "Say which with --store.",
+                Cause.INVALID_ARGUMENT,
+            )
+        return found[0] if found else None
+
+    def register(self, caller: Caller, request: RegisterRequest) -> RegisterResponse:
+        if not _RUN_ID.fullmatch(request.run_id) or not request.description.command:
+            raise RepriseError("a run needs an id and a command.", cause=Cause.INVALID_ARGUMENT)
+        if known := self._runs.get((caller.user.uid, request.run_id)):
+            return known.state.response
+        request.job.store = store_of(request.job, self._node)
+
+        def tell(kind: Event.Kind.ValueType, text: str = "") -> None:
+            event = Event(kind=kind, text=printable(text), name=request.job.name)
+            event.owner, event.run_id = caller.user.uid, request.run_id
+            self._node.events.publish(event)
+
+        try:
+            return self._register(caller, request, lambda text: tell(Event.KIND_NOTICE, text))
+        finally:
+            if (caller.user.uid, request.run_id) not in self._runs:
+                tell(Event.KIND_ENDED)
+
+    def attach(self, caller: Caller, run_id: str, init_pid: int) -> None:
+        run = self.get(caller, run_id)
+        for pid in processes.children(run.shim.pid):
+            if processes.inner_pid(pid) == init_pid and (init := Process.find(pid)):
+                run.attach(init)  # If there is none, the job has already ended.
+
+    def _register(
+        self, caller: Caller, request: RegisterRequest, say: Callable[[str], None]
+    ) -> RegisterResponse:
+        arrived, node, job = time.monotonic(), self._node, request.job
+        self._check_node(caller)
+        self._make_way(caller, job)
+        catalog = node.catalog(job.store, caller.user)
+        history = catalog.open(job.name)
+        record = history.wait_until_free(say) if history else None
+        admission = admit(record, request)
+        if admission.notice:
+            say(admission.notice)
+        response = RegisterResponse(plan=admission.plan, rootless=not privileged())
+        if admission.plan in (RegisterResponse.PLAN_FINISHED, RegisterResponse.PLAN_NOTHING):
+            response.exit_status = record.exit_status if record else 0
+            return response
+
+        check_owned(caller.process, caller.user)  # It may have left during the wait.
+        history = history or catalog.open_or_create(job.name)
+        continues = admission.plan == RegisterResponse.PLAN_CONTINUE
+        state = worker_pb2.Run(request=request, shim=identity_of(caller.process))
+        if record and continues:
+            response.channels.extend(_channels(history, record))
+            state.checkpoints.extend(record.checkpoints)
+        beat = node.settings.heartbeat
+        claim = history.claim(record, request.description, node.name, beat, continues)
+        state.response.CopyFrom(response)
+        state.uid, state.gid = caller.user.uid, caller.user.gid
+        state.groups.extend(caller.user.groups)
+        state.claim_id, state.registered = claim.id, arrived
+        journal = Journal(self._folder / f"{caller.user.uid}-{request.run_id}")
+        journal.folder.mkdir(exist_ok=True)
+        journal.save_run(state)
+        run = Run(node, state, journal)
+        run.claim = claim
+        self._adopt(run)
+        vouched_for = node.settings.site and job.store == node.settings.store
+        if request.description.identity and not vouched_for and looks_local(job.store):
+            say(
+                f"the store {job.store} looks local to {node.name}, and the job may be requeued "
+                "to another node.\nName a shared folder with --store."
+            )
+        return response
+
+    def _check_node(self, caller: Caller) -> None:
+        """What every checkpoint here would fail on is refused before the job starts."""
+        criu = find_criu(self._node.settings.prefix)
+        with Entry(caller.user) as entry:
+            entry.join_cgroups(caller.process)
+            entry.join_namespaces(caller.process, SHARED_NAMESPACES)
+        warm_up = (criu, self._node.shared_dir / "criu")
+        threading.Thread(target=kernel_features, args=warm_up, daemon=True).start()
+
+    def _make_way(self, caller: Caller, job: JobName) -> None:
+        """A copy on this node needs no heartbeat to tell whether it lives."""
+        if run := self.find(caller, job):
+            if run.shim.alive():
+                raise RepriseError(
+                    f'"{job.name}" is already running on {self._node.name} (pid {run.shim.pid}).',
+                    "Stop that copy with `reprise checkpoint --stop`, or give this one another "
+                    "--name.",
+                    Cause.ALREADY_EXISTS,
+                )
+            run.release(ReleaseRequest(interrupted=True))
+
+    def _adopt(self, run: Run) -> None:
+        self._runs[run.user.uid, run.id] = run
+        self._minded.add(run)
+        Minder(run, self._forget)
+
+    def _forget(self, run: Run) -> None:
+        self._minded.discard(run)
+        deadline = time.monotonic() + _LINGER_SECONDS
+        while run.shim.alive() and time.monotonic() < deadline:
+            time.sleep(1)
+        del self._runs[run.user.uid, run.id]
+        shutil.rmtree(run.journal.folder, ignore_errors=True)
+
+
+def store_of(job: JobName, node: Node) -> str:
+    return job.store or job.default_store or node.settings.store_location
+
+
+def _same_store(one: str, other: str) -> bool:
+    return one.rstrip("/") == other.rstrip("/")
+
+
+def _channels(history: History, record: JobRecord) -> list[Channel]:
+    """Their kinds never change. If no manifest opens, the restore will say why."""
+    for checkpoint in record.checkpoints:
+        try:
+            with history.open_checkpoint(checkpoint.sequence) as reader:
+                return list(reader.manifest.parts[0].process.channels)
+        except RepriseError:
+            continue
+    return []

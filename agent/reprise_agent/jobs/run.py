@@ -1,0 +1,282 @@
+"""One run of a job on this node, from its claim to its release.
+
+The journal's lock makes its operations take turns, also with a worker that an earlier agent left
+behind. Whoever takes the lock first settles what the last worker did, so a restarted agent needs
+no path of its own.
+"""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from reprise_agent.criu.locate import find_criu
+from reprise_agent.history.claim import Claim, Superseded
+from reprise_agent.jobs.node import Node
+from reprise_agent.linux.processes import Process
+from reprise_agent.worker.journal import Journal, identity_of, process_of, user_of
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.problems import from_problem, printable, to_problem
+from reprise_proto.v1 import worker_pb2
+from reprise_proto.v1.agent_pb2 import (
+    CheckpointResponse,
+    Event,
+    ReleaseRequest,
+    ReleaseResponse,
+    RestoreResponse,
+)
+from reprise_proto.v1.worker_pb2 import Order, Outcome
+
+EVICTIONS = ("deadline", "signal")
+"""The reasons for a stop after which the job should be requeued."""
+
+_CRASHES = {128 + n for n in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGTRAP)}
+_SUSPICION_SECONDS = 10
+"""A crash this soon after a failed checkpoint is blamed on the checkpoint."""
+_OUTCOMES_KEPT = 64
+
+
+class Run:
+    def __init__(self, node: Node, state: worker_pb2.Run, journal: Journal) -> None:
+        self.node = node
+        self.state = state
+        self.journal = journal
+        self.id = state.request.run_id
+        self.name = state.request.job.name
+        self.user = user_of(state)
+        self.shim = process_of(state.shim)
+        self.last_attempt = time.monotonic()
+        """When the job began, or the last checkpoint ended, well or not."""
+        self._failure: tuple[float, Outcome] | None = None
+        self._outcomes: dict[str, Outcome] = {}
+        self._changed = threading.Condition()
+
+    @cached_property
+    def claim(self) -> Claim:
+        """Opened on demand, since the store may be away when an agent takes a run over."""
+        store = self.state.request.job.store
+        history = self.node.catalog(store, self.user).open(self.name)
+        if history is None:
+            raise RepriseError(
+                f'"{self.name}" is no longer in the store {store}.',
+                "Check that its file system is mounted.",
+                Cause.UNAVAILABLE,
+            )
+        return history.held(self.state.claim_id)
+
+    @property
+    def init(self) -> Process:
+        return process_of(self.state.init)
+
+    @property
+    def running(self) -> bool:
+        return self.state.HasField("init") and not self.over
+
+    @property
+    def over(self) -> bool:
+        return self.state.HasField("ending")
+
+    def has_seen(self, operation_id: str) -> bool:
+        return operation_id in self._outcomes
+
+    def say(self, text: str) -> None:
+        self.publish(Event(kind=Event.KIND_NOTICE, text=printable(text)))
+
+    def publish(self, event: Event) -> None:
+        event.owner, event.name, event.run_id = self.user.uid, self.name, self.id
+        self.node.events.publish(event)
+
+    def attach(self, init: Process) -> None:
+        with self._changing():
+            if self.state.HasField("init"):
+                return
+            self.state.init.CopyFrom(identity_of(init))
+        self.last_attempt = time.monotonic()
+        self.publish(Event(kind=Event.KIND_STARTED))
+        self.node.workers.warm_up()
+
+    def set_deadline(self, seconds_left: float | None) -> None:
+        with self._changing():
+            if seconds_left is None:
+                self.state.ClearField("deadline")
+            else:
+                self.state.deadline = time.monotonic() + seconds_left
+
+    def restore(self, operation_id: str, descriptors: Mapping[str, int]) -> RestoreResponse:
+        order = Order(operation_id=operation_id, restore=Order.Restore(descriptors=descriptors))
+        with self._turn() as lock:
+            if operation_id not in self._outcomes:
+                if self.state.HasField("init") or self.over or not self.state.checkpoints:
+                    raise RepriseError(f'this run of "{self.name}" has nothing to restore.')
+                self._carry_out(order, [lock, *descriptors.values()])
+            return _succeeded(self._outcomes[operation_id]).restored
+
+    def checkpoint(self, operation_id: str, reason: str, *, stop: bool) -> CheckpointResponse:
+        """A stop does not queue behind a checkpoint that is under way: it takes that one over."""
+        with self._changed:
+            self._changed.wait_for(lambda: self.running or self.over)
+        if stop and operation_id not in self._outcomes:
+            self.journal.save_stop(reason)
+        with self._turn() as lock:
+            if operation_id not in self._outcomes and not self.over:
+                if stop:
+                    self.journal.save_stop(reason)
+                order = Order(operation_id=operation_id, checkpoint=Order.Checkpoint(reason=reason))
+                self._carry_out(order, [lock])
+            if stop:
+                self.journal.save_stop("")
+            if outcome := self._outcomes.get(operation_id):
+                summary = _succeeded(outcome).checkpoint
+                return CheckpointResponse(checkpoint=summary, stopped=bool(outcome.ending))
+        if self.state.ending.ending == ReleaseResponse.ENDING_STOPPED:
+            return CheckpointResponse(checkpoint=self.state.ending.checkpoint, stopped=True)
+        raise RepriseError("the job ended first.", cause=Cause.ABORTED)
+
+    def release(self, request: ReleaseRequest) -> ReleaseResponse:
+        with self._turn():
+            if not self.over:
+                self._end(self._own_ending(request))
+            if not request.HasField("exit_status"):
+                self.init.kill_tree()  # The next copy must not meet what is left of this one.
+            self._record_ending(request)
+            if not self.state.released:
+                with self._changing():
+                    self.state.released = True
+                self.publish(Event(kind=Event.KIND_ENDED))
+            return self.state.ending
+
+    def supersede(self, error: Superseded) -> None:
+        """At once, without waiting for a turn."""
+        ending = ReleaseResponse(ending=ReleaseResponse.ENDING_SUPERSEDED)
+        ending.problem.CopyFrom(to_problem(error))
+        self._end(ending)
+
+    def settle(self) -> None:
+        with self._turn():
+            pass
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[int]:
+        with self.journal.locked() as lock:
+            self._settle(lock)
+            yield lock
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._changed:
+            yield
+            self.journal.save_run(self.state)
+            self._changed.notify_all()
+
+    def _settle(self, lock: int) -> None:
+        self._absorb(self.journal.outcome())
+        if self.journal.needs_undoing():
+            self._send(Order(operation_id=f"undo-{time.time_ns()}", thaw=Order.Thaw()), [lock])
+            self._absorb(self.journal.outcome())
+
+    def _carry_out(self, order: Order, descriptors: list[int]) -> None:
+        status = self._send(order, descriptors)
+        if self.journal.outcome().operation_id != order.operation_id:
+            died = RepriseError(f"its worker died with status {status}.", cause=Cause.INTERNAL)
+            self.journal.save_outcome(
+                Outcome(operation_id=order.operation_id, problem=to_problem(died))
+            )
+        self._settle(descriptors[0])
+        self.last_attempt = time.monotonic()
+        if not self.over:
+            self.node.workers.warm_up()
+
+    def _send(self, order: Order, descriptors: list[int]) -> int:
+        settings = self.node.settings
+        criu = find_criu(settings.prefix)
+        with self._changed:
+            order.run.CopyFrom(self.state)
+        order.run.request.ClearField("description")  # A command line can be megabytes long.
+        order.folder, order.key_file = str(self.journal.folder), str(settings.key_file)
+        order.criu_folder = str(self.node.shared_dir / "criu")
+        order.criu_command.extend(criu.command)
+        order.criu_version.extend(criu.version)
+        order.cuda_checkpoint = str(settings.cuda_checkpoint or "")
+        order.gpu_memory_headroom = settings.gpu_memory_headroom
+
+        def relay(event: Event) -> None:
+            event.operation_id = order.operation_id
+            self.publish(event)
+
+        return self.node.workers.carry_out(order, descriptors, relay)
+
+    def _absorb(self, outcome: Outcome) -> None:
+        if not outcome.operation_id or outcome.operation_id in self._outcomes:
+            return
+        self._outcomes[outcome.operation_id] = outcome
+        if len(self._outcomes) > _OUTCOMES_KEPT:
+            del self._outcomes[next(iter(self._outcomes))]
+        event = Event(operation_id=outcome.operation_id)
+        with self._changing():
+            if outcome.HasField("checkpoint"):
+                event.kind = Event.KIND_CHECKPOINTED
+                event.checkpoint.CopyFrom(outcome.checkpoint)
+                del self.state.checkpoints[:]  # A running job needs only the newest.
+                self.state.checkpoints.append(outcome.checkpoint)
+            elif outcome.HasField("problem"):
+                event.kind, event.text = Event.KIND_FAILED, outcome.problem.what
+                self._failure = (time.monotonic(), outcome)
+            elif outcome.HasField("init"):
+                event.kind = Event.KIND_RESTORED
+                event.checkpoint.CopyFrom(outcome.restored.checkpoint)
+                self.state.init.CopyFrom(outcome.init)
+                self.state.keeper.CopyFrom(outcome.keeper)
+        if event.kind:
+            self.publish(event)
+        if outcome.ending:
+            self._end(self._ending(outcome.ending, outcome))
+            with contextlib.suppress(RepriseError):  # The shim's release tries again, and tells.
+                self._record_ending(ReleaseRequest())
+
+    def _own_ending(self, request: ReleaseRequest) -> ReleaseResponse:
+        if self._failure and request.exit_status in _CRASHES:
+            failed_at, outcome = self._failure
+            if time.monotonic() - failed_at < _SUSPICION_SECONDS:
+                return self._ending(ReleaseResponse.ENDING_WRECKED, outcome)
+        return ReleaseResponse(ending=ReleaseResponse.ENDING_OWN)
+
+    def _ending(self, kind: ReleaseResponse.Ending.ValueType, outcome: Outcome) -> ReleaseResponse:
+        ending = ReleaseResponse(ending=kind)
+        if self.state.checkpoints:
+            ending.checkpoint.CopyFrom(self.state.checkpoints[0])
+        if kind == ReleaseResponse.ENDING_STOPPED:
+            ending.requeue = ending.checkpoint.reason in EVICTIONS
+        else:
+            ending.problem.CopyFrom(outcome.problem)
+        return ending
+
+    def _end(self, ending: ReleaseResponse) -> None:
+        with self._changing():
+            if self.over:
+                return
+            self.state.ending.CopyFrom(ending)
+        if ending.ending != ReleaseResponse.ENDING_OWN:
+            self.init.kill_tree()
+
+    def _record_ending(self, request: ReleaseRequest) -> None:
+        ending = self.state.ending
+        with contextlib.suppress(Superseded):
+            if ending.ending == ReleaseResponse.ENDING_STOPPED:
+                self.claim.release(stopped=True, requeued=ending.requeue)
+            elif (
+                ending.ending == ReleaseResponse.ENDING_OWN
+                and request.HasField("exit_status")
+                and not request.interrupted
+            ):
+                self.claim.finish(request.exit_status)
+            else:
+                self.claim.release(stopped=False)
+
+
+def _succeeded(outcome: Outcome) -> Outcome:
+    """Trouble after a commit does not make the checkpoint any less durable."""
+    if outcome.HasField("problem") and not outcome.HasField("checkpoint"):
+        raise from_problem(outcome.problem)
+    return outcome

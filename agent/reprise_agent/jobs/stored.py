@@ -1,0 +1,176 @@
+"""A user's jobs as a store knows them, wherever they run."""
+
+import contextlib
+import os
+import pwd
+import time
+from collections.abc import Callable, Mapping
+
+from reprise_agent.criu.locate import find_criu
+from reprise_agent.fit.misfit import Misfit
+from reprise_agent.gpu.rules import stranded_by
+from reprise_agent.history.history import History
+from reprise_agent.jobs.node import Caller, Node
+from reprise_agent.linux.credentials import User
+from reprise_agent.store.location import open_store
+from reprise_agent.worker.suitability import all_misfits
+from reprise_agent.worker.task import gpus_of
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.problems import printable, to_problem
+from reprise_proto.v1 import agent_pb2
+from reprise_proto.v1.agent_pb2 import (
+    CheckpointResponse,
+    Job,
+    Problem,
+    StatusResponse,
+    VerifyResponse,
+)
+from reprise_proto.v1.image_pb2 import Part
+from reprise_proto.v1.record_pb2 import CheckpointSummary, JobRecord
+
+_POLL_SECONDS = 0.5
+
+
+class StoredJobs:
+    def __init__(self, node: Node, store: str, user: User) -> None:
+        self._node = node
+        self._store = store
+        self._user = user
+        self._catalog = node.catalog(store, user)
+
+    def all(self) -> list[Job]:
+        """A job that cannot be read is listed with its problem."""
+        jobs = []
+        for name in self._catalog.names():
+            try:
+                jobs.append(self._job(name))
+            except RepriseError as error:
+                if error.cause is not Cause.NOT_FOUND:
+                    jobs.append(self._blank(name))
+                    jobs[-1].problems.append(to_problem(error))
+        return jobs
+
+    def stranded_by(self, driver_version: str) -> list[Job]:
+        jobs = []
+        for job in self.all():
+            if job.checkpoints and job.state != JobRecord.FINISHED:
+                try:
+                    misfits = stranded_by(self._newest_part(job).gpu, driver_version)
+                    job.problems.extend(Problem(what=m.difference, cure=m.reason) for m in misfits)
+                except RepriseError as error:
+                    job.problems.append(to_problem(error))
+            if job.problems:
+                jobs.append(job)
+        return jobs
+
+    def status(self, name: str, caller: Caller, devices: Mapping[str, str]) -> StatusResponse:
+        response = StatusResponse(job=self._job(name))
+        if response.job.checkpoints:
+            try:
+                misfits = self._misfits(self._newest_part(response.job), caller, devices)
+            except RepriseError as error:
+                response.job.problems.append(to_problem(error))
+            else:
+                response.fits = not misfits
+                response.misfits.extend(
+                    agent_pb2.Misfit(
+                        rule=m.rule, difference=printable(m.difference), reason=m.reason
+                    )
+                    for m in misfits
+                )
+        return response
+
+    def verify(self, name: str) -> VerifyResponse:
+        job = self._job(name)
+        response = VerifyResponse(problems=job.problems)
+        for summary in job.checkpoints:
+            verdict = response.checkpoints.add(sequence=summary.sequence)
+            try:
+                with self._history(name).open_checkpoint(summary.sequence) as reader:
+                    verdict.bytes = reader.verify()
+            except RepriseError as error:
+                if all(kept.sequence != summary.sequence for kept in self._job(name).checkpoints):
+                    del response.checkpoints[-1]  # A newer one has replaced it meanwhile.
+                else:
+                    verdict.problem.CopyFrom(to_problem(error))
+        return response
+
+    def remove(self, name: str) -> None:
+        self._catalog.remove(name)
+
+    def checkpoint(self, name: str, stop: bool, wanted: Callable[[], bool]) -> CheckpointResponse:
+        """Asks whichever node runs the job, through the store."""
+        history = self._history(name)
+        request = history.request_checkpoint(stop)
+        try:
+            while (outcome := history.request_outcome(request)) is None:
+                job = self._job(name)
+                if job.state == JobRecord.INTERRUPTED or not wanted():
+                    raise RepriseError(
+                        f'"{name}" was running on {job.node}, which has fallen silent.',
+                        "If the job is gone, run it again to continue it.",
+                    )
+                time.sleep(_POLL_SECONDS)
+        finally:
+            with contextlib.suppress(RepriseError):  # It is garbage once the run has ended.
+                history.withdraw(request)
+        if isinstance(outcome, RepriseError):
+            raise outcome
+        kept = (c for c in self._job(name).checkpoints if c.sequence == outcome)
+        summary = next(kept, CheckpointSummary(sequence=outcome))
+        return CheckpointResponse(checkpoint=summary, stopped=stop)
+
+    def _history(self, name: str) -> History:
+        if history := self._catalog.open(name):
+            return history
+        raise self._missing(name)
+
+    def _missing(self, name: str) -> RepriseError:
+        return RepriseError(
+            f'there is no job "{name}" in the store {self._store}.',
+            "`reprise ls` lists the jobs; --store names another store.",
+            Cause.NOT_FOUND,
+        )
+
+    def _blank(self, name: str) -> Job:
+        return Job(name=name, store=self._store, owner=self._user.uid)
+
+    def _job(self, name: str) -> Job:
+        job, history = self._blank(name), self._history(name)
+        record = history.read(
+            lambda text: job.problems.append(Problem(what=printable(text), cause="DATA_LOSS"))
+        )
+        if record is None:
+            raise self._missing(name)
+        silent = record.state == JobRecord.RUNNING and not history.is_live(record)
+        job.state = JobRecord.INTERRUPTED if silent else record.state
+        job.description.CopyFrom(record.job)
+        job.node, job.runs, job.updated = record.claim.node, record.runs, record.updated
+        job.exit_status = record.exit_status
+        job.checkpoints.extend(record.checkpoints)
+        return job
+
+    def _newest_part(self, job: Job) -> Part:
+        with self._history(job.name).open_checkpoint(job.checkpoints[0].sequence) as reader:
+            return reader.manifest.parts[0]
+
+    def _misfits(self, part: Part, caller: Caller, devices: Mapping[str, str]) -> list[Misfit]:
+        settings = self._node.settings
+        program = str(settings.cuda_checkpoint or "")
+        gpus = gpus_of(caller.process, caller.user, program, may_raise_memory=False)
+        version = find_criu(settings.prefix).version
+        return all_misfits(part, version, caller.process, caller.user, gpus, devices)
+
+
+def owners(store: str, root: User) -> list[User]:
+    """Everyone who has jobs in a store."""
+    users = []
+    for entry in open_store(store, root).list(""):
+        if (name := entry.removesuffix("/")).isascii() and name.isdigit():
+            try:
+                account = pwd.getpwuid(int(name))
+                groups = tuple(os.getgrouplist(account.pw_name, account.pw_gid))
+                users.append(User(account.pw_uid, account.pw_gid, groups))
+            except KeyError:
+                users.append(User(int(name), 65534, ()))
+    return users

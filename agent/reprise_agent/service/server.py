@@ -1,0 +1,104 @@
+"""Bringing an agent up. A site's and an embedded one differ only in their folders and their end."""
+
+import contextlib
+import fcntl
+import os
+import resource
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
+import structlog
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+
+from reprise_agent.jobs.node import Node
+from reprise_agent.jobs.registry import Registry
+from reprise_agent.service.door import Door
+from reprise_agent.service.servicer import Servicer
+from reprise_agent.settings import Settings
+from reprise_proto.client import DOOR, SOCKET, address
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.agent_pb2_grpc import add_AgentServicer_to_server
+
+_THREADS = 8192
+"""Started on demand. Each running job keeps one, for its events."""
+_LONGEST_SOCKET_PATH = 107
+
+
+@contextlib.contextmanager
+def serving(settings: Settings, shared_dir: Path) -> Iterator[Registry]:
+    """Jobs and workers are left as they are at the end, for the next agent to take over."""
+    folder = settings.runtime_dir
+    _set_up_process()
+    _prepare(folder, shared_dir)
+    node = Node(settings, shared_dir)
+    registry = Registry(node, folder / "runs")
+    registry.recover()
+    door = Door(folder / DOOR)
+
+    server = grpc.server(
+        ThreadPoolExecutor(_THREADS), options=[("grpc.max_metadata_size", 1 << 16)]
+    )
+    add_AgentServicer_to_server(Servicer(node, registry, door), server)
+    condition = health.HealthServicer()
+    condition.set("reprise.v1.Agent", health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(condition, server)
+    server.add_insecure_port(address(folder))
+    (folder / SOCKET).chmod(0o666)
+    server.start()
+    door.open()
+    structlog.get_logger().info("serving", folder=str(folder), store=settings.store)
+    try:
+        yield registry
+    finally:
+        door.close()
+
+
+def leave() -> None:
+    """Without waiting for calls, which their callers will repeat, or for a store that hangs."""
+    sys.stderr.flush()
+    os._exit(0)
+
+
+def _set_up_process() -> None:
+    os.chdir("/")
+    os.umask(0o022)
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    structlog.configure(
+        processors=[
+            structlog.processors.TimeStamper(fmt="iso"),
+            structlog.processors.add_log_level,
+            structlog.processors.format_exc_info,
+            structlog.processors.JSONRenderer(),
+        ],
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )
+
+
+def _prepare(folder: Path, shared_dir: Path) -> None:
+    if len(os.fsencode(folder / SOCKET)) > _LONGEST_SOCKET_PATH:
+        raise RepriseError(f"{folder} is too long a path for a socket.", "Shorten runtime-dir.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        # Kept open for good: it is the lock.
+        handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        status = os.fstat(handle)
+        if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+            raise RepriseError(
+                f"others can write to the agent's folder {folder}.",
+                "Name one that is the agent's alone with runtime-dir.",
+                Cause.PERMISSION_DENIED,
+            )
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        (folder / "runs").mkdir(0o700, exist_ok=True)
+        (shared_dir / "criu").mkdir(0o700, exist_ok=True)
+        (shared_dir / "logs").mkdir(0o711, exist_ok=True)
+    except BlockingIOError:
+        raise RepriseError(
+            f"an agent is already running at {folder}.", cause=Cause.ALREADY_EXISTS
+        ) from None
+    except OSError as error:
+        raise RepriseError(f"cannot use the folder {folder}: {error.strerror}.") from None

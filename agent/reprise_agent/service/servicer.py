@@ -1,0 +1,155 @@
+"""The gRPC calls. Each learns who is calling, and then hands over to `jobs`."""
+
+import contextlib
+import uuid
+from collections.abc import Iterator
+
+import grpc
+import structlog
+
+from reprise_agent.jobs.inspection import obstacles_of
+from reprise_agent.jobs.node import Caller, Node
+from reprise_agent.jobs.registry import Registry, store_of
+from reprise_agent.jobs.stored import StoredJobs, owners
+from reprise_agent.linux import processes
+from reprise_agent.service.door import Door
+from reprise_proto.client import REFUSAL_KEY, TOKEN_KEY
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.problems import printable, to_problem
+from reprise_proto.v1 import agent_pb2 as api
+from reprise_proto.v1.agent_pb2_grpc import AgentServicer
+
+Context = grpc.ServicerContext
+
+
+class Servicer(AgentServicer):
+    def __init__(self, node: Node, registry: Registry, door: Door) -> None:
+        self._node = node
+        self._registry = registry
+        self._door = door
+
+    def Register(self, request: api.RegisterRequest, context: Context) -> api.RegisterResponse:
+        with self._called(context) as caller:
+            return self._registry.register(caller, request)
+
+    def Attach(self, request: api.AttachRequest, context: Context) -> api.AttachResponse:
+        with self._called(context) as caller:
+            self._registry.attach(caller, request.run_id, request.init_pid)
+            return api.AttachResponse()
+
+    def Restore(self, request: api.RestoreRequest, context: Context) -> api.RestoreResponse:
+        with self._called(context) as caller:
+            run = self._registry.get(caller, request.run_id)
+            return run.restore(request.operation_id or str(uuid.uuid4()), caller.descriptors)
+
+    def SetDeadline(
+        self, request: api.SetDeadlineRequest, context: Context
+    ) -> api.SetDeadlineResponse:
+        with self._called(context) as caller:
+            left = request.seconds_left if request.HasField("seconds_left") else None
+            self._registry.get(caller, request.run_id).set_deadline(left)
+            return api.SetDeadlineResponse()
+
+    def Release(self, request: api.ReleaseRequest, context: Context) -> api.ReleaseResponse:
+        with self._called(context) as caller:
+            return self._registry.get(caller, request.run_id).release(request)
+
+    def Checkpoint(
+        self, request: api.CheckpointRequest, context: Context
+    ) -> api.CheckpointResponse:
+        with self._called(context) as caller:
+            if run := self._registry.find(caller, request.job, request.operation_id):
+                reason = "signal" if request.evicted else "request"
+                operation_id = request.operation_id or str(uuid.uuid4())
+                return run.checkpoint(operation_id, reason, stop=request.stop)
+            if request.this_node_only:
+                raise self._not_here(request.job)
+            stored = self._stored(caller, request.job)
+            return stored.checkpoint(request.job.name, request.stop, context.is_active)
+
+    def Status(self, request: api.StatusRequest, context: Context) -> api.StatusResponse:
+        with self._called(context) as caller:
+            run = self._registry.find(caller, request.job)
+            if request.this_node_only and run is None:
+                raise self._not_here(request.job)
+            job = run.state.request.job if run else request.job
+            response = self._stored(caller, job).status(job.name, caller, request.devices)
+            response.init_pid = run.init.pid if run else 0
+            return response
+
+    def List(self, request: api.ListRequest, context: Context) -> api.ListResponse:
+        with self._called(context) as caller:
+            store = request.store or self._node.settings.store_location
+            if not request.stranded_by_driver:
+                return api.ListResponse(jobs=StoredJobs(self._node, store, caller.user).all())
+            users = owners(store, caller.user) if caller.user.uid == 0 else [caller.user]
+            return api.ListResponse(
+                jobs=(
+                    job
+                    for user in users
+                    for job in StoredJobs(self._node, store, user).stranded_by(
+                        request.stranded_by_driver
+                    )
+                )
+            )
+
+    def Inspect(self, request: api.InspectRequest, context: Context) -> api.InspectResponse:
+        with self._called(context) as caller:
+            run = self._registry.find(caller, request.job)
+            if run is None or not run.running:
+                raise self._not_here(request.job)
+            pids = run.init.tree()[1:]
+            return api.InspectResponse(
+                obstacles=map(to_problem, obstacles_of(run)),
+                processes=len(pids),
+                memory_bytes=processes.resident_bytes(pids),
+            )
+
+    def Verify(self, request: api.VerifyRequest, context: Context) -> api.VerifyResponse:
+        with self._called(context) as caller:
+            return self._stored(caller, request.job).verify(request.job.name)
+
+    def Remove(self, request: api.RemoveRequest, context: Context) -> api.RemoveResponse:
+        with self._called(context) as caller:
+            self._stored(caller, request.job).remove(request.job.name)
+            return api.RemoveResponse()
+
+    def Events(self, request: api.EventsRequest, context: Context) -> Iterator[api.Event]:
+        with self._called(context) as caller:
+            events = self._node.events.follow(replay=bool(request.run_id), wanted=context.is_active)
+            context.send_initial_metadata(())
+            for event in events:
+                if (
+                    caller.user.uid in (0, event.owner)
+                    and request.run_id in ("", event.run_id)
+                    and request.name in ("", event.name)
+                ):
+                    yield event
+                    if request.run_id and event.kind == api.Event.KIND_ENDED:
+                        return
+
+    def _stored(self, caller: Caller, job: api.JobName) -> StoredJobs:
+        return StoredJobs(self._node, store_of(job, self._node), caller.user)
+
+    def _not_here(self, job: api.JobName) -> RepriseError:
+        return RepriseError(
+            f'no job of yours named "{job.name}" runs on {self._node.name}.',
+            "`reprise ls` shows where each job runs.",
+            Cause.NOT_FOUND,
+        )
+
+    @contextlib.contextmanager
+    def _called(self, context: Context) -> Iterator[Caller]:
+        tokens = (str(value) for key, value in context.invocation_metadata() if key == TOKEN_KEY)
+        try:
+            with self._door.caller(next(tokens, "")) as caller:
+                try:
+                    yield caller
+                except RepriseError:
+                    context.set_trailing_metadata(((REFUSAL_KEY, "1"),))
+                    raise
+        except RepriseError as error:
+            context.abort(grpc.StatusCode[error.cause.name], printable(str(error)))
+        except Exception as error:
+            structlog.get_logger().exception("call failed")
+            context.abort(grpc.StatusCode.INTERNAL, printable(repr(error)))

@@ -1,0 +1,75 @@
+"""The site agent: root's, one per node."""
+
+import json
+import os
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+
+from reprise_agent.image.keys import RootKey
+from reprise_agent.linux.credentials import User
+from reprise_agent.service.server import leave, serving
+from reprise_agent.settings import load_site_settings, site_path, store_from_flag
+from reprise_agent.store.location import open_store
+from reprise_proto.errors import Cause, RepriseError
+
+_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+@dataclass(frozen=True)
+class Site:
+    config: Path
+    key: Path
+    store: str | None
+
+
+def serve(config: Path | None) -> None:
+    _require_root()
+    settings = load_site_settings(config)
+    RootKey.load(settings.key_file)
+    reading, writing = os.pipe2(os.O_CLOEXEC)
+    for number in _ENDING_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    os.set_blocking(writing, False)
+    signal.set_wakeup_fd(writing)
+    with serving(settings, settings.runtime_dir):
+        os.read(reading, 1)
+    leave()
+
+
+def initialize(named: Path | None, store: str | None) -> Site:
+    """Writes what is missing, and changes nothing that exists."""
+    _require_root()
+    config = site_path(named)
+    if store is not None:
+        store = store_from_flag(store)
+        open_store(store, User.current())
+    os.umask(0o022)
+    try:
+        if not config.exists():
+            config.parent.mkdir(parents=True, exist_ok=True)
+            line = f"store = {json.dumps(store, ensure_ascii=False)}" if store else '# store = ""'
+            config.write_text(f"# Where checkpoints go. Every node must reach it.\n{line}\n")
+        settings = load_site_settings(config)
+        if store and settings.store != store:
+            raise RepriseError(
+                f"{config} exists already, with the store {settings.store or 'unset'}.",
+                "Edit that file to change it.",
+                Cause.ALREADY_EXISTS,
+            )
+        if settings.store and os.path.isabs(settings.store) and not os.path.exists(settings.store):
+            os.makedirs(settings.store)
+            os.chmod(settings.store, 0o1777)  # Each user makes a private folder in it.
+    except OSError as error:
+        raise RepriseError(f"cannot write {error.filename}: {error.strerror}.") from None
+    RootKey.create(settings.key_file)
+    return Site(config, settings.key_file, settings.store)
+
+
+def _require_root() -> None:
+    if os.geteuid() != 0:
+        raise RepriseError(
+            "the site agent is root's.",
+            "Use sudo. Without a site, `reprise run` starts an agent of your own by itself.",
+            Cause.PERMISSION_DENIED,
+        )
