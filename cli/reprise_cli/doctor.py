@@ -1,41 +1,73 @@
 """`reprise doctor`."""
 
-from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from reprise_cli import options
+from reprise_cli.report import print_json
+
+if TYPE_CHECKING:
+    from reprise_agent.settings import Settings
 
 _COLORS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
 
 def doctor(
-    store: Annotated[
-        str | None, typer.Option(metavar="PATH|URL", help="The store to check.")
-    ] = None,
+    name: Annotated[str | None, typer.Argument(help="A job that runs on this node.")] = None,
+    store: options.Store = None,
     prefix: Annotated[
         str | None, typer.Option(metavar="DIR", help="Where the private CRIU is.")
     ] = None,
-    config: Annotated[Path | None, typer.Option(metavar="FILE", help="The site's file.")] = None,
-    as_json: Annotated[bool | None, typer.Option("--json", help="Report in JSON.")] = None,
+    config: options.Config = None,
+    as_json: options.Json = None,
 ) -> None:
-    """Say whether this node can checkpoint jobs, and how to mend it. Exits 1 if a check fails."""
-    import json
+    """Say whether this node, or a running job, can be checkpointed. Exits 1 if not."""
+    from reprise_agent.settings import load_settings
+
+    settings = load_settings(config, name=name, store=store, prefix=prefix, as_json=as_json)
+    if not (_node(settings) if name is None else _job(settings, store)):
+        raise typer.Exit(1)
+
+
+def _node(settings: "Settings") -> bool:
     from dataclasses import asdict
 
     from reprise_agent.doctor.checks import examine
-    from reprise_agent.settings import load_settings
 
-    settings = load_settings(config, store=store, prefix=prefix, as_json=as_json)
     findings = examine(settings)
     passed = all(finding.status != "fail" for finding in findings.values())
     if settings.as_json:
         checks = [{"name": name, **asdict(finding)} for name, finding in findings.items()]
-        print(json.dumps({"ok": passed, "checks": checks}, indent=2))
+        print_json({"ok": passed, "checks": checks})
+        return passed
+    width = max(map(len, findings))
+    for name, finding in findings.items():
+        status = typer.style(f"{finding.status:4}", fg=_COLORS[finding.status])
+        lines = f"{finding.found}\n{finding.cure}".splitlines()
+        typer.echo(f"{status}  {name:{width}}  " + ("\n" + " " * (width + 8)).join(lines))
+    return passed
+
+
+def _job(settings: "Settings", store: str | None) -> bool:
+    from reprise_cli.report import indented, problem_json
+    from reprise_proto.units import format_size
+    from reprise_shim import asking
+
+    found = asking.inspect(settings, asking.job_name(settings, store))
+    if settings.as_json:
+        print_json(
+            {
+                "ok": not found.obstacles,
+                "processes": found.processes,
+                "memory_bytes": found.memory_bytes,
+                "obstacles": list(map(problem_json, found.obstacles)),
+            }
+        )
+    elif found.obstacles:
+        print(f'"{settings.name}" cannot be checkpointed as it is:')
+        print("\n".join(indented(f"{o.what}\n{o.cure}") for o in found.obstacles))
     else:
-        width = max(map(len, findings))
-        for name, finding in findings.items():
-            status = typer.style(f"{finding.status:4}", fg=_COLORS[finding.status])
-            lines = f"{finding.found}\n{finding.cure}".splitlines()
-            typer.echo(f"{status}  {name:{width}}  " + ("\n" + " " * (width + 8)).join(lines))
-    if not passed:
-        raise typer.Exit(1)
+        size = f"{found.processes} processes, {format_size(found.memory_bytes)}"
+        print(f'Found nothing that would keep "{settings.name}" from a checkpoint ({size}).')
+    return not found.obstacles

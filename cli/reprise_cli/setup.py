@@ -28,11 +28,12 @@ def setup(
     from reprise_agent.criu.setup import set_up
     from reprise_agent.criu.version import format_version
     from reprise_agent.settings import load_settings
+    from reprise_shim.voice import Voice
 
     settings = load_settings(
         config, mirror=mirror, export=export, source=source, prefix=prefix, as_json=as_json
     )
-    outcome = set_up(settings, _say)
+    outcome = set_up(settings, Voice())
     version, home = format_version(outcome.criu.version), outcome.criu.home
     if settings.as_json:
         report = {
@@ -49,7 +50,3 @@ def setup(
     print(f"{outcome.action.capitalize()} CRIU {version} ({home}); {proof}.")
     if settings.export:
         print(f"Exported it to {settings.export}.")
-
-
-def _say(message: str) -> None:
-    typer.echo("reprise: " + message.replace("\n", "\n  "), err=True)

@@ -33,6 +33,9 @@ class Scheduler(Protocol):
     def cancelled(self) -> bool:
         """Whether a person has ended the job, so that SIGTERM means stop and not checkpoint."""
 
+    def check_requeueable(self) -> None:
+        """Raise now what `requeue` would raise at the deadline."""
+
     def requeued(self, name: str) -> bool:
         """Whether Reprise requeued this allocation's job after a checkpoint of `name`."""
 
@@ -41,3 +44,27 @@ class Scheduler(Protocol):
 
         True if the scheduler will run the job again, and so is about to end this allocation.
         """
+
+
+class NoScheduler:
+    """A person at a shell."""
+
+    poll_seconds = 3600.0
+
+    def allocation(self) -> Allocation | None:
+        return None
+
+    def seconds_left(self) -> float | None:
+        return None
+
+    def cancelled(self) -> bool:
+        return False
+
+    def check_requeueable(self) -> None:
+        pass
+
+    def requeued(self, name: str) -> bool:
+        return False
+
+    def requeue(self, name: str) -> bool:
+        return False

@@ -1,0 +1,55 @@
+"""`reprise ls`."""
+
+from typing import Annotated
+
+import typer
+
+from reprise_cli import options, report
+
+
+def ls(
+    store: options.Store = None,
+    stranded_by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DRIVER",
+            help="Only jobs that this NVIDIA driver could not continue. For root, everyone's.",
+        ),
+    ] = None,
+    config: options.Config = None,
+    as_json: options.Json = None,
+) -> None:
+    """List your jobs in the store."""
+    from reprise_agent.settings import load_settings
+    from reprise_proto.units import format_size
+    from reprise_proto.v1.agent_pb2 import ListRequest
+    from reprise_shim.asking import ask
+
+    settings = load_settings(config, store=store, stranded_by=stranded_by, as_json=as_json)
+    request = ListRequest(
+        store=settings.store_location, stranded_by_driver=settings.stranded_by or ""
+    )
+    jobs = ask(settings, lambda agent: agent.call(agent.stub.List, request)).jobs
+    if settings.as_json:
+        report.print_json({"store": request.store, "jobs": list(map(report.job_json, jobs))})
+        return
+    if not jobs:
+        print(f"No {'stranded ' if settings.stranded_by else ''}jobs in {request.store}.")
+        return
+    rows = [("NAME", "STATE", "NODE", "RUNS", "LAST CHECKPOINT", "SIZE", "STORED", "COMMAND")]
+    for job in jobs:
+        last = job.checkpoints[0] if job.checkpoints else None
+        stored = sum(checkpoint.stored_bytes for checkpoint in job.checkpoints)
+        rows.append(
+            (
+                *(job.name, report.state_in_words(job), job.node, str(job.runs)),
+                report.ago(last.created) if last else "-",
+                format_size(last.logical_bytes) if last else "-",
+                format_size(stored) if last else "-",
+                report.command_of(job)[:60],
+            )
+        )
+    report.print_table(rows)
+    for job in jobs:
+        for problem in job.problems:
+            print(report.indented(f"{job.name} (uid {job.owner}): {problem.what}"))

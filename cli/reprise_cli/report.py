@@ -1,0 +1,76 @@
+"""How answers are shown. JSON keys are released: add, never rename."""
+
+import json
+import os
+import shlex
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from reprise_proto.units import format_duration
+
+if TYPE_CHECKING:
+    from reprise_proto.v1.agent_pb2 import Job, Problem
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    """Never cut or wrapped, so that a name can be copied and a line can be searched."""
+    cells = [list(map(shown, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def shown(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def indented(text: str) -> str:
+    return "  " + "\n    ".join(map(shown, text.strip().split("\n")))
+
+
+def ago(unix_time: float) -> str:
+    return f"{format_duration(max(0, round(time.time() - unix_time)))} ago"
+
+
+def state_of(job: "Job") -> str:
+    from reprise_proto.v1.record_pb2 import JobRecord
+
+    return JobRecord.State.Name(job.state).lower() if job.state else "unreadable"
+
+
+def state_in_words(job: "Job") -> str:
+    state = state_of(job)
+    return f"{state} ({job.exit_status})" if state == "finished" else state
+
+
+def command_of(job: "Job") -> str:
+    return shlex.join(map(os.fsdecode, job.description.command))
+
+
+def problem_json(problem: "Problem") -> dict[str, object]:
+    return {"what": problem.what, "cure": problem.cure}
+
+
+def job_json(job: "Job") -> dict[str, object]:
+    from reprise_proto import summaries
+
+    return {
+        "name": job.name,
+        "store": job.store,
+        "owner": job.owner,
+        "state": state_of(job),
+        "exit_status": job.exit_status if state_of(job) == "finished" else None,
+        "command": list(map(os.fsdecode, job.description.command)),
+        "directory": os.fsdecode(job.description.directory),
+        "node": job.node,
+        "runs": job.runs,
+        "updated": summaries.timestamp(job.updated) if job.updated else None,
+        "checkpoints": list(map(summaries.as_json, job.checkpoints)),
+        "problems": list(map(problem_json, job.problems)),
+    }

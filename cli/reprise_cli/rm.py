@@ -1,0 +1,24 @@
+"""`reprise rm`."""
+
+from reprise_cli import options
+from reprise_cli.report import print_json
+
+
+def rm(
+    name: options.Name,
+    store: options.Store = None,
+    config: options.Config = None,
+    as_json: options.Json = None,
+) -> None:
+    """Remove a job that is not running, and its checkpoints."""
+    from reprise_agent.settings import load_settings
+    from reprise_proto.v1.agent_pb2 import RemoveRequest
+    from reprise_shim import asking
+
+    settings = load_settings(config, name=name, store=store, as_json=as_json)
+    request = RemoveRequest(job=asking.job_name(settings, store))
+    asking.ask(settings, lambda agent: agent.call(agent.stub.Remove, request))
+    if settings.as_json:
+        print_json({"name": name, "removed": True})
+    else:
+        print(f'Removed "{name}".')

@@ -1,0 +1,62 @@
+"""`reprise show`."""
+
+import os
+from typing import TYPE_CHECKING
+
+from reprise_cli import options, report
+
+if TYPE_CHECKING:
+    from reprise_proto.v1.agent_pb2 import StatusResponse
+
+
+def show(
+    name: options.Name,
+    store: options.Store = None,
+    config: options.Config = None,
+    as_json: options.Json = None,
+) -> None:
+    """Show a job, its checkpoints, and whether this node could continue it."""
+    from reprise_agent.settings import load_settings
+    from reprise_shim import asking
+
+    settings = load_settings(config, name=name, store=store, as_json=as_json)
+    status = asking.status(settings, asking.job_name(settings, store))
+    if not settings.as_json:
+        _print(status)
+        return
+    misfits = [
+        {"rule": misfit.rule, "difference": misfit.difference, "reason": misfit.reason}
+        for misfit in status.misfits
+    ]
+    here = {
+        "fits": status.fits if status.HasField("fits") else None,
+        "misfits": misfits,
+        "init_pid": status.init_pid or None,
+    }
+    report.print_json(report.job_json(status.job) | here)
+
+
+def _print(status: "StatusResponse") -> None:
+    from reprise_proto import summaries
+    from reprise_proto.units import format_duration
+
+    job = status.job
+    rows = [
+        ("Name", job.name),
+        ("State", f"{report.state_in_words(job)} on {job.node}, {report.ago(job.updated)}"),
+        ("Command", report.command_of(job)),
+        ("Folder", os.fsdecode(job.description.directory)),
+        ("Store", job.store),
+        ("Runs", str(job.runs)),
+    ]
+    for checkpoint in job.checkpoints:
+        when = f"{report.ago(checkpoint.created)} on {checkpoint.node} ({checkpoint.reason})"
+        phases = (f"{phase.name} {format_duration(phase.seconds)}" for phase in checkpoint.phases)
+        rows += [("Saved", f"{summaries.in_words(checkpoint)}, {when}"), ("", ", ".join(phases))]
+    if status.HasField("fits"):
+        rows.append(("This node", "fits" if status.fits else "does not fit"))
+    report.print_table(rows)
+    for misfit in status.misfits:
+        print(report.indented(f"{misfit.rule}: {misfit.difference}\n{misfit.reason}"))
+    for problem in job.problems:
+        print(report.indented(f"{problem.what}\n{problem.cure}"))

@@ -1,0 +1,80 @@
+"""Asking about a job from outside it, wherever its agent is."""
+
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from reprise_agent.settings import Settings
+from reprise_proto.client import Client, Unreachable
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1 import agent_pb2 as api
+from reprise_shim.connection import Connection, connected, own_agents
+from reprise_shim.inheritance import allocated_devices
+from reprise_shim.voice import Voice
+
+Answer = TypeVar("Answer")
+_PATIENCE_SECONDS = 10
+"""A person is waiting, and unlike a job can try again."""
+
+
+def job_name(settings: Settings, store_flag: str | None) -> api.JobName:
+    """Without --store, a job that runs on this node is found whatever its store."""
+    store = settings.store_location
+    return api.JobName(
+        name=settings.name or "", store=store if store_flag else "", default_store=store
+    )
+
+
+def ask(settings: Settings, question: Callable[[Connection], Answer]) -> Answer:
+    wait = min(settings.agent_wait, _PATIENCE_SECONDS)
+    with connected(settings.model_copy(update={"agent_wait": wait}), Voice()) as agent:
+        return question(agent)
+
+
+def ask_about(
+    settings: Settings, job: api.JobName, question: Callable[[Connection], Answer]
+) -> Answer:
+    """Asks the job's own agent, if it has one on this node."""
+    folder = _agent_running(settings, job)
+    if folder is None:
+        return ask(settings, question)
+    with Client(folder) as client:
+        return question(Connection(client, _PATIENCE_SECONDS, lambda: None, Voice()))
+
+
+def checkpoint(settings: Settings, job: api.JobName) -> api.CheckpointResponse:
+    request = api.CheckpointRequest(job=job, operation_id=str(uuid.uuid4()), stop=settings.stop)
+    return ask_about(settings, job, lambda agent: agent.call(agent.stub.Checkpoint, request))
+
+
+def inspect(settings: Settings, job: api.JobName) -> api.InspectResponse:
+    request = api.InspectRequest(job=job)
+    return ask_about(settings, job, lambda agent: agent.call(agent.stub.Inspect, request))
+
+
+def status(settings: Settings, job: api.JobName) -> api.StatusResponse:
+    request = api.StatusRequest(job=job, devices=allocated_devices())
+    return ask_about(settings, job, lambda agent: agent.call(agent.stub.Status, request))
+
+
+def _agent_running(settings: Settings, job: api.JobName) -> Path | None:
+    """Without a site, each job has an agent of its own."""
+    found = {}
+    for folder in own_agents(settings):
+        with Client(folder) as client:
+            try:
+                request = api.StatusRequest(job=job, this_node_only=True)
+                found[client.call(client.stub.Status, request, _PATIENCE_SECONDS).job.store] = (
+                    folder
+                )
+            except RepriseError as error:
+                if not isinstance(error, Unreachable) and error.cause is not Cause.NOT_FOUND:
+                    raise
+    if len(found) > 1 and job.default_store not in found:
+        raise RepriseError(
+            f'several jobs named "{job.name}" run here, with the stores {" and ".join(found)}.',
+            "Say which with --store.",
+            Cause.INVALID_ARGUMENT,
+        )
+    return found.get(job.default_store) or next(iter(found.values()), None)

@@ -1,0 +1,143 @@
+"""Reaching an agent: the site's where there is a site, and otherwise one of the caller's own."""
+
+import contextlib
+import os
+import shutil
+import stat
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import grpc
+
+from reprise_agent.settings import Settings
+from reprise_proto.client import DOOR, Client, Request, Response, Unreachable
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.units import format_duration
+
+_QUIET_SECONDS = 3
+"""A restart of the agent takes less, and is not worth a word."""
+_TIDY_SECONDS = 30
+_OWN_SETTINGS = ("prefix", "heartbeat", "cuda_checkpoint", "gpu_memory_headroom")
+
+
+class Connection:
+    """A client whose calls wait for an agent that is away."""
+
+    def __init__(
+        self, client: Client, wait: float, revive: Callable[[], None], say: Callable[[str], None]
+    ) -> None:
+        self.client = client
+        self.stub = client.stub
+        self._wait = wait
+        self._revive = revive
+        self._say = say
+
+    def call(
+        self,
+        method: "grpc.UnaryUnaryMultiCallable[Request, Response]",
+        request: Request,
+        descriptors: Mapping[str, int] | None = None,
+    ) -> Response:
+        lost_at, told = None, False
+        while True:
+            began = time.monotonic()
+            try:
+                return self.client.call(method, request, descriptors=descriptors)
+            except Unreachable as error:
+                now = time.monotonic()
+                if lost_at is None or now - began > self._wait:
+                    lost_at = now
+                if now - lost_at >= self._wait:
+                    raise
+                if now - lost_at > _QUIET_SECONDS and not told:
+                    told = True
+                    self._say(f"{error.what}\nWaiting for up to {format_duration(self._wait)}.")
+            self.revive()
+            time.sleep(0.1)
+
+    def revive(self) -> None:
+        """Start an agent of our own again if it has died. A site's is not ours to start."""
+        self._revive()
+
+
+@contextlib.contextmanager
+def connected(settings: Settings, say: Callable[[str], None]) -> Iterator[Connection]:
+    if settings.site:
+        with Client(settings.runtime_dir) as client:
+            yield Connection(client, settings.agent_wait, lambda: None, say)
+        return
+    with contextlib.closing(_OwnAgent(settings)) as agent, Client(agent.folder) as client:
+        agent.start()
+        yield Connection(client, settings.agent_wait, agent.start, say)
+
+
+def own_agents(settings: Settings) -> list[Path]:
+    """The folders of the embedded agents that this user has running on this node."""
+    if settings.site:
+        return []
+    return sorted(door.parent for door in _private_folder().glob(f"agent-*/{DOOR}"))
+
+
+class _OwnAgent:
+    def __init__(self, settings: Settings) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="agent-", dir=_private_folder()))
+        own = {name: getattr(settings, name) for name in _OWN_SETTINGS}
+        self._settings = Settings(**own, key=settings.key_file, runtime_dir=self.folder)
+        self._process: subprocess.Popen[str] | None = None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def start(self) -> None:
+        with self._lock:
+            if self._closed or (self._process and self._process.poll() is None):
+                return
+            with (self.folder / "log").open("a") as log:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-I", "-m", "reprise_agent.service.embedded"],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    text=True,
+                    start_new_session=True,
+                )
+            assert self._process.stdin
+            assert self._process.stdout
+            told = self._settings.model_dump_json(exclude_defaults=True)
+            print(told, file=self._process.stdin, flush=True)
+            if (first := self._process.stdout.readline()) != "ready\n":
+                said = first + self._process.stdout.read() or (self.folder / "log").read_text()
+                raise RepriseError(said.strip() or "the agent died as it started.")
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        if self._process and self._process.stdin:
+            with contextlib.suppress(BrokenPipeError):
+                self._process.stdin.close()
+            try:
+                self._process.wait(_TIDY_SECONDS)
+            except subprocess.TimeoutExpired:
+                return  # It finishes by itself.
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _private_folder() -> Path:
+    """Not under $TMPDIR or $XDG_RUNTIME_DIR, which differ between a user's shells and jobs."""
+    folder = Path(f"/tmp/reprise-{os.geteuid()}")
+    try:
+        folder.mkdir(0o700, exist_ok=True)
+        status = folder.lstat()
+    except OSError as error:
+        raise RepriseError(f"cannot make the folder {folder}: {error.strerror}.") from None
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
+        raise RepriseError(
+            f"{folder} is not a private folder of yours, and your agent needs it.",
+            "Remove it, or ask an administrator to.",
+            Cause.PERMISSION_DENIED,
+        )
+    return folder

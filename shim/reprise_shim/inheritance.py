@@ -1,0 +1,26 @@
+"""What the caller meant for the job, which `native/launcher.c` kept from the shim's Python."""
+
+import os
+from pathlib import Path
+
+_STASH = b"_REPRISE_JOB_"
+_IGNORED = "_REPRISE_IGNORED_SIGNALS"
+_DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+
+
+def job_environment() -> dict[bytes, bytes]:
+    """From /proc, since Python adds variables of its own to `os.environ`."""
+    entries = (e.partition(b"=") for e in Path("/proc/self/environ").read_bytes().split(b"\0"))
+    given = {name: value for name, equals, value in entries if name and equals}
+    if given.pop(_IGNORED.encode(), None) is not None:
+        given.pop(b"LD_LIBRARY_PATH", None)  # The launcher's. The caller's is in the stash.
+    return {name.removeprefix(_STASH): value for name, value in given.items()}
+
+
+def ignored_signals() -> int:
+    """Bit N is set if signal N was ignored, as under `nohup`."""
+    return int(os.environ.get(_IGNORED, "0"))
+
+
+def allocated_devices() -> dict[str, str]:
+    return {name: os.environ[name] for name in _DEVICE_VARIABLES if name in os.environ}

@@ -1,0 +1,101 @@
+"""Starting init, which starts the job."""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from reprise_agent import xdg
+from reprise_agent.linux import syscalls
+from reprise_agent.linux.native import NATIVE, STATUS_FD
+from reprise_proto.errors import Cause, RepriseError
+from reprise_shim import inheritance
+
+_DESCRIPTOR_PATH = re.compile(r"(?:^|=)/(?:dev|proc/self)/fd/([3-9]|\d\d+)$")
+
+
+@dataclass(frozen=True)
+class Unstartable:
+    status: int
+    why: str
+
+
+def why_unstartable(command: Sequence[str]) -> Unstartable | None:
+    """What a shell would say. Asked beforehand, so that a typo claims no job and drops nothing."""
+    program = command[0]
+    if shutil.which(program):
+        return None
+    if "/" not in program:
+        hint = f"\nTo run the file in this folder: ./{program}" if os.path.isfile(program) else ""
+        return Unstartable(127, f"{program}: command not found.{hint}")
+    if not os.path.exists(program):
+        return Unstartable(127, f"cannot run {program}: No such file or directory.")
+    if os.path.isdir(program):
+        return Unstartable(126, f"cannot run {program}: Is a directory.")
+    return Unstartable(126, f"cannot run {program}: Permission denied.\nTry: chmod +x {program}")
+
+
+def refuse_extra_descriptors(command: Sequence[str]) -> None:
+    for word in command:
+        if _DESCRIPTOR_PATH.search(word):
+            raise RepriseError(
+                f"the command names {word}, but a job gets only stdin, stdout and stderr.",
+                "Move the substitution inside it: reprise run -- bash -c 'CMD <(...)'",
+                Cause.INVALID_ARGUMENT,
+            )
+
+
+def start_init(
+    command: Sequence[str], descriptors: Mapping[int, int], *, rootless: bool, io_uring: bool
+) -> int:
+    options = ["-i", str(inheritance.ignored_signals())]
+    if rootless:
+        options.append("-u")
+    elif not io_uring and syscalls.kernel_offers_io_uring():
+        options.append("-s")
+    # Above init's own numbers, so that putting one in its place cannot close another.
+    lifted = {
+        number: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, STATUS_FD + 1)
+        for number, fd in descriptors.items()
+    }
+    program = _lasting_copy() if rootless else NATIVE
+    try:
+        return os.posix_spawn(
+            program,
+            ["reprise-init", *options, "--", *command],
+            inheritance.job_environment(),
+            file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in lifted.items()],
+        )
+    except OSError as error:
+        raise RepriseError(f"cannot start the job's init: {error.strerror}.") from None
+    finally:
+        for fd in lifted.values():
+            os.close(fd)
+
+
+def _lasting_copy() -> Path:
+    """Without root, a checkpoint needs init's program at its old path even after an upgrade."""
+    program = NATIVE.read_bytes()
+    path = xdg.data_folder() / f"init-{hashlib.blake2s(program, digest_size=8).hexdigest()}"
+    try:
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+                draft.write(program)
+                os.fchmod(draft.fileno(), 0o700)
+            try:
+                os.link(draft.name, path)  # Not a rename: another job may be running the first.
+            except FileExistsError:
+                pass
+            finally:
+                Path(draft.name).unlink()
+        return path
+    except OSError as error:
+        raise RepriseError(
+            f"cannot write {path}: {error.strerror}.", "Point XDG_DATA_HOME at a folder of yours."
+        ) from None

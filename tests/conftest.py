@@ -1,0 +1,55 @@
+import contextlib
+
+import pytest
+
+from testbed import Site
+from tests.desk import REPRISE, Desk
+
+
+@pytest.fixture(scope="session")
+def site():
+    """The hosts "a" and "b", with site agents that no test may disturb."""
+    with Site(REPRISE, agent_config='heartbeat = "8s"') as site:
+        site.add_host("a")
+        site.add_host("b")
+        yield site
+
+
+@pytest.fixture(scope="session")
+def no_site():
+    """The same hosts without agents."""
+    with Site() as site:
+        site.add_host("a")
+        site.add_host("b")
+        yield site
+
+
+@pytest.fixture
+def new_desk():
+    with contextlib.ExitStack() as stack:
+
+        def make(host, user="alice"):
+            desk = Desk.new(host, user)
+            stack.callback(desk.clear)
+            return desk
+
+        yield make
+
+
+@pytest.fixture
+def desk(site, new_desk):
+    """An ordinary user under a site agent."""
+    return new_desk(site.hosts["a"])
+
+
+@pytest.fixture
+def elsewhere(site, desk):
+    """The same user and folder, on a host with another name, uptime and /dev/shm."""
+    return desk.at(site.hosts["b"])
+
+
+@pytest.fixture(params=["site", "root", "rootless"])
+def any_desk(request, new_desk):
+    """Under each kind of agent."""
+    hosts = request.getfixturevalue("site" if request.param == "site" else "no_site").hosts
+    return new_desk(hosts["a"], "root" if request.param == "root" else "alice")
