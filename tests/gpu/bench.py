@@ -76,7 +76,7 @@ class Job(Progress):
 
     def advance(self, step):
         self.allow(step)
-        wait_until(lambda: f"\n{step} " in f"\n{self.output()}", 30, f"step {step}")
+        wait_until(lambda: f"step {step}:" in self.output(), 30, f"step {step}")
 
     def finish(self):
         self.advance(6)

@@ -142,3 +142,14 @@ def test_the_journal_thaws_a_job_whose_worker_died(start, node, gpus_on, undistu
 def test_a_missing_program_is_named(start, node, gpus_on, tmp_path):
     gpus = Gpus(gpus_on(node)._spawn, tmp_path / "absent", may_raise_memory=False)
     assert "absent, which is not a program" in failure(start(node), gpus).what
+
+
+def test_without_the_bindings_the_program_on_the_path_is_used(
+    start, node, gpus_on, standin, monkeypatch
+):
+    job = start(node)
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    assert "reprise-agent[gpu]" in failure(job, gpus_on(node)).cure
+    monkeypatch.setenv("PATH", str(standin.folder), prepend=os.pathsep)
+    with job.suspended(gpus_on(node)) as suspension:
+        assert suspension.state.cuda_pids

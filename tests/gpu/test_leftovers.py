@@ -42,7 +42,7 @@ def test_a_monitor_alone_needs_no_gpu_to_come_back(start, new_node, gpus_on):
     old, new = new_node(), new_node(0)
     job = start(old, "--ranks=0", "--monitor")
     job.restore(gpus_on(new), new, job.evict(gpus_on(old), old), {})
-    assert job.finish().endswith("6 watching\n")
+    assert job.finish().endswith("6: watching\n")
 
 
 def test_cuda_started_behind_our_back_is_not_let_through(start, node, gpus_on, undisturbed):

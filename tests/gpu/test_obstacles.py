@@ -12,7 +12,8 @@ pytestmark = pytest.mark.gpu
 
 CASES = {
     "managed": (["--managed=32"], lambda node: None, "managed", "cudaMalloc"),
-    "nccl": (["--nccl"], lambda node: None, "NCCL", "gloo"),
+    "nccl-memory": (["--nccl=memory"], lambda node: None, "NCCL", "gloo"),
+    "nccl-socket": (["--nccl=socket"], lambda node: None, "NCCL", "gloo"),
     "mps": ([], lambda node: node.fault("nvml", "mps"), "MPS", "--gres=gpu"),
     "mig": ([], lambda node: node.configure(mig=[0]), "MIG", "whole GPU"),
     "old": ([], lambda node: node.configure(driver="550.54.14"), "550.54.14", "570"),

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from reprise_agent.gpu.driver import Code, Driver, Patience
-from reprise_agent.gpu.holders import Holder, find_holders, start_time
+from reprise_agent.gpu.holders import Holder, find_holders
 from reprise_agent.gpu.inventory import Inventory
 from reprise_proto.errors import Cause, RepriseError
 
@@ -79,7 +79,7 @@ class Census:
                 reply = replies[holder.pid]
                 if reply.ok:
                     found.append(holder)
-                elif reply.code in _NOT_CUDA or start_time(holder.pid) != holder.started:
+                elif reply.code in _NOT_CUDA or not holder.alive:
                     if self._denied.get(holder.pid, (None, 0))[0] != _holdings(holder):
                         self._denied[holder.pid] = (_holdings(holder), time.monotonic())
                 else:

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from reprise_agent.linux import processes
+from reprise_agent.linux.processes import GONE
+
 _DEVICES = "/dev/nvidia"
 _UNIFIED_MEMORY = "/dev/nvidia-uvm"
 _MAPPING = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) [^/\n]*(/dev/nvidia\S*)", re.M)
-_GONE = (FileNotFoundError, ProcessLookupError)
 
 # Columns of /proc/PID/stat, counted from the one after the name.
 _STATE, _PARENT, _STARTED, _STACK = 0, 1, 19, 25
@@ -37,6 +39,10 @@ class Holder:
         return f"{self.name} (pid {self.pid})"
 
     @property
+    def alive(self) -> bool:
+        return processes.Process(self.pid, self.started).alive()
+
+    @property
     def unified_bytes(self) -> int:
         """Every CUDA context maps a little of this, and managed memory is all of this kind."""
         return self.mapped_bytes.get(_UNIFIED_MEMORY, 0)
@@ -50,25 +56,16 @@ def find_holders(pids: Iterable[int]) -> list[Holder]:
     holders = []
     for pid in pids:
         # A process that hides its descriptors is left to CRIU, which refuses any GPU among them.
-        with contextlib.suppress(*_GONE, PermissionError):
+        with contextlib.suppress(*GONE, PermissionError):
             if holder := _inspect(pid):
                 holders.append(holder)
     return holders
 
 
-def start_time(pid: int) -> int | None:
-    """With the pid, it names one process for good. None once the process has ended."""
-    try:
-        stat = _stat(pid)
-    except _GONE:
-        return None
-    return None if stat[_STATE] in (b"Z", b"X") else int(stat[_STARTED])
-
-
 def launch_variable(pids: list[int], name: str) -> str | None:
     """A variable as the root of the job was started with it. A restore does not update it."""
     for pid in pids:
-        with contextlib.suppress(*_GONE, PermissionError):
+        with contextlib.suppress(*GONE, PermissionError):
             if int(_stat(pid)[_PARENT]) not in pids:
                 entries = Path(f"/proc/{pid}/environ").read_bytes().decode(errors="replace")
                 pairs = (entry.partition("=") for entry in entries.split("\0"))
@@ -84,7 +81,7 @@ def runs_nccl(holder: Holder) -> bool:
         table = Path(f"/proc/{holder.pid}/net/unix").read_bytes().splitlines()
         proxies = {f"socket:[{int(row.split()[6])}]" for row in table if b"/nccl-socket-" in row}
         return bool(proxies) and not proxies.isdisjoint(_links(holder.pid).values())
-    except _GONE:
+    except GONE:
         return False
 
 
@@ -98,17 +95,16 @@ def _inspect(pid: int) -> Holder | None:
             mapped[path] = mapped.get(path, 0) + int(end, 16) - int(start, 16)
     if not descriptors and not mapped:
         return None
-    lines = Path(f"/proc/{pid}/status").read_bytes().decode(errors="replace").split("\n")
-    status = {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
-    stat = _stat(pid)
+    status = processes.status(pid)
+    stat = _stat(pid)  # Raises if the status was empty because the process is gone.
     return Holder(
         pid=pid,
-        inner_pid=int(status["NSpid"].split()[-1]),
-        name=status["Name"],
+        inner_pid=int(status["NSpid"][-1]),
+        name=" ".join(status["Name"]),
         started=int(stat[_STARTED]),
         stopped=stat[_STATE] == b"T",
         stack=int(stat[_STACK]),
-        anonymous_bytes=int(status.get("RssAnon", "0").split()[0]) * 1024,
+        anonymous_bytes=int(status.get("RssAnon", ["0"])[0]) * 1024,
         descriptors=descriptors,
         mapped_bytes=mapped,
         loaded_cuda=b"/libcuda.so" in maps,
@@ -119,7 +115,7 @@ def _inspect(pid: int) -> Holder | None:
 def _links(pid: int) -> dict[int, str]:
     links = {}
     for number in os.listdir(f"/proc/{pid}/fd"):
-        with contextlib.suppress(*_GONE):
+        with contextlib.suppress(*GONE):
             links[int(number)] = os.readlink(f"/proc/{pid}/fd/{number}")
     return links
 

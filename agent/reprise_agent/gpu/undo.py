@@ -11,7 +11,7 @@ from typing import Self
 
 from reprise_agent.gpu.driver import Code, Driver, Patience, Reply, State
 from reprise_agent.gpu.errors import Wrecked
-from reprise_agent.gpu.holders import start_time
+from reprise_agent.linux.processes import Process
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Target:
 
     @property
     def alive(self) -> bool:
-        return start_time(self.pid) == self.started
+        return Process(self.pid, self.started).alive()
 
 
 @dataclass

@@ -9,6 +9,7 @@ import ctypes
 import hashlib
 import mmap
 import os
+import socket
 import sys
 import time
 import uuid
@@ -29,13 +30,17 @@ def main():
     parser.add_argument("--monitor", action="store_true", help="add a process that polls NVML")
     parser.add_argument("--late", action="store_true", help="the last rank starts CUDA at step 2")
     parser.add_argument("--managed", type=int, default=0, help="megabytes of managed memory")
-    parser.add_argument("--nccl", action="store_true", help="leave the traces of a communicator")
+    parser.add_argument("--nccl", choices=["memory", "socket"], help="a communicator's trace")
     options = parser.parse_args()
 
     parts = [start(f"rank{n}", rank, options, n) for n in range(options.ranks)]
     parts += [start("monitor", monitor, options)] if options.monitor else []
     for step in range(1, options.steps + 1):
-        print(step, *(part.readline().strip() or sys.exit("lost") for part in parts), flush=True)
+        print(
+            f"step {step}:",
+            *(part.readline().strip() or sys.exit("lost") for part in parts),
+            flush=True,
+        )
 
 
 def start(name, work, *arguments):
@@ -102,7 +107,10 @@ class Gpus:
         if options.managed:
             size = ctypes.c_size_t(options.managed << 20)
             self.call("cuMemAllocManaged", ctypes.byref(ctypes.c_void_p()), size, 1)
-        if options.nccl:
+        if options.nccl == "socket":
+            self.proxy = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+            self.proxy.bind(f"\0/tmp/nccl-socket-{seed}-{os.getpid():x}")
+        if options.nccl == "memory":
             with open(path := f"/dev/shm/nccl-{os.getpid()}", "w+b") as segment:
                 segment.truncate(STATE_BYTES)
                 self.segment = mmap.mmap(segment.fileno(), 0)

@@ -1,0 +1,192 @@
+"""GPU jobs under the real `reprise run`, as an ordinary user."""
+
+import contextlib
+import shlex
+
+import psutil
+import pytest
+
+from testbed import Cluster, Site, wait_until
+from tests.desk import PATIENCE, PYTHON, REPRISE
+from tests.gpu.bench import Progress
+from tests.gpu.standin import GpuNode
+
+pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu-site")]
+
+
+@contextlib.contextmanager
+def with_gpus(hosts):
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(contextlib.closing(GpuNode(host.pid))) for host in hosts]
+
+
+@pytest.fixture(scope="module")
+def gpu_site(standin):
+    with Site(REPRISE, agent_env=standin.env) as site:
+        hosts = [site.add_host("a"), site.add_host("b")]
+        with with_gpus(hosts) as nodes:
+            yield hosts, nodes
+
+
+@pytest.fixture
+def nodes(gpu_site):
+    yield gpu_site[1]
+    for node in gpu_site[1]:
+        node.mend()
+        node.configure()
+
+
+@pytest.fixture
+def desks(gpu_site, new_desk, standin):
+    """One user's folder, at the two hosts."""
+    desk = new_desk(gpu_site[0][0])
+    desk.env.update(standin.env)
+    return desk, desk.at(gpu_site[0][1])
+
+
+class Training(Progress):
+    def __init__(self, desk, standin, *options):
+        super().__init__(desk.folder / "progress")
+        self.command = [PYTHON, str(standin.job), str(self.folder), *options]
+        self._desk, self._standin, self._options = desk, standin, options
+
+    def run(self, desk, step, visible="0"):
+        self.allow(step)
+        return desk.start(self.command, env={"CUDA_VISIBLE_DEVICES": visible})
+
+    def reach(self, running, step):
+        self.allow(step)
+        return running.wait_for(f"step {step}:")
+
+    def assert_continued(self, new_desk, output):
+        other = new_desk(self._desk.host)
+        alone = Training(other, self._standin, *self._options)
+        alone.allow(6)
+        assert output == other.run(alone.command, env=self._standin.env).stdout
+        assert self.log().count("start") == 1
+
+
+def test_workers_and_a_monitor_move_between_nodes(desks, nodes, standin, new_desk):
+    job = Training(desks[0], standin, "--ranks=2", "--workers=2", "--monitor")
+    for step, (place, index) in enumerate([(0, 0), (1, 1), (0, 1)], start=1):
+        running = job.reach(job.run(desks[place], step, str(index)), step)
+        assert job.gpus() == job.gpus("rank1") == [nodes[place].uuids[index]]
+        assert "gpu-checkpoint" in desks[place].checkpoint()["phases"]
+        running.evict()
+    job.run(desks[1], 6).expect(0)
+    job.assert_continued(new_desk, desks[0].read("out"))
+
+
+@pytest.mark.parametrize("user", ["root", "alice"])
+def test_an_embedded_agent_with_the_program(standin, new_desk, user):
+    with Site() as site, with_gpus([host := site.add_host("a")]) as (node,):
+        desk = new_desk(host, user)
+        desk.env.update(standin.env, REPRISE_CUDA_CHECKPOINT=str(standin.program))
+        job = Training(desk, standin, "--workers=1", "--monitor")
+        for step in (1, 2):
+            job.reach(job.run(desk, step, str(step % 2)), step).evict()
+            assert job.gpus() == [node.uuids[step % 2]]
+        job.run(desk, 6).expect(0)
+        job.assert_continued(new_desk, desk.read("out"))
+
+
+@pytest.mark.parametrize("fault", [("lock", "needs", 3_600_000), ("checkpoint", "error", 801)])
+def test_one_process_of_four_fails_and_the_job_runs_on(desks, nodes, standin, new_desk, fault):
+    job = Training(desks[0], standin, "--ranks=4")
+    running = job.reach(job.run(desks[0], 1), 1)
+    nodes[0].fault(*fault, process="rank2")
+    assert f"could not {fault[0]} rank2" in desks[0].refused("checkpoint", desks[0].name, "--stop")
+    job.reach(running, 6).expect(0)
+    job.assert_continued(new_desk, desks[0].read("out"))
+
+
+def test_a_wrecked_job_continues_from_its_last_checkpoint(desks, nodes, standin, new_desk):
+    job = Training(desks[0], standin, "--ranks=2")
+    running = job.reach(job.run(desks[0], 1), 1)
+    desks[0].checkpoint()
+    nodes[0].fault("checkpoint", "wreck", 304, process="rank1", once=True)
+    desks[0].refused("checkpoint", desks[0].name)
+    running.wait_to_say("could not give the GPU back to rank1").wait_to_say("continuing")
+    job.reach(running, 6).expect(0)
+    job.assert_continued(new_desk, desks[0].read("out"))
+
+
+def test_a_worker_killed_with_the_job_off_its_gpu(desks, nodes, standin, new_desk):
+    job = Training(desks[0], standin, "--ranks=2")
+    running = job.reach(job.run(desks[0], 1), 1)
+    earlier = len(nodes[0].calls())
+    nodes[0].fault("checkpoint", "hang", process="rank1")
+    asking = desks[0].host.popen([REPRISE, "checkpoint", desks[0].name], user="alice")
+    halfway = {("checkpoint", "rank0", 0), ("checkpoint", "rank1", -1)}
+    wait_until(lambda: halfway <= {*nodes[0].calls()[earlier:]}, PATIENCE, "the copy to hang")
+    workers = psutil.Process(desks[0].host.agent.process.pid).children()
+    (busy,) = (each for each in workers if each.children() and "-m" in each.cmdline())
+    busy.kill()
+    assert asking.wait(PATIENCE) == 125
+    nodes[0].mend()
+    job.reach(running, 6).expect(0)
+    job.assert_continued(new_desk, desks[0].read("out"))
+
+
+def test_a_failed_restore_is_tried_again_from_the_image(desks, nodes, standin, new_desk):
+    job = Training(desks[0], standin)
+    job.reach(job.run(desks[0], 1), 1).evict()
+    nodes[1].fault("restore", "wreck", 2)
+    assert "OUT_OF_MEMORY" in job.run(desks[1], 6).expect(125).said
+    nodes[1].fault("restore", "wreck", 2, once=True)
+    job.run(desks[1], 6).expect(0)
+    job.assert_continued(new_desk, desks[0].read("out"))
+
+
+def test_a_node_that_does_not_fit_keeps_the_checkpoint(desks, nodes, standin, new_desk):
+    job = Training(desks[0], standin)
+    job.reach(job.run(desks[0], 1), 1).evict()
+    nodes[1].configure(driver="590.44.01", models=["NVIDIA L4"] * 2)
+    refusal = job.run(desks[1], 6).expect(125).said
+    shown = desks[1].reprise("show", desks[1].name, check=False).stdout
+    for rule in ("gpu-driver", "gpu-model"):
+        assert rule in refusal
+        assert rule in shown
+    job.run(desks[0], 6).expect(0)
+    job.assert_continued(new_desk, desks[0].read("out"))
+
+
+def test_a_job_that_has_yet_to_touch_its_gpu_never_takes_another(desks, nodes, standin, new_desk):
+    job = Training(desks[0], standin, "--late")
+    job.reach(job.run(desks[0], 1, "0"), 1).evict()
+    assert "gpu-numbering" in job.run(desks[1], 6, "1").expect(125).said
+    job.run(desks[1], 6, "0").expect(0)
+    assert job.gpus() == nodes[1].uuids[:1]
+    job.assert_continued(new_desk, desks[0].read("out"))
+
+
+def test_live_nccl_is_reported_unasked(desks, nodes, standin):
+    job = Training(desks[0], standin, "--nccl=memory")
+    running = job.run(desks[0], 1).wait_to_say("live NCCL communicator")
+    job.reach(running, 6).expect(0)
+
+
+@pytest.mark.slurm
+def test_slurm_requeues_it_onto_another_gpu(standin, new_desk):
+    with Cluster(REPRISE, agent_env=standin.env) as cluster, with_gpus(cluster.nodes) as nodes:
+        desk = new_desk(cluster.nodes[0])
+        job = Training(desk, standin, "--workers=2", "--monitor")
+        neighbour = cluster.sbatch("sleep infinity", "--gres=gpu:1", "--nodelist=n2", user="bob")
+        cluster.wait_for_state(neighbour, "RUNNING")
+
+        job.allow(2)
+        script = f"reprise run -- {shlex.join(job.command)}"
+        options = ("--gres=gpu:1", "--exclude=n2", "--output=out", "--error=err", "--time=10")
+        job_id = cluster.sbatch(script, *options, cwd=desk.folder, env=standin.env)
+        wait_until(lambda: len(job.log()) == 3, PATIENCE, "two steps")
+        assert job.gpus() == nodes[0].uuids[:1]
+
+        cluster.login.run(["scontrol", "update", "NodeName=n1", "State=DRAIN", "Reason=test"])
+        cluster.login.run(["scontrol", "update", f"JobId={job_id}", "TimeLimit=1"])
+        wait_until(lambda: cluster.job(job_id)["Restarts"] == "1", PATIENCE, "the requeue")
+        cluster.wait_for_state(job_id, "PENDING")
+        cluster.login.run(["scontrol", "update", f"JobId={job_id}", "ExcNodeList=n1"])
+        job.allow(6)
+        cluster.wait_for_state(job_id, "COMPLETED", timeout=PATIENCE)
+        assert job.gpus() == nodes[1].uuids[1:]
+        job.assert_continued(new_desk, desk.read("out"))
