@@ -9,9 +9,11 @@ APT_INSTALL = $(SUDO) apt-get update -qq && \
 TESTBED ?= /opt/reprise-test
 TEST_PACKAGES := slurmd slurmctld slurm-client munge iproute2 gcc libc6-dev
 PYTEST = $(SUDO) env TESTBED_PRODUCT=$(TESTBED)/product TESTBED_WORKLOADS=$(TESTBED)/workloads \
+	TESTBED_TOOLS=$(TESTBED) \
 	$(BIN)/pytest --numprocesses=4 --dist=loadgroup
 
-.PHONY: demo install develop lint format test test-all test-tools benchmark
+.PHONY: demo install develop lint format test test-all test-tools slow-test-tools
+.DEFAULT_GOAL := demo
 
 demo: install
 	$(BIN)/reprise setup
@@ -41,6 +43,9 @@ format: develop
 $(TESTBED)/workloads/ready: tests/workloads.txt | $(BIN)/uv
 	$(SUDO) sh -c 'umask 022 && $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet -r $< && touch $@'
 
+# Each area adds what it needs to `test-tools`, or to `slow-test-tools`.
+include $(wildcard tests/tools/*.mk benchmarks/*.mk)
+
 test-tools: develop $(TESTBED)/workloads/ready
 	dpkg --status $(TEST_PACKAGES) >/dev/null 2>&1 || { $(APT_INSTALL) $(TEST_PACKAGES); }
 	$(SUDO) sh -c 'umask 022 && $(BIN)/uv venv --quiet --allow-existing --python $(PYTHON) $(TESTBED)/product && \
@@ -52,9 +57,5 @@ test-tools: develop $(TESTBED)/workloads/ready
 test: test-tools
 	$(PYTEST) -m 'not slow' $(ARGS)
 
-test-all: test-tools
+test-all: test-tools slow-test-tools
 	$(PYTEST) $(ARGS)
-
-benchmark: test-tools
-	$(SUDO) env PYTHONPATH=integration TESTBED_PRODUCT=$(TESTBED)/product \
-		$(BIN)/python benchmarks/checkpoint.py $(ARGS)

@@ -4,135 +4,53 @@ The sources are merged here rather than by pydantic-settings, which forgets wher
 from. An error has to name that place, and a relative path depends on it.
 """
 
-import datetime
 import difflib
 import os
 import re
 import tomllib
-import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError
+from pydantic import ConfigDict, ValidationError
 
 from reprise_agent import xdg
+from reprise_agent.options.pacing import PacingOptions
+from reprise_agent.options.process import ProcessOptions
+from reprise_agent.options.scheduling import SchedulingOptions
+from reprise_agent.options.storage import StorageOptions
+from reprise_agent.options.values import (
+    AGENT_ONLY,
+    PATH,
+    DriverVersion,
+    Flag,
+    Location,
+    Switch,
+    Text,
+    listed,
+    text_of,
+)
 from reprise_proto.errors import Cause, RepriseError
-from reprise_proto.units import parse_duration, parse_rate
 
 SITE_FILE = Path("/etc/reprise/reprise.toml")
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
-_LONGEST_NAME = 80
 
 
-def _positive(parse: Callable[[str], float], value: object) -> float:
-    # TOML reads an unquoted 01:30:00 as a time of day.
-    if isinstance(value, bool) or not isinstance(value, str | int | float | datetime.time):
-        raise ValueError("expected a number with its unit")
-    amount = parse(str(value))
-    if amount <= 0:
-        raise ValueError("it must be more than zero")
-    return amount
-
-
-def _duration(value: object) -> float:
-    return _positive(parse_duration, value)
-
-
-def _rate(value: object) -> float:
-    return _positive(parse_rate, value)
-
-
-def _interval(value: object) -> float | str:
-    word = str(value).strip().lower()
-    if word in ("auto", "never"):
-        return word
-    try:
-        return _duration(value)
-    except ValueError as error:
-        raise ValueError(f'{error} ("auto" and "never" are allowed too)') from None
-
-
-def _text(value: object) -> str:
-    if not isinstance(value, str | Path):
-        raise ValueError("expected text in quotes")
-    text = str(value)
-    if not text.strip():
-        raise ValueError("it is empty")
-    if "\0" in text:
-        raise ValueError("it contains a NUL character")
-    return text
-
-
-def _path(value: object) -> Path:
-    return Path(_text(value))
-
-
-def _name(value: object) -> str:
-    name = _text(value)
-    # Not isprintable(), which also refuses the joiners in emoji and in Persian words.
-    if any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in name):
-        raise ValueError("it contains a character that cannot be printed")
-    if len(name.encode()) > _LONGEST_NAME:
-        raise ValueError(f"it is longer than {_LONGEST_NAME} bytes")
-    return name
-
-
-def _switch(value: object) -> bool:
-    word = str(value).strip().lower()
-    if word in ("true", "t", "yes", "y", "on", "1"):
-        return True
-    if word in ("false", "f", "no", "n", "off", "0"):
-        return False
-    raise ValueError("expected true or false")
-
-
-def _driver_version(value: object) -> str:
-    version = str(value).strip()
-    if not re.fullmatch(r"\d+(\.\d+)*", version):
-        raise ValueError("expected a driver's version, such as 580.95.05")
-    return version
-
-
-Duration = Annotated[float, PlainValidator(_duration)]
-Rate = Annotated[float, PlainValidator(_rate)]
-Interval = Annotated[float | Literal["auto", "never"], PlainValidator(_interval)]
-Text = Annotated[str, PlainValidator(_text)]
-Name = Annotated[str, PlainValidator(_name)]
-Location = Annotated[Path, PlainValidator(_path)]
-DriverVersion = Annotated[str, PlainValidator(_driver_version)]
-Switch = Annotated[bool, PlainValidator(_switch)]
-
-
-class Settings(BaseModel):
+class Settings(ProcessOptions, PacingOptions, StorageOptions, SchedulingOptions):
     """Durations are seconds and rates are bytes per second."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    name: Name | None = None
-    store: Text | None = None
-    time_limit: Duration | None = None
-    grace: Duration = 30.0
-    every: Interval | None = None
-    max_bandwidth: Rate | None = None
-    fresh: Switch = False
     stop: Switch = False
     as_json: Switch = False
-    io_uring: Switch = False
-    agent_wait: Duration = 120.0
     stranded_by: DriverVersion | None = None
 
     mirror: Text | None = None
-    export: Location | None = None
+    export: Annotated[Location | None, PATH] = None
     source: Text | None = None
-    prefix: Location | None = None
-
-    runtime_dir: Location = Path("/run/reprise")
-    key: Location | None = None
-    heartbeat: Duration = 30.0
-    cuda_checkpoint: Location | None = None
-    gpu_memory_headroom: Switch = False
+    prefix: Annotated[Location | None, PATH] = None
+    runtime_dir: Annotated[Location, PATH, AGENT_ONLY] = Path("/run/reprise")
 
     site: Path | None = None
     """The site's file in force. Not an option."""
@@ -143,19 +61,21 @@ class Settings(BaseModel):
             return self.key
         return self.site.with_name("site.key") if self.site else xdg.config_folder() / "key"
 
-    @property
-    def store_location(self) -> str:
-        """An absolute path or a URL."""
-        return self.store or str(xdg.state_folder() / "store")
-
 
 # "json" would shadow a method of the model, and "from" is a keyword.
 _RENAMED = {"as_json": "json", "source": "from"}
 _KEYS = {field: _RENAMED.get(field, field) for field in Settings.model_fields if field != "site"}
 _FIELDS = {key: field for field, key in _KEYS.items()}
-_PATHS = {"store", "export", "prefix", "runtime_dir", "key", "cuda_checkpoint"}
-# Under a site nobody else may set these, or a shim could miss the node's real agent.
-_AGENT_FIELDS = {"runtime_dir", "key", "heartbeat", "cuda_checkpoint", "gpu_memory_headroom"}
+_MARKS = {field: info.metadata for field, info in Settings.model_fields.items()}
+_PATHS = {field for field, marks in _MARKS.items() if PATH in marks}
+_LISTS = {field for field, info in Settings.model_fields.items() if info.default == ()}
+AGENT_FIELDS = {field for field, marks in _MARKS.items() if AGENT_ONLY in marks}
+RUN_FLAGS = {
+    field: ("--" + _KEYS[field].replace("_", "-"), mark)
+    for field, marks in _MARKS.items()
+    for mark in marks
+    if isinstance(mark, Flag)
+}
 
 
 class _Given(NamedTuple):
@@ -172,7 +92,7 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
     given = _from_file(own_file) if os.path.exists(own_file) else {}
     given |= _from_variables() | _from_flags(flags)
     if site is not None:
-        given = _from_file(site) | {f: g for f, g in given.items() if f not in _AGENT_FIELDS}
+        given = _from_file(site) | {f: g for f, g in given.items() if f not in AGENT_FIELDS}
     return _validate(given, site)
 
 
@@ -294,7 +214,7 @@ def _unknown_key(path: Path, key: str, spelling: str, value: object) -> RepriseE
 
 
 def _validate(given: Mapping[str, _Given], site: Path | None) -> Settings:
-    values = {field: _anchored(g) if field in _PATHS else g.value for field, g in given.items()}
+    values = {field: _prepared(field, g) for field, g in given.items()}
     try:
         return Settings.model_validate({**values, "site": site})
     except ValidationError as error:
@@ -303,10 +223,21 @@ def _validate(given: Mapping[str, _Given], site: Path | None) -> Settings:
         raise _bad_value(given[str(first["loc"][0])], reason) from None
 
 
+def _prepared(field: str, given: _Given) -> object:
+    if field not in _PATHS:
+        return given.value
+    if field not in _LISTS:
+        return _anchored(given)
+    try:
+        return [_anchored(given._replace(value=item)) for item in listed(given.value)]
+    except ValueError as error:
+        raise _bad_value(given, str(error)) from None
+
+
 def _anchored(given: _Given) -> str:
     """The absolute form of a path, which means the same to the agent as to whoever wrote it."""
     try:
-        text = _text(given.value)
+        text = text_of(given.value)
         if _URL.match(text):
             return text
         os.fsencode(text)

@@ -1,9 +1,13 @@
 """Options that several verbs share. Values stay text here: the settings parse them."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+from reprise_agent.settings import RUN_FLAGS
 
 Name = Annotated[str, typer.Argument(help="The job, as `reprise ls` names it.")]
 Store = Annotated[str | None, typer.Option(metavar="PATH|URL", help="Where checkpoints are kept.")]
@@ -12,3 +16,18 @@ Json = Annotated[bool | None, typer.Option("--json", help="Report in JSON.")]
 MaxBandwidth = Annotated[
     str | None, typer.Option(metavar="RATE", help="The most to write or read, such as 200MB/s.")
 ]
+
+
+def with_run_flags(verb: Callable[..., None]) -> Callable[..., None]:
+    """Gives a verb that ends in `**flags` every flag that the options declare."""
+    parameters = list(inspect.signature(verb).parameters.values())[:-1]
+    for field, (spelling, flag) in RUN_FLAGS.items():
+        kind: Any = list[str] if flag.repeatable else str if flag.metavar else bool
+        names = spelling if flag.metavar else f"{spelling}/--no-{spelling[2:]}"
+        option = typer.Option(names, metavar=flag.metavar or None, help=flag.help)
+        annotation = Annotated[kind | None, option]
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        parameters.append(inspect.Parameter(field, keyword, default=None, annotation=annotation))
+    verb.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    verb.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return verb

@@ -7,34 +7,12 @@ import typer
 from reprise_cli import options
 
 
+@options.with_run_flags
 def run(
     command: Annotated[list[str] | None, typer.Argument(metavar="-- CMD...")] = None,
-    name: Annotated[
-        str | None, typer.Option("--name", metavar="NAME", help="What to know the job by.")
-    ] = None,
-    store: options.Store = None,
-    time_limit: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="Checkpoint and stop within this, such as 2h."),
-    ] = None,
-    grace: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="The least time to leave before a scheduler's deadline."),
-    ] = None,
-    every: Annotated[
-        str | None,
-        typer.Option(metavar="TIME|auto|never", help="Checkpoint this often, and go on."),
-    ] = None,
-    max_bandwidth: options.MaxBandwidth = None,
-    fresh: Annotated[
-        bool | None, typer.Option(help="Drop the job's checkpoints and start from zero.")
-    ] = None,
-    io_uring: Annotated[
-        bool | None,
-        typer.Option(help="Allow io_uring and setuid programs. A ring cannot be saved."),
-    ] = None,
     config: options.Config = None,
     as_json: options.Json = None,
+    **flags: object,
 ) -> None:
     """Start CMD, or continue it if it has a checkpoint.
 
@@ -45,18 +23,7 @@ def run(
     from reprise_shim import run as shim
     from reprise_shim.voice import Voice
 
-    settings = load_settings(
-        config,
-        name=name,
-        store=store,
-        time_limit=time_limit,
-        grace=grace,
-        every=every,
-        max_bandwidth=max_bandwidth,
-        fresh=fresh,
-        io_uring=io_uring,
-        as_json=as_json,
-    )
+    settings = load_settings(config, as_json=as_json, **flags)
     say = Voice(settings.as_json)
     try:
         if not command:

@@ -20,6 +20,7 @@ def as_json(checkpoint: CheckpointSummary) -> dict[str, object]:
         "logical_bytes": checkpoint.logical_bytes,
         "stored_bytes": checkpoint.stored_bytes,
         "seconds": seconds(checkpoint),
+        "predicted_seconds": round(checkpoint.predicted_seconds, 3) or None,
         "phases": {phase.name: round(phase.seconds, 3) for phase in checkpoint.phases},
     }
 

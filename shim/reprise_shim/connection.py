@@ -14,7 +14,7 @@ from pathlib import Path
 
 import grpc
 
-from reprise_agent.settings import Settings
+from reprise_agent.settings import AGENT_FIELDS, Settings
 from reprise_proto.client import DOOR, Client, Request, Response, Unreachable
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.units import format_duration
@@ -22,7 +22,6 @@ from reprise_proto.units import format_duration
 _QUIET_SECONDS = 3
 """A restart of the agent takes less, and is not worth a word."""
 _TIDY_SECONDS = 30
-_OWN_SETTINGS = ("prefix", "heartbeat", "cuda_checkpoint", "gpu_memory_headroom")
 
 
 class Connection:
@@ -86,8 +85,10 @@ def own_agents(settings: Settings) -> list[Path]:
 class _OwnAgent:
     def __init__(self, settings: Settings) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="agent-", dir=_private_folder()))
-        own = {name: getattr(settings, name) for name in _OWN_SETTINGS}
-        self._settings = Settings(**own, key=settings.key_file, runtime_dir=self.folder)
+        own = {"key": settings.key_file, "runtime_dir": self.folder}
+        self._settings = settings.model_copy(update=own).model_dump_json(
+            include={*AGENT_FIELDS, "prefix"}, exclude_defaults=True
+        )
         self._process: subprocess.Popen[str] | None = None
         self._closed = False
         self._lock = threading.Lock()
@@ -107,8 +108,7 @@ class _OwnAgent:
                 )
             assert self._process.stdin
             assert self._process.stdout
-            told = self._settings.model_dump_json(exclude_defaults=True)
-            print(told, file=self._process.stdin, flush=True)
+            print(self._settings, file=self._process.stdin, flush=True)
             if (first := self._process.stdout.readline()) != "ready\n":
                 said = first + self._process.stdout.read() or (self.folder / "log").read_text()
                 raise RepriseError(said.strip() or "the agent died as it started.")

@@ -15,7 +15,7 @@ from reprise_proto.v1.record_pb2 import JobDescription
 from reprise_shim import inheritance, launch
 from reprise_shim.connection import connected
 from reprise_shim.naming import default_name
-from reprise_shim.scheduler import Allocation, NoScheduler, Scheduler
+from reprise_shim.scheduler import NoScheduler, Scheduler
 from reprise_shim.session import Session, Surroundings
 from reprise_shim.signals import Signals
 from reprise_shim.slurm import Slurm
@@ -36,8 +36,8 @@ def run(settings: Settings, command: Sequence[str], say: Voice) -> int:
     with connected(settings, say) as agent:
         around = Surroundings(agent, scheduler, Signals(), say)
         for wrecks in range(1, _MOST_WRECKS + 1):
-            if settings.time_limit:
-                request.policy.time_limit_seconds = began + settings.time_limit - time.monotonic()
+            scheduled, elapsed = bool(request.description.identity), time.monotonic() - began
+            request.pacing.CopyFrom(settings.pacing_policy(scheduled=scheduled, elapsed=elapsed))
             status, end = _run_once(around, request, settings.io_uring)
             if end.ending != api.ReleaseResponse.ENDING_WRECKED:
                 break
@@ -104,21 +104,12 @@ def _request(
             identity=allocation.identity if allocation else "",
             attempt=allocation.attempt if allocation else 0,
         ),
-        policy=_policy(settings, allocation),
+        storage=settings.storage_policy(),
+        process=settings.process_policy(),
         fresh=settings.fresh,
         requeued=scheduler.requeued(name),
         devices=inheritance.allocated_devices(),
     )
-
-
-def _policy(settings: Settings, allocation: Allocation | None) -> api.Policy:
-    every = settings.every or ("auto" if allocation else "never")
-    policy = api.Policy(grace_seconds=settings.grace, max_bandwidth=settings.max_bandwidth or 0)
-    if every == "auto":
-        policy.every_auto = True
-    elif every != "never":
-        policy.every_seconds = every
-    return policy
 
 
 def _survive_wreck(

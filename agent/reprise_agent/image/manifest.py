@@ -84,4 +84,5 @@ def summarize(manifest: Manifest) -> CheckpointSummary:
         node=manifest.parts[0].fingerprint.host,
         reason=manifest.reason,
         phases=manifest.parts[0].phases,
+        predicted_seconds=manifest.parts[0].predicted_seconds,
     )

@@ -77,7 +77,7 @@ class Minder:
 
     def _plan(self) -> None:
         state, now = self._run.state, time.monotonic()
-        policy = state.request.policy
+        policy = state.request.pacing
         deadlines = [(state.deadline, policy.grace_seconds)] if state.HasField("deadline") else []
         if policy.HasField("time_limit_seconds"):
             deadlines.append((state.registered + policy.time_limit_seconds, 0))
@@ -94,7 +94,7 @@ class Minder:
         self._postpone("measure", _MEASURE_SECONDS)
         state = self._run.state
         memory = processes.resident_bytes(self._run.init.tree())
-        cap = state.request.policy.max_bandwidth
+        cap = state.request.pacing.max_bandwidth
         self._predicted = timing.predicted_seconds(memory, list(state.checkpoints), cap)
 
     def _stop(self) -> None:

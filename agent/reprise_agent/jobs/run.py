@@ -200,6 +200,8 @@ class Run:
         order.criu_version.extend(criu.version)
         order.cuda_checkpoint = str(settings.cuda_checkpoint or "")
         order.gpu_memory_headroom = settings.gpu_memory_headroom
+        order.storage.CopyFrom(settings.storage_site())
+        order.pacing.CopyFrom(settings.pacing_site())
 
         def relay(event: Event) -> None:
             event.operation_id = order.operation_id

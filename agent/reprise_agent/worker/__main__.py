@@ -38,7 +38,8 @@ def main() -> None:
     # The first descriptor is the journal's lock, which stays open until this process ends.
     task = Task(order, dict(zip(order.restore.descriptors, fds[1:], strict=True)), agent)
     try:
-        _OPERATIONS[str(order.WhichOneof("operation"))](task)
+        with task.lifetime:
+            _OPERATIONS[str(order.WhichOneof("operation"))](task)
     except Exception as error:
         _failed(task, error)
     task.journal.save_outcome(task.outcome)

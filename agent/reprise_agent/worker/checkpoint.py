@@ -8,11 +8,13 @@ from reprise_agent.criu.dump import dumped
 from reprise_agent.criu.invocation import CriuFailed
 from reprise_agent.fit.fingerprint import mapped_files, node_fingerprint
 from reprise_agent.image.writer import Writer
+from reprise_agent.linux import processes
 from reprise_agent.survey.obstacles import refuse_obstacles, refuse_strangers
 from reprise_agent.worker import channels, init_program, outputs
 from reprise_agent.worker.failures import explained
 from reprise_agent.worker.identity import describe_tree
 from reprise_agent.worker.journal import process_of
+from reprise_agent.worker.storage import new_writer
 from reprise_agent.worker.task import Task
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import ReleaseResponse
@@ -22,14 +24,15 @@ _ARGUMENTS = ("--file-locks", "--ghost-limit=1G")
 
 
 def checkpoint(task: Task) -> None:
-    claim = task.history.held(task.run.claim_id)
+    task.expected_bytes = processes.resident_bytes(task.init.tree())
     refuse_obstacles(task.init, process_of(task.run.keeper), task.user)
     part = Part(fingerprint=node_fingerprint(task.toolkit.criu.version))
+    part.predicted_seconds = task.order.checkpoint.predicted_seconds
     part.process.channels.extend(channels.describe(task.init))
     journal_gpu = partial(task.journal.save_undo, "gpu")
     devices = task.run.request.devices
 
-    with claim.new_checkpoint() as writer:
+    with new_writer(task.order, task.history) as writer:
         with task.gpus.suspended(task.init.tree, journal_gpu, task.phase, devices) as gpus:
             part.gpu.CopyFrom(gpus.state)
             arguments = [

@@ -28,6 +28,7 @@ def restore(task: Task) -> None:
     """From the newest checkpoint that can be restored."""
     failures: list[tuple[int, RepriseError]] = []
     for summary in task.run.checkpoints:
+        task.expected_bytes = summary.logical_bytes
         try:
             with task.history.open_checkpoint(summary.sequence) as reader:
                 try:

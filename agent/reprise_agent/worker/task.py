@@ -11,16 +11,13 @@ from pathlib import Path
 from reprise_agent.criu.invocation import Toolkit
 from reprise_agent.criu.program import Criu
 from reprise_agent.gpu.steps import Gpus
-from reprise_agent.history.catalog import Catalog
 from reprise_agent.history.history import History
-from reprise_agent.image.keys import RootKey
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import Entry
 from reprise_agent.linux.processes import Process
-from reprise_agent.pacing.paced import Paced
-from reprise_agent.store.location import open_store
 from reprise_agent.worker.journal import Journal, process_of, user_of
-from reprise_proto.errors import Cause, RepriseError
+from reprise_agent.worker.pacing import pacing
+from reprise_agent.worker.storage import open_history
 from reprise_proto.v1.agent_pb2 import Event
 from reprise_proto.v1.worker_pb2 import Order, Outcome
 
@@ -42,23 +39,14 @@ class Task:
         criu = Criu(command, Path(command[-1]), tuple(order.criu_version))
         self.toolkit = Toolkit(criu, Path(order.criu_folder))
         self.gpus = gpus_of(self.shim, self.user, order.cuda_checkpoint, order.gpu_memory_headroom)
+        self.lifetime = contextlib.ExitStack()
+        self.expected_bytes = 0
         self._agent = agent
         self._reported = time.monotonic()
 
     @cached_property
     def history(self) -> History:
-        store = open_store(self.run.request.job.store, self.user)
-        if rate := self.run.request.policy.max_bandwidth:
-            store = Paced(store, rate)
-        key = RootKey.load(Path(self.order.key_file))
-        history = Catalog(store, key, self.user.uid).open(self.name)
-        if history is None:
-            raise RepriseError(
-                f'"{self.name}" is no longer in the store {store.location}.',
-                "Check that its file system is mounted.",
-                Cause.NOT_FOUND,
-            )
-        return history
+        return open_history(self.order, self.lifetime.enter_context(pacing(self.order)))
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -70,7 +58,13 @@ class Task:
     def moved(self, total: int) -> None:
         if time.monotonic() - self._reported > _PROGRESS_SECONDS:
             self._reported = time.monotonic()
-            self._report(Event(kind=Event.KIND_PROGRESS, bytes=total))
+            self._report(
+                Event(
+                    kind=Event.KIND_PROGRESS,
+                    bytes=total,
+                    total_bytes=max(total, self.expected_bytes),
+                )
+            )
 
     def _report(self, event: Event) -> None:
         with contextlib.suppress(OSError):  # The work goes on without the agent.

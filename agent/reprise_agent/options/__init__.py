@@ -1,0 +1,1 @@
+"""The options, by subject. One declaration makes a key, a variable and maybe a flag."""
