@@ -7,6 +7,7 @@ from functools import partial
 from reprise_agent.criu.dump import dumped
 from reprise_agent.criu.invocation import CriuFailed
 from reprise_agent.fit.fingerprint import mapped_files, node_fingerprint
+from reprise_agent.gpu.errors import RetryCheckpoint
 from reprise_agent.image.writer import Writer
 from reprise_agent.linux import processes
 from reprise_agent.survey.obstacles import refuse_obstacles, refuse_strangers
@@ -24,6 +25,14 @@ _ARGUMENTS = ("--file-locks", "--ghost-limit=1G")
 
 
 def checkpoint(task: Task) -> None:
+    try:
+        _checkpoint(task)
+    except RetryCheckpoint:
+        del task.outcome.phases[:]
+        _checkpoint(task)
+
+
+def _checkpoint(task: Task) -> None:
     task.expected_bytes = processes.resident_bytes(task.init.tree())
     refuse_obstacles(task.init, process_of(task.run.keeper), task.user)
     part = Part(fingerprint=node_fingerprint(task.toolkit.criu.version))
