@@ -1,5 +1,6 @@
 """All that would break a checkpoint of a job that runs on this node."""
 
+from reprise_agent.gpu.steps import Gpus
 from reprise_agent.jobs.run import Run
 from reprise_agent.survey.obstacles import find_obstacles
 from reprise_agent.worker.journal import process_of
@@ -8,10 +9,13 @@ from reprise_proto.errors import RepriseError
 
 
 def obstacles_of(run: Run) -> list[RepriseError]:
-    settings = run.node.settings
-    program = str(settings.cuda_checkpoint or "")
-    gpus = gpus_of(run.shim, run.user, program, settings.gpu_memory_headroom)
     # In a turn, since a job that is being dumped holds CRIU's descriptors and mappings.
     with run.journal.locked():
         found = find_obstacles(run.init, process_of(run.state.keeper), run.user)
-    return [*found, *gpus.obstacles(run.init.tree())]
+    return [*found, *gpus_of_run(run).obstacles(run.init.tree())]
+
+
+def gpus_of_run(run: Run) -> Gpus:
+    settings = run.node.settings
+    program = str(settings.cuda_checkpoint or "")
+    return gpus_of(run.shim, run.user, program, settings.gpu_memory_headroom)

@@ -15,7 +15,7 @@ import structlog
 
 from reprise_agent.history.claim import Superseded
 from reprise_agent.history.requests import CheckpointRequest
-from reprise_agent.jobs.inspection import obstacles_of
+from reprise_agent.jobs.inspection import gpus_of_run, obstacles_of
 from reprise_agent.jobs.run import Run
 from reprise_agent.linux import processes
 from reprise_agent.planning import timing
@@ -24,6 +24,8 @@ from reprise_proto.v1.agent_pb2 import ReleaseRequest
 
 _TICK_SECONDS = 0.1
 _MEASURE_SECONDS = 2.0
+_MEASURE_GPU_SECONDS = 20.0
+"""Longer, as it starts a process."""
 _LONGEST_BEAT = 5.0
 """Also how long a request from another node may wait to be seen."""
 _SURVEY_WAITS = (5.0, 15.0, 30.0, 600.0)
@@ -37,6 +39,7 @@ class Minder:
         self._chores: dict[str, threading.Thread] = {}
         self._due: dict[str, float] = {}
         self._predicted = 0.0
+        self._gpu_bytes = 0
         self._failed_stops = 0
         self._surveys = 0
         self._collected = run.state.checkpoints[0].sequence if run.state.checkpoints else 0
@@ -53,6 +56,7 @@ class Minder:
                 self._due.setdefault("survey", time.monotonic() + _SURVEY_WAITS[0])
                 self._chore("survey", self._survey)
                 self._chore("measure", self._measure)
+                self._chore("measure-gpu", self._measure_gpu)
                 self._plan()
             self._collect()
             time.sleep(_TICK_SECONDS)
@@ -93,9 +97,16 @@ class Minder:
     def _measure(self) -> None:
         self._postpone("measure", _MEASURE_SECONDS)
         state = self._run.state
-        memory = processes.resident_bytes(self._run.init.tree())
+        memory = processes.resident_bytes(self._run.init.tree()) + self._gpu_bytes
         cap = state.request.pacing.max_bandwidth
         self._predicted = timing.predicted_seconds(memory, list(state.checkpoints), cap)
+
+    def _measure_gpu(self) -> None:
+        self._postpone("measure-gpu", _MEASURE_GPU_SECONDS)
+        with contextlib.suppress(RepriseError):  # The survey reports a driver that fails.
+            used = gpus_of_run(self._run).memory_in_use(self._run.init.tree())
+            # The peak, since it reads as none during a checkpoint.
+            self._gpu_bytes = max(self._gpu_bytes, used)
 
     def _stop(self) -> None:
         if not self._checkpoint("deadline", stop=True):
