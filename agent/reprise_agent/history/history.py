@@ -19,6 +19,8 @@ from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
 KEY = "key"
 LARGEST_KEY = 4000
 
+_LONGEST_BEAT = 5.0
+
 
 class History:
     def __init__(self, folder: JobFolder, wrapped_key: bytes) -> None:
@@ -38,9 +40,13 @@ class History:
         """A guess that trusts the clocks, for display only."""
         if record.state != JobRecord.RUNNING:
             return False
-        beat = last_beat(self._folder.store, self._folder.key(HEARTBEAT))
-        heard = max(record.updated, beat.time if beat else 0)
-        return time.time() - heard < record.claim.heartbeat_seconds
+        return time.time() - self._last_heard(record) < record.claim.heartbeat_seconds
+
+    def last_alive(self, record: JobRecord) -> float:
+        """The Unix time by which the record's run had ended, if it has."""
+        if record.state != JobRecord.RUNNING:
+            return record.updated
+        return self._last_heard(record) + min(_LONGEST_BEAT, record.claim.heartbeat_seconds / 4)
 
     def wait_until_free(
         self, say: Callable[[str], None], cancelled: threading.Event | None = None
@@ -141,6 +147,10 @@ class History:
 
     def open_checkpoint(self, sequence: int) -> Reader:
         return Reader(self._folder, sequence)
+
+    def _last_heard(self, record: JobRecord) -> float:
+        beat = last_beat(self._folder.store, self._folder.key(HEARTBEAT))
+        return max(record.updated, beat.time if beat else 0)
 
     def _probe(self) -> None:
         """Creating the key again must fail. A store that overwrites it gets the same bytes."""

@@ -34,6 +34,7 @@ class RootKey:
         self.path = path
         self.id = _derive(secret, "id")[:8].hex()
         self._wrapping = _derive(secret, "wrapping")
+        self.leasing = _derive(secret, "leases")
 
     @classmethod
     def load(cls, path: Path) -> "RootKey":

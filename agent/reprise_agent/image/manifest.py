@@ -81,6 +81,12 @@ def summarize(manifest: Manifest) -> CheckpointSummary:
         created=manifest.created,
         logical_bytes=sum(stream.size for part in manifest.parts for stream in part.streams),
         stored_bytes=sum(pack.size for part in manifest.parts for pack in part.packs),
+        written_bytes=sum(
+            pack.size
+            for part in manifest.parts
+            for pack in part.packs
+            if sequence_of(pack.name) == manifest.sequence
+        ),
         node=manifest.parts[0].fingerprint.host,
         reason=manifest.reason,
         phases=manifest.parts[0].phases,

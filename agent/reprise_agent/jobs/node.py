@@ -10,6 +10,7 @@ from reprise_agent.jobs.events import Events
 from reprise_agent.jobs.workers import Workers
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.processes import Process
+from reprise_agent.planning.agenda import Agenda
 from reprise_agent.settings import Settings
 from reprise_agent.store.location import open_store
 
@@ -31,6 +32,7 @@ class Node:
 
     events: Events = field(default_factory=Events)
     workers: Workers = field(default_factory=Workers)
+    agenda: Agenda = field(default_factory=Agenda)
 
     @property
     def name(self) -> str:
