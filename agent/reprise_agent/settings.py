@@ -48,7 +48,6 @@ class Settings(ProcessOptions, PacingOptions, StorageOptions, SchedulingOptions)
 
     mirror: Text | None = None
     export: Annotated[Location | None, PATH] = None
-    source: Text | None = None
     prefix: Annotated[Location | None, PATH] = None
     runtime_dir: Annotated[Location, PATH, AGENT_ONLY] = Path("/run/reprise")
 

@@ -24,6 +24,9 @@ class User:
         return cls(os.geteuid(), os.getegid(), tuple(sorted(os.getgroups())))
 
 
+_SYS_RESOURCE = 24
+"""Outlasts a change of file ids, and lets root exceed the user's quota."""
+
 _thread = threading.local()
 
 
@@ -34,6 +37,7 @@ def acting_as(user: User) -> Iterator[None]:
     if own.uid != 0 or user.uid == 0 or getattr(_thread, "user", None) == user:
         yield
         return
+    exempt = syscalls.set_thread_capability(_SYS_RESOURCE, False)
     try:
         syscalls.set_thread_groups(user.groups)
         syscalls.set_thread_file_ids(user.uid, user.gid)
@@ -43,3 +47,4 @@ def acting_as(user: User) -> Iterator[None]:
         _thread.user = None
         syscalls.set_thread_file_ids(own.uid, own.gid)
         syscalls.set_thread_groups(own.groups)
+        syscalls.set_thread_capability(_SYS_RESOURCE, exempt)

@@ -16,6 +16,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 _IO_URING_SETUP = 425
 _FSOPEN, _FSCONFIG, _FSMOUNT = 430, 431, 432
 _FSCONFIG_CREATE = 6
+_QUOTACTL_FD, _GET_USER_QUOTA = 443, 0x800007 << 8
+_CAPABILITY_VERSION = 0x20080522
 _SO_PEERGROUPS = 59
 _MOST_GROUPS = 65536
 
@@ -33,6 +35,27 @@ def set_thread_file_ids(uid: int, gid: int) -> None:
     # These calls report no error. An invalid id reads the value in force.
     if (_libc.setfsuid(-1) & 0xFFFFFFFF, _libc.setfsgid(-1) & 0xFFFFFFFF) != (uid, gid):
         raise PermissionError(f"cannot act as user {uid}")
+
+
+def set_thread_capability(number: int, effective: bool) -> bool:
+    """Of this thread alone, within what it is permitted. Returns what it was."""
+    header, sets = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
+    _checked(_libc.capget(header, sets))
+    word, bit = 3 * (number // 32), 1 << number % 32
+    was = bool(sets[word] & bit)
+    if was != effective:
+        sets[word] ^= bit
+        _checked(_libc.capset(header, sets))
+    return was
+
+
+def quota_left(fd: int, uid: int) -> int | None:
+    """Bytes below the user's hard limit on the file system of `fd`. None if it tells of none."""
+    quota = (ctypes.c_uint64 * 9)()  # The limit in KiB is first, and the bytes in use third.
+    asked = (ctypes.c_uint(_GET_USER_QUOTA), ctypes.c_uint(uid))
+    if _libc.syscall(_QUOTACTL_FD, fd, *asked, quota) or not quota[0]:
+        return None
+    return max(0, int(quota[0]) * 1024 - int(quota[2]))
 
 
 def signal_on_parent_death(number: int) -> None:
