@@ -9,14 +9,18 @@ import contextlib
 import signal
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
 from reprise_agent.criu.locate import find_criu
 from reprise_agent.history.claim import Claim, Superseded
 from reprise_agent.jobs.node import Node
-from reprise_agent.linux.processes import Process
+from reprise_agent.linux.processes import Process, resident_bytes
+from reprise_agent.pacing.budget import Budget
+from reprise_agent.planning.forecaster import Forecaster
+from reprise_agent.planning.notebook import Notebook
 from reprise_agent.worker.journal import Journal, identity_of, process_of, user_of
+from reprise_agent.worker.pacing import held_seconds
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import from_problem, printable, to_problem
 from reprise_proto.v1 import worker_pb2
@@ -49,6 +53,12 @@ class Run:
         self.shim = process_of(state.shim)
         self.last_attempt = time.monotonic()
         """When the job began, or the last checkpoint ended, well or not."""
+        self.attempts = 0
+        self.on_change: Callable[[], None] = lambda: None
+        store = state.request.job.store
+        self.budget = Budget.of(store, state.request.pacing, node.settings.pacing_site())
+        notebook = Notebook.of(node.shared_dir, state.uid, store)
+        self.forecaster = Forecaster(notebook, self.budget.cap)
         self._failure: tuple[float, Outcome] | None = None
         self._outcomes: dict[str, Outcome] = {}
         self._changed = threading.Condition()
@@ -78,6 +88,10 @@ class Run:
     def over(self) -> bool:
         return self.state.HasField("ending")
 
+    @property
+    def saves_itself(self) -> bool:
+        return bool(self.state.request.description.scheduling.notify_signal)
+
     def has_seen(self, operation_id: str) -> bool:
         return operation_id in self._outcomes
 
@@ -93,7 +107,7 @@ class Run:
             if self.state.HasField("init"):
                 return
             self.state.init.CopyFrom(identity_of(init))
-        self.last_attempt = time.monotonic()
+            self.last_attempt = time.monotonic()
         self.publish(Event(kind=Event.KIND_STARTED))
         self.node.workers.warm_up()
 
@@ -111,22 +125,35 @@ class Run:
                 if self.state.HasField("init") or self.over or not self.state.checkpoints:
                     raise RepriseError(f'this run of "{self.name}" has nothing to restore.')
                 self._carry_out(order, [lock, *descriptors.values()])
+                if self.running:
+                    self.forecaster.continued(self.state.checkpoints[0])
             return _succeeded(self._outcomes[operation_id]).restored
 
-    def checkpoint(self, operation_id: str, reason: str, *, stop: bool) -> CheckpointResponse:
-        """A stop does not queue behind a checkpoint that is under way: it takes that one over."""
+    def checkpoint(
+        self, operation_id: str, reason: str, *, stop: bool, by: float | None = None
+    ) -> CheckpointResponse:
+        """A stop does not queue behind a checkpoint that is under way: it takes that one over.
+
+        `by` is an eviction's deadline on the monotonic clock. Without it, it has `--grace`.
+        """
+        if self.saves_itself:
+            raise RepriseError("it runs with --notify, so it saves its own state.")
+        by = by or time.monotonic() + self.state.request.pacing.grace_seconds
         with self._changed:
             self._changed.wait_for(lambda: self.running or self.over)
         if stop and operation_id not in self._outcomes:
+            if reason in EVICTIONS:
+                self._evict_by(by)
             self.journal.save_stop(reason)
         with self._turn() as lock:
             if operation_id not in self._outcomes and not self.over:
                 if stop:
                     self.journal.save_stop(reason)
-                order = Order(operation_id=operation_id, checkpoint=Order.Checkpoint(reason=reason))
-                self._carry_out(order, [lock])
+                self._take_checkpoint(operation_id, reason, lock)
             if stop:
                 self.journal.save_stop("")
+                with self._changing():
+                    self.state.ClearField("evicted_by")
             if outcome := self._outcomes.get(operation_id):
                 summary = _succeeded(outcome).checkpoint
                 return CheckpointResponse(checkpoint=summary, stopped=bool(outcome.ending))
@@ -169,6 +196,26 @@ class Run:
             yield
             self.journal.save_run(self.state)
             self._changed.notify_all()
+        self.on_change()
+
+    def _evict_by(self, by: float) -> None:
+        with self._changing():
+            known = (self.state.evicted_by, self.state.deadline, self.node.agenda.node_end)
+            self.state.evicted_by = min([by, *filter(None, known)])
+
+    def _take_checkpoint(self, operation_id: str, reason: str, lock: int) -> None:
+        began = time.monotonic()
+        forecast = self.forecaster.forecast(resident_bytes(self.init.tree()), began)
+        order = Order(operation_id=operation_id)
+        order.checkpoint.reason = reason
+        order.checkpoint.predicted_seconds = forecast.likely.seconds
+        order.checkpoint.expected_bytes = forecast.likely.bytes
+        self.attempts += 1
+        self._carry_out(order, [lock])
+        if (outcome := self._outcomes[operation_id]).HasField("checkpoint"):
+            held = held_seconds(self.journal, operation_id)
+            self.forecaster.learn(outcome.checkpoint, began, held)
+        self.on_change()
 
     def _settle(self, lock: int) -> None:
         self._absorb(self.journal.outcome())
@@ -183,8 +230,8 @@ class Run:
             self.journal.save_outcome(
                 Outcome(operation_id=order.operation_id, problem=to_problem(died))
             )
-        self._settle(descriptors[0])
         self.last_attempt = time.monotonic()
+        self._settle(descriptors[0])
         if not self.over:
             self.node.workers.warm_up()
 
@@ -205,6 +252,7 @@ class Run:
 
         def relay(event: Event) -> None:
             event.operation_id = order.operation_id
+            event.stopping = bool(self.journal.stop())
             self.publish(event)
 
         return self.node.workers.carry_out(order, descriptors, relay)
@@ -274,7 +322,9 @@ class Run:
             ):
                 self.claim.finish(request.exit_status)
             else:
-                self.claim.release(stopped=False)
+                # Rolling files back relies on a stopped job staying so until it has run again.
+                never_ran = not self.state.HasField("init")
+                self.claim.release(stopped=never_ran and self.state.request.process.was_stopped)
 
 
 def _succeeded(outcome: Outcome) -> Outcome:

@@ -1,11 +1,28 @@
 """When checkpoints are taken, and how fast."""
 
-from typing import Annotated
+from typing import Annotated, Literal, get_args
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, PlainValidator
 
-from reprise_agent.options.values import Duration, Flag, Interval, Rate
+from reprise_agent.options.values import AGENT_ONLY, Duration, Flag, Interval, Rate, text_of
 from reprise_proto.v1.pacing_pb2 import PacingPolicy, PacingSite
+
+Cloud = Literal["aws", "gcp", "azure"]
+
+
+def _cloud(value: object) -> str:
+    name = text_of(value).strip().lower()
+    if name not in get_args(Cloud):
+        raise ValueError("expected aws, gcp or azure")
+    return name
+
+
+def _endpoint(value: object) -> str:
+    url = urlsplit(text := text_of(value).strip().rstrip("/"))
+    if url.scheme != "http" or not url.hostname or url.port == 0 or text[7:] != url.netloc:
+        raise ValueError("expected http://HOST or http://HOST:PORT")
+    return text
 
 
 class PacingOptions(BaseModel):
@@ -13,7 +30,8 @@ class PacingOptions(BaseModel):
         Duration | None, Flag("Checkpoint and stop within this, such as 2h.", "TIME")
     ] = None
     grace: Annotated[
-        Duration, Flag("The least time to leave before a scheduler's deadline.", "TIME")
+        Duration,
+        Flag("The notice that SIGTERM gives, and the least to leave before a deadline.", "TIME"),
     ] = 30.0
     every: Annotated[
         Interval | None, Flag("Checkpoint this often, and go on.", "TIME|auto|never")
@@ -21,18 +39,41 @@ class PacingOptions(BaseModel):
     max_bandwidth: Annotated[
         Rate | None, Flag("The most to write or read, such as 200MB/s.", "RATE")
     ] = None
+    store_bandwidth: Annotated[
+        Rate | None, Flag("What all of the store's writers share, such as 10GB/s.", "RATE")
+    ] = None
+    mtbf: Annotated[
+        Duration | None, Flag("The mean time between failures, for --every auto.", "TIME")
+    ] = None
+
+    store_writers: Annotated[int, Field(gt=0, lt=10**6), AGENT_ONLY] = 16
+    spot_notices: Annotated[Annotated[Cloud, PlainValidator(_cloud)] | None, AGENT_ONLY] = None
+    spot_endpoint: Annotated[Annotated[str, PlainValidator(_endpoint)] | None, AGENT_ONLY] = None
 
     def pacing_policy(self, *, scheduled: bool, elapsed: float) -> PacingPolicy:
         """`elapsed` is how long the run has lasted so far."""
-        policy = PacingPolicy(grace_seconds=self.grace, max_bandwidth=self.max_bandwidth or 0)
-        every = self.every or ("auto" if scheduled else "never")
+        policy = PacingPolicy(
+            grace_seconds=self.grace,
+            max_bandwidth=self.max_bandwidth or 0,
+            store_bandwidth=self.store_bandwidth or 0,
+            mtbf_seconds=self.mtbf or 0,
+        )
+        every = self.every or ("auto" if scheduled else None)
         if every == "auto":
             policy.every_auto = True
-        elif every != "never":
+        elif every == "never":
+            policy.every_never = True
+        elif every:
             policy.every_seconds = every
         if self.time_limit:
             policy.time_limit_seconds = self.time_limit - elapsed
         return policy
 
     def pacing_site(self) -> PacingSite:
-        return PacingSite()
+        # The other subjects' options are mixed in beside these.
+        return PacingSite(
+            store=getattr(self, "store_location", ""),
+            store_bandwidth=self.store_bandwidth or 0,
+            store_writers=self.store_writers,
+            one_key=getattr(self, "site", None) is not None,
+        )

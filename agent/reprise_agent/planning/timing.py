@@ -1,41 +1,74 @@
 """When to checkpoint. Times are seconds on any one clock."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from reprise_proto.v1.record_pb2 import CheckpointSummary
+from reprise_agent.planning.agenda import Booking
 
-_UNMEASURED_RATE = 200e6
-_MEASURABLE_BYTES = 64 << 20
-"""A smaller image tells more about start-up costs than about the store."""
-_OVERHEAD_SECONDS = 1.0
 _SAFETY = 1.5
-_MEAN_TIME_TO_FAILURE = 8 * 3600.0
-_SHORTEST_AUTO = 300.0
+_MARGIN_SECONDS = 2.0
+"""For what no checkpoint's phases show: a worker's start, the commit, and the shim's exit."""
+_SAME_TIME_SECONDS = 5.0
+"""Schedulers report one end time differently to each job."""
+_WORTH_AHEAD_SECONDS = 3.0
 
 
-def predicted_seconds(memory: int, earlier: Sequence[CheckpointSummary], cap: float) -> float:
-    """`earlier` is newest first. It knows of GPU memory and files, which `memory` leaves out."""
-    size, rate = memory, _UNMEASURED_RATE
-    if earlier:
-        last = earlier[0]
-        size = max(size, last.logical_bytes)
-        seconds = sum(phase.seconds for phase in last.phases)
-        if last.logical_bytes >= _MEASURABLE_BYTES and seconds > 0:
-            rate = last.logical_bytes / seconds
-    return _OVERHEAD_SECONDS + size / min(rate, cap or math.inf)
+class Deadline(NamedTuple):
+    at: float
+    grace: float
+    """The least lead."""
+    began: float | None
+    """Of the run, if its next one would get the same short time. A node's end is not like that."""
 
 
-def latest_start(began: float, deadline: float, predicted: float, grace: float) -> float:
+def queue_seconds(own: Booking, others: Iterable[Booking]) -> float:
+    """How long before its deadline `own` must start, for all to be served earliest first.
+
+    It makes room for those that are due later, and for those that are due while it writes. Those
+    that are due sooner make room for it.
+    """
+    earliest = own.deadline - own.seconds - _SAME_TIME_SECONDS
+    start, work = math.inf, 0.0
+    for booking in sorted([own, *(other for other in others if other.deadline >= earliest)]):
+        work += booking.seconds
+        start = min(start, booking.deadline - work)
+    return own.deadline - start
+
+
+def padded(seconds: float) -> float:
+    return _SAFETY * seconds
+
+
+def needed_lead(setup: float, padded_transfer: float) -> float:
+    return _MARGIN_SECONDS + padded(setup) + padded_transfer
+
+
+def latest_start(deadline: Deadline, needed: float) -> float:
     """A quarter of every run is left to the job, or a short limit would requeue it for ever."""
-    length = max(0.0, deadline - began)
-    lead = max(_SAFETY * predicted, min(grace, length / 2))
-    return deadline - min(lead, 0.75 * length)
+    if deadline.began is None:
+        return deadline.at - max(needed, deadline.grace)
+    length = max(0.0, deadline.at - deadline.began)
+    lead = max(needed, min(deadline.grace, length / 2))
+    return deadline.at - min(lead, 0.75 * length)
 
 
-def auto_interval(predicted: float) -> float:
-    """Young's interval, which balances the cost of checkpoints against the work a crash loses."""
-    return max(_SHORTEST_AUTO, math.sqrt(2 * predicted * _MEAN_TIME_TO_FAILURE))
+def ahead_start(began: float, stop: float, transfer: float, *, measured: bool) -> float:
+    """When to upload a checkpoint so that the one at `stop` is only the difference. Maybe never.
+
+    It is also the first measurement of an unknown store, and then leaves room for a slow one.
+    """
+    start = max(stop - transfer * (1.25 if measured else 5), began + (stop - began) / 4)
+    worthwhile = transfer >= padded(_WORTH_AHEAD_SECONDS) and start + transfer / _SAFETY <= stop
+    return start if worthwhile else math.inf
+
+
+def daly_interval(cost: float, mtbf: float) -> float:
+    """The work between checkpoints that loses least, by Daly's higher-order estimate (2006)."""
+    if cost >= 2 * mtbf:
+        return mtbf
+    ratio = cost / (2 * mtbf)
+    return math.sqrt(2 * cost * mtbf) * (1 + math.sqrt(ratio) / 3 + ratio / 9) - cost
 
 
 def retry_delay(failures: int) -> float:

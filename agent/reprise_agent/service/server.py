@@ -15,6 +15,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from reprise_agent.jobs.node import Node
 from reprise_agent.jobs.registry import Registry
+from reprise_agent.planning.notices import Notices
 from reprise_agent.service.door import Door
 from reprise_agent.service.servicer import Servicer
 from reprise_agent.settings import Settings
@@ -34,6 +35,8 @@ def serving(settings: Settings, shared_dir: Path) -> Iterator[Registry]:
     _set_up_process()
     _prepare(folder, shared_dir)
     node = Node(settings, shared_dir)
+    if settings.spot_notices:
+        Notices(settings.spot_notices, settings.spot_endpoint, node.agenda.set_node_end).watch()
     registry = Registry(node, folder / "runs")
     registry.recover()
     door = Door(folder / DOOR)

@@ -1,14 +1,71 @@
 """How fast one operation may use the store."""
 
 import contextlib
+import math
+import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
+from reprise_agent.image.keys import RootKey
+from reprise_agent.pacing.board import Board
+from reprise_agent.pacing.budget import Budget
 from reprise_agent.pacing.paced import Paced
+from reprise_agent.pacing.pacer import Pacer
+from reprise_agent.pacing.tenant import Wish
 from reprise_agent.store.protocol import Store
+from reprise_agent.worker.journal import Journal
+from reprise_proto.v1.pacing_pb2 import Lease, Passage
 from reprise_proto.v1.worker_pb2 import Order
+
+_PASSAGE = "passage"
+_LONGEST_DELAY = 300.0
 
 
 @contextlib.contextmanager
 def pacing(order: Order) -> Iterator[Callable[[Store], Store]]:
-    rate = order.run.request.pacing.max_bandwidth
-    yield lambda store: Paced(store, rate) if rate else store
+    request, journal = order.run.request, Journal(Path(order.folder))
+    budget = Budget.of(request.job.store, request.pacing, order.pacing)
+
+    def wrap(store: Store) -> Store:
+        if budget.cap == math.inf:
+            return store
+        paced = Paced(store, budget.cap)
+        stack.callback(_note_passage, order, paced)
+        if budget.shared:
+            board = Board(store, RootKey.load(Path(order.key_file)).leasing, order.run.uid)
+            pacer = stack.enter_context(Pacer(paced, board, budget, lambda: _wish(order, journal)))
+            # A job that need not be saved now had better run than wait frozen.
+            patience = time.monotonic() + _LONGEST_DELAY
+            while order.checkpoint.reason in ("periodic", "ahead") and not journal.stop():
+                if pacer.await_turn(0.05) or time.monotonic() > patience:
+                    break
+        return paced
+
+    with contextlib.ExitStack() as stack:
+        yield wrap
+
+
+def held_seconds(journal: Journal, operation_id: str) -> float:
+    """How long pacing held that operation back."""
+    with contextlib.suppress(FileNotFoundError):
+        passage = Passage.FromString((journal.folder / _PASSAGE).read_bytes())
+        if passage.operation_id == operation_id:
+            return passage.held_seconds
+    return 0.0
+
+
+def _note_passage(order: Order, paced: Paced) -> None:
+    passage = Passage(operation_id=order.operation_id, held_seconds=paced.meter.held_seconds)
+    with contextlib.suppress(OSError):  # The planner only gets more careful without it.
+        Path(order.folder, _PASSAGE).write_bytes(passage.SerializeToString())
+
+
+def _wish(order: Order, journal: Journal) -> Wish:
+    """Asked again and again, since a stop takes over the checkpoint that is under way."""
+    if order.HasField("restore"):
+        return Wish(Lease.NEED_AWAITED, order.run.checkpoints[0].logical_bytes)
+    size, stop = order.checkpoint.expected_bytes, journal.stop()
+    if stop and (run := journal.run()).HasField("evicted_by"):
+        return Wish(Lease.NEED_DEADLINE, size, run.evicted_by)
+    routine = order.checkpoint.reason == "periodic" and not stop
+    return Wish(Lease.NEED_ROUTINE if routine else Lease.NEED_AWAITED, size)

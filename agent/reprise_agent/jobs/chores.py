@@ -1,0 +1,61 @@
+"""Work that is due at certain times, with nothing running in between.
+
+Each chore runs in a thread of its own, so that a store or a driver that hangs delays no other.
+"""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import structlog
+
+_LONGEST_SLEEP = 3600.0
+_AFTER_A_BUG_SECONDS = 5.0
+
+
+class Chore(NamedTuple):
+    name: str
+    work: Callable[[], float | None]
+    """Returns the least seconds until it may run again."""
+    due: float = -math.inf
+
+
+class Chores:
+    def __init__(self) -> None:
+        self._woken = threading.Event()
+        self._not_before: dict[str, float] = {}
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def hasten(self, name: str) -> None:
+        """Cancels the pause that the chore asked for."""
+        if self._not_before.get(name) != math.inf:
+            self._not_before.pop(name, None)
+            self.wake()
+
+    def attend(self, chores: Iterable[Chore]) -> None:
+        """Starts those that are due, then sleeps until one is, one ends, or somebody wakes it."""
+        # Copied first: a chore that ends meanwhile may have made its own `due` stale.
+        now, not_before = time.monotonic(), dict(self._not_before)
+        soonest = now + _LONGEST_SLEEP
+        for chore in chores:
+            due = max(chore.due, not_before.get(chore.name, -math.inf))
+            if due <= now:
+                self._not_before[chore.name] = math.inf
+                threading.Thread(target=self._do, args=(chore,), daemon=True).start()
+            else:
+                soonest = min(soonest, due)
+        self._woken.wait(soonest - now)
+        self._woken.clear()
+
+    def _do(self, chore: Chore) -> None:
+        try:
+            pause = chore.work() or 0.0
+        except Exception:
+            structlog.get_logger().exception("chore failed", chore=chore.name)
+            pause = _AFTER_A_BUG_SECONDS
+        self._not_before[chore.name] = time.monotonic() + pause
+        self.wake()

@@ -1,0 +1,40 @@
+"""Telling a store's other writers of a last checkpoint that is to come, and hearing of theirs."""
+
+from reprise_agent.pacing.board import Board
+from reprise_agent.pacing.budget import Budget
+from reprise_agent.pacing.shares import RELIABLE, seconds_left
+from reprise_agent.planning.agenda import Booking
+from reprise_proto.v1.pacing_pb2 import Lease
+
+_LIFETIMES = 3
+_SHORTEST_HORIZON = 600.0
+_JOBS_FORESEEN = 2000
+
+
+def horizon(size: int, budget: Budget) -> float:
+    """How long before its deadline a job books. Every booking lengthens every listing."""
+    return max(_SHORTEST_HORIZON, _JOBS_FORESEEN * size / budget.total)
+
+
+def exchange(
+    board: Board, budget: Budget, now: float, deadline: float, size: int, renew_in: float
+) -> tuple[Booking, list[Booking]]:
+    """Publishes one booking. Returns it and the others', in seconds of the store's whole budget."""
+    view = board.look()
+    board.publish(
+        Lease(
+            need=Lease.NEED_BOOKED,
+            bytes_left=size,
+            seconds_left=deadline - now,
+            lifetime=_LIFETIMES * renew_in + 5,
+        )
+    )
+    rate, shared_now = RELIABLE * budget.beside(view.strangers), board.now()
+    others = [
+        Booking(now + left, lease.bytes_left / rate)
+        for lease in view.others
+        if lease.need in (Lease.NEED_BOOKED, Lease.NEED_DEADLINE)
+        # One that cannot finish will get no bandwidth, so there is no room to make for it.
+        and lease.bytes_left <= budget.total * (left := seconds_left(lease, shared_now))
+    ]
+    return Booking(deadline, size / rate), others
