@@ -1,0 +1,25 @@
+# The programs of the corpus's slow cases. The quick ones need only tests/workloads.txt.
+CORPUS_PACKAGES := lammps openmpi-bin r-base-core default-jdk-headless
+SSSD_PACKAGES := sssd-common sssd-proxy libnss-sss
+
+.PHONY: corpus-tools
+slow-test-tools: corpus-tools
+
+corpus-tools: gromacs $(TESTBED)/workloads/corpus-ready $(TESTBED)/apptainer/ready $(TESTBED)/sssd/ready
+	dpkg --status $(CORPUS_PACKAGES) >/dev/null 2>&1 || { $(APT_INSTALL) $(CORPUS_PACKAGES); }
+
+$(TESTBED)/workloads/corpus-ready: tests/corpus/requirements.txt $(TESTBED)/workloads/ready
+	$(SUDO) sh -c 'umask 022 && $(@D)/bin/pip install --quiet -r tests/workloads.txt -r $< && touch $@'
+
+$(TESTBED)/apptainer/ready:
+	$(SUDO) rm -rf $(@D)
+	$(SUDO) sh -c "umask 022 && $$(command -v micromamba || echo micromamba) create --quiet --yes \
+		--prefix $(@D) --channel conda-forge apptainer && touch $@"
+
+# Only unpacked: installing it would start a daemon and change this machine's PAM and NSS.
+$(TESTBED)/sssd/ready:
+	$(SUDO) sh -c 'umask 022 && mkdir -p $(@D)/debs/partial'
+	$(APT_INSTALL) --download-only --reinstall -o Dir::Cache::archives=$(@D)/debs $(SSSD_PACKAGES)
+	$(SUDO) sh -ec 'umask 022; for deb in $(@D)/debs/*.deb; do dpkg-deb --extract $$deb $(@D); done'
+	$(SUDO) rm -r $(@D)/debs
+	$(SUDO) touch $@
