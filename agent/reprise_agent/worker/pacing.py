@@ -20,6 +20,9 @@ from reprise_proto.v1.worker_pb2 import Order
 _PASSAGE = "passage"
 _LONGEST_DELAY = 300.0
 
+_in_use: list[Paced] = []
+"""A worker lives for one order."""
+
 
 @contextlib.contextmanager
 def pacing(order: Order) -> Iterator[Callable[[Store], Store]]:
@@ -30,6 +33,7 @@ def pacing(order: Order) -> Iterator[Callable[[Store], Store]]:
         if budget.cap == math.inf:
             return store
         paced = Paced(store, budget.cap)
+        _in_use.append(paced)
         stack.callback(_note_passage, order, paced)
         if budget.shared:
             board = Board(store, RootKey.load(Path(order.key_file)).leasing, order.run.uid)
@@ -43,6 +47,11 @@ def pacing(order: Order) -> Iterator[Callable[[Store], Store]]:
 
     with contextlib.ExitStack() as stack:
         yield wrap
+
+
+def bytes_paced() -> int:
+    """Grows while a writer waits for its turn, when little else does."""
+    return sum(paced.meter.moved for paced in _in_use)
 
 
 def held_seconds(journal: Journal, operation_id: str) -> float:
