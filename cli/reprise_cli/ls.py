@@ -6,6 +6,11 @@ import typer
 
 from reprise_cli import options, report
 
+_HEADINGS: tuple[str, ...] = (
+    *("NAME", "JOB", "STATE", "NODE", "SLICES", "LAST CHECKPOINT", "AT RISK"),
+    *("SIZE", "STORED", "COMMAND"),
+)
+
 
 def ls(
     store: options.Store = None,
@@ -30,26 +35,32 @@ def ls(
         store=settings.store_location, stranded_by_driver=settings.stranded_by or ""
     )
     jobs = ask(settings, lambda agent: agent.call(agent.stub.List, request)).jobs
+    in_slurm = report.slurm_states(jobs)
     if settings.as_json:
-        report.print_json({"store": request.store, "jobs": list(map(report.job_json, jobs))})
+        listed = [report.job_json(job, in_slurm.get(job.name)) for job in jobs]
+        report.print_json({"store": request.store, "jobs": listed})
         return
     if not jobs:
         print(f"No {'stranded ' if settings.stranded_by else ''}jobs in {request.store}.")
         return
-    rows = [("NAME", "STATE", "NODE", "RUNS", "LAST CHECKPOINT", "SIZE", "STORED", "COMMAND")]
+    rows = [_HEADINGS]
     for job in jobs:
         last = job.checkpoints[0] if job.checkpoints else None
         stored = sum(checkpoint.stored_bytes for checkpoint in job.checkpoints)
         rows.append(
             (
-                *(job.name, report.state_in_words(job), job.node, str(job.runs)),
+                job.name,
+                f"{job.description.scheduling.job_id} {in_slurm.get(job.name, '')}".strip() or "-",
+                *(report.state_in_words(job), job.node, str(report.slices_of(job))),
                 report.ago(last.created) if last else "-",
+                report.at_risk(job),
                 format_size(last.logical_bytes) if last else "-",
                 format_size(stored) if last else "-",
                 report.command_of(job)[:60],
             )
         )
-    report.print_table(rows)
+    scheduled = any(job.description.scheduling.job_id for job in jobs)
+    report.print_table(rows if scheduled else [(row[0], *row[2:]) for row in rows])
     for job in jobs:
         for problem in job.problems:
             print(report.indented(f"{job.name} (uid {job.owner}): {problem.what}"))

@@ -4,7 +4,7 @@ import json
 import os
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from reprise_proto.units import format_duration
@@ -49,6 +49,48 @@ def state_in_words(job: "Job") -> str:
     return f"{state} ({job.exit_status})" if state == "finished" else state
 
 
+def slurm_states(jobs: Iterable["Job"]) -> dict[str, str]:
+    """By job name. A finished job's id may long since be another's."""
+    from reprise_shim.slurm import queue
+
+    ids = {
+        job.name: job.description.scheduling.job_id
+        for job in jobs
+        if job.description.scheduling.scheduler == "slurm" and state_of(job) != "finished"
+    }
+    states = queue.states(set(ids.values()))
+    return {name: states[job_id] for name, job_id in ids.items() if job_id in states}
+
+
+def slices_of(job: "Job") -> int:
+    return job.description.scheduling.slices or job.runs
+
+
+def _slice_end(job: "Job") -> float:
+    return time.time() if state_of(job) == "running" else job.updated
+
+
+def seconds_used(job: "Job") -> int:
+    account = job.description.scheduling
+    return round(account.used_seconds + max(0, _slice_end(job) - (account.began or job.updated)))
+
+
+def seconds_at_risk(job: "Job") -> int | None:
+    """The work that no checkpoint holds. None if Reprise does not save the job."""
+    account = job.description.scheduling
+    if account.notify_signal or state_of(job) in ("finished", "unreadable"):
+        return None
+    if state_of(job) == "stopped":
+        return 0
+    since = max(account.began, job.checkpoints[0].created if job.checkpoints else 0)
+    return max(0, round(_slice_end(job) - (since or job.updated)))
+
+
+def at_risk(job: "Job") -> str:
+    seconds = seconds_at_risk(job)
+    return "-" if seconds is None else format_duration(seconds) if seconds else "none"
+
+
 def command_of(job: "Job") -> str:
     return shlex.join(map(os.fsdecode, job.description.command))
 
@@ -57,7 +99,7 @@ def problem_json(problem: "Problem") -> dict[str, object]:
     return {"what": problem.what, "cure": problem.cure}
 
 
-def job_json(job: "Job") -> dict[str, object]:
+def job_json(job: "Job", slurm_state: str | None) -> dict[str, object]:
     from reprise_proto import summaries
 
     return {
@@ -70,6 +112,11 @@ def job_json(job: "Job") -> dict[str, object]:
         "directory": os.fsdecode(job.description.directory),
         "node": job.node,
         "runs": job.runs,
+        "job_id": job.description.scheduling.job_id or None,
+        "job_state": slurm_state,
+        "slices": slices_of(job),
+        "seconds_used": seconds_used(job),
+        "seconds_at_risk": seconds_at_risk(job),
         "updated": summaries.timestamp(job.updated) if job.updated else None,
         "checkpoints": list(map(summaries.as_json, job.checkpoints)),
         "problems": list(map(problem_json, job.problems)),

@@ -21,8 +21,9 @@ def show(
 
     settings = load_settings(config, name=name, store=store, as_json=as_json)
     status = asking.status(settings, asking.job_name(settings, store))
+    in_slurm = report.slurm_states([status.job]).get(status.job.name)
     if not settings.as_json:
-        _print(status)
+        _print(status, in_slurm)
         return
     misfits = [
         {"rule": misfit.rule, "difference": misfit.difference, "reason": misfit.reason}
@@ -33,22 +34,27 @@ def show(
         "misfits": misfits,
         "init_pid": status.init_pid or None,
     }
-    report.print_json(report.job_json(status.job) | here)
+    report.print_json(report.job_json(status.job, in_slurm) | here)
 
 
-def _print(status: "StatusResponse") -> None:
+def _print(status: "StatusResponse", in_slurm: str | None) -> None:
     from reprise_proto import summaries
     from reprise_proto.units import format_duration
 
-    job = status.job
+    job, account = status.job, status.job.description.scheduling
+    total = f" of {format_duration(account.total_seconds)}" if account.total_seconds else ""
     rows = [
         ("Name", job.name),
         ("State", f"{report.state_in_words(job)} on {job.node}, {report.ago(job.updated)}"),
         ("Command", report.command_of(job)),
         ("Folder", os.fsdecode(job.description.directory)),
         ("Store", job.store),
-        ("Runs", str(job.runs)),
+        ("Slices", str(report.slices_of(job))),
+        ("Time used", format_duration(report.seconds_used(job)) + total),
+        ("At risk", report.at_risk(job)),
     ]
+    if account.job_id:
+        rows.insert(1, ("Job", f"{account.scheduler} {account.job_id} {in_slurm or ''}"))
     for checkpoint in job.checkpoints:
         when = f"{report.ago(checkpoint.created)} on {checkpoint.node} ({checkpoint.reason})"
         phases = (f"{phase.name} {format_duration(phase.seconds)}" for phase in checkpoint.phases)

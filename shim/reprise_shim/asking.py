@@ -1,5 +1,8 @@
 """Asking about a job from outside it, wherever its agent is."""
 
+import contextlib
+import os
+import threading
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +14,7 @@ from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1 import agent_pb2 as api
 from reprise_shim.connection import Connection, connected, own_agents
 from reprise_shim.inheritance import allocated_devices
+from reprise_shim.progress import Progress
 from reprise_shim.voice import Voice
 
 Answer = TypeVar("Answer")
@@ -45,7 +49,22 @@ def ask_about(
 
 def checkpoint(settings: Settings, job: api.JobName) -> api.CheckpointResponse:
     request = api.CheckpointRequest(job=job, operation_id=str(uuid.uuid4()), stop=settings.stop)
-    return ask_about(settings, job, lambda agent: agent.call(agent.stub.Checkpoint, request))
+    progress = Progress(Voice(settings.as_json))
+
+    def follow(agent: Connection) -> None:
+        with contextlib.suppress(RepriseError, ValueError):  # The latter: the channel closed.
+            for event in agent.client.events(api.EventsRequest(name=job.name)):
+                if event.kind == api.Event.KIND_PROGRESS and event.owner == os.getuid():
+                    progress.show(f'saving "{job.name}"', event)
+
+    def question(agent: Connection) -> api.CheckpointResponse:
+        threading.Thread(target=follow, args=[agent], daemon=True).start()
+        return agent.call(agent.stub.Checkpoint, request)
+
+    try:
+        return ask_about(settings, job, question)
+    finally:
+        progress.clear()
 
 
 def inspect(settings: Settings, job: api.JobName) -> api.InspectResponse:

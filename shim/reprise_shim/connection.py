@@ -79,12 +79,12 @@ def own_agents(settings: Settings) -> list[Path]:
     """The folders of the embedded agents that this user has running on this node."""
     if settings.site:
         return []
-    return sorted(door.parent for door in _private_folder().glob(f"agent-*/{DOOR}"))
+    return sorted(door.parent for door in private_folder().glob(f"agent-*/{DOOR}"))
 
 
 class _OwnAgent:
     def __init__(self, settings: Settings) -> None:
-        self.folder = Path(tempfile.mkdtemp(prefix="agent-", dir=_private_folder()))
+        self.folder = Path(tempfile.mkdtemp(prefix="agent-", dir=private_folder()))
         own = {"key": settings.key_file, "runtime_dir": self.folder}
         self._settings = settings.model_copy(update=own).model_dump_json(
             include={*AGENT_FIELDS, "prefix"}, exclude_defaults=True
@@ -126,7 +126,7 @@ class _OwnAgent:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def _private_folder() -> Path:
+def private_folder() -> Path:
     """Not under $TMPDIR or $XDG_RUNTIME_DIR, which differ between a user's shells and jobs."""
     folder = Path(f"/tmp/reprise-{os.geteuid()}")
     try:

@@ -1,6 +1,7 @@
 """What the caller meant for the job, which `native/launcher.c` kept from the shim's Python."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 _STASH = b"_REPRISE_JOB_"
@@ -14,7 +15,19 @@ def job_environment() -> dict[bytes, bytes]:
     given = {name: value for name, equals, value in entries if name and equals}
     if given.pop(_IGNORED.encode(), None) is not None:
         given.pop(b"LD_LIBRARY_PATH", None)  # The launcher's. The caller's is in the stash.
-    return {name.removeprefix(_STASH): value for name, value in given.items()}
+    given |= {name: value for name, value in os.environb.items() if name.startswith(_STASH)}
+    stashed = {n.removeprefix(_STASH): v for n, v in given.items() if n.startswith(_STASH)}
+    return {name: value for name, value in given.items() if not name.startswith(_STASH)} | stashed
+
+
+def bequeath(variables: Mapping[str, str]) -> None:
+    """Adds to the job's environment, and not to that of the shim's own commands."""
+    for name, value in variables.items():
+        os.environb[_STASH + os.fsencode(name)] = os.fsencode(value)
+
+
+def job_variables() -> dict[str, str]:
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in job_environment().items()}
 
 
 def ignored_signals() -> int:

@@ -6,24 +6,25 @@ import signal
 import time
 from collections.abc import Sequence
 
+from reprise_agent.fit import portable
 from reprise_agent.settings import Settings
 from reprise_proto import summaries
 from reprise_proto.errors import EXIT_STOPPED, Cause, RepriseError
 from reprise_proto.problems import from_problem
 from reprise_proto.v1 import agent_pb2 as api
-from reprise_proto.v1.record_pb2 import JobDescription
-from reprise_shim import inheritance, launch
+from reprise_shim import inheritance, launch, limits
 from reprise_shim.connection import connected
-from reprise_shim.naming import default_name
+from reprise_shim.registration import request_for
+from reprise_shim.requeue import Requeue
 from reprise_shim.scheduler import NoScheduler, Scheduler
 from reprise_shim.session import Session, Surroundings
 from reprise_shim.signals import Signals
-from reprise_shim.slurm import Slurm
+from reprise_shim.slurm.scheduler import Slurm
 from reprise_shim.streams import Streams
 from reprise_shim.voice import Voice
+from reprise_shim.watch import Terms
 
 _MOST_WRECKS = 3
-_REQUEUE_SECONDS = 120
 
 
 def run(settings: Settings, command: Sequence[str], say: Voice) -> int:
@@ -31,84 +32,101 @@ def run(settings: Settings, command: Sequence[str], say: Voice) -> int:
     began = time.monotonic()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it came ignored, no child could be awaited.
     launch.refuse_extra_descriptors(command)
-    scheduler: Scheduler = Slurm(os.environ) if os.environ.get("SLURM_JOB_ID") else NoScheduler()
-    request = _request(settings, command, scheduler, say)
+    scheduler: Scheduler = NoScheduler()
+    if os.environ.get("SLURM_JOB_ID"):
+        scheduler = Slurm(os.environ, settings.node_kinds, settings.agent_wait)
+    allocation = scheduler.allocation()
+    request = request_for(settings, command, scheduler, allocation)
+    _prepare(settings, scheduler, say)
     with connected(settings, say) as agent:
         around = Surroundings(agent, scheduler, Signals(), say)
+        requeue = Requeue(around, request, allocation, began, settings.time_limit)
         for wrecks in range(1, _MOST_WRECKS + 1):
-            scheduled, elapsed = bool(request.description.identity), time.monotonic() - began
+            scheduled, elapsed = allocation is not None, time.monotonic() - began
             request.pacing.CopyFrom(settings.pacing_policy(scheduled=scheduled, elapsed=elapsed))
-            status, end = _run_once(around, request, settings.io_uring)
+            status, end = _run_once(around, request, settings, requeue)
             if end.ending != api.ReleaseResponse.ENDING_WRECKED:
                 break
             _survive_wreck(request, end, wrecks, say)
-    if end.ending == api.ReleaseResponse.ENDING_SUPERSEDED:
-        raise from_problem(end.problem)
-    if end.ending == api.ReleaseResponse.ENDING_STOPPED:
-        _leave_stopped(around, request.job.name, end)
-        return EXIT_STOPPED
+            request.process.CopyFrom(settings.process_policy())
+        if end.ending == api.ReleaseResponse.ENDING_SUPERSEDED:
+            raise from_problem(end.problem)
+        if end.ending == api.ReleaseResponse.ENDING_STOPPED:
+            status = _leave_stopped(end, requeue, say)
+    if requeue.granted:
+        scheduler.await_end()
     return status
 
 
+def _prepare(settings: Settings, scheduler: Scheduler, say: Voice) -> None:
+    """What would go wrong at the deadline is said now."""
+    try:
+        scheduler.make_requeueable()
+    except RepriseError as error:
+        say(f"{error}\nThe job will be stopped in time all the same.")
+    if settings.slice:
+        scheduler.contended()
+    if settings.portable:
+        inheritance.bequeath(portable.variables(inheritance.job_variables()))
+
+
 def _run_once(
-    around: Surroundings, request: api.RegisterRequest, io_uring: bool
+    around: Surroundings, request: api.RegisterRequest, settings: Settings, requeue: Requeue
 ) -> tuple[int, api.ReleaseResponse]:
     unstartable = launch.why_unstartable(list(map(os.fsdecode, request.description.command)))
     request.continue_only = unstartable is not None
     with contextlib.closing(Session(around, request)) as session:
+        registered = time.monotonic()
         told = session.register()
         if told.plan == api.RegisterResponse.PLAN_FINISHED:
             return told.exit_status, api.ReleaseResponse()
         if unstartable and told.plan == api.RegisterResponse.PLAN_NOTHING:
             around.say(unstartable.why)
             return unstartable.status, api.ReleaseResponse()
+        requeue.scheduling = told.scheduling
         continues = told.plan == api.RegisterResponse.PLAN_CONTINUE
+        if continues and requeue.moves_on():
+            session.release(None)
+            return EXIT_STOPPED, api.ReleaseResponse()
         with contextlib.closing(
             Streams(told.channels if continues else None, around.say)
         ) as streams:
+            _begin(session, streams, told, settings)
+            requeue.job_runs()
+            terms = _terms(settings, told, time.monotonic() - registered)
+            left = session.stand_in(streams, terms, requeue.after_stop)
             try:
-                if continues:
-                    session.restore(streams)
-                else:
-                    session.start(streams, rootless=told.rootless, io_uring=io_uring)
-            except RepriseError:
-                with contextlib.suppress(RepriseError):  # The first error is the one to tell.
-                    session.release(None)
-                raise
-            status = session.stand_in(streams)
-            try:
-                return status, session.release(status)
+                end = session.release(left)
             except RepriseError as error:
                 around.say(f"the job's end could not be recorded: {error}")
-                return status, api.ReleaseResponse()
+                end = api.ReleaseResponse()
+    if session.warned:
+        requeue.after_stop()
+        return EXIT_STOPPED, end
+    return left.status, end
 
 
-def _request(
-    settings: Settings, command: Sequence[str], scheduler: Scheduler, say: Voice
-) -> api.RegisterRequest:
+def _begin(
+    session: Session, streams: Streams, told: api.RegisterResponse, settings: Settings
+) -> None:
     try:
-        directory = os.getcwdb()
-    except FileNotFoundError:
-        raise RepriseError("the current folder has been deleted.", "Change to another.") from None
-    allocation = scheduler.allocation()
-    name = settings.name or default_name(command, directory, allocation)
-    try:
-        scheduler.check_requeueable()
-    except RepriseError as error:
-        say(f"{error}\nThe job will be checkpointed and stopped in time all the same.")
-    return api.RegisterRequest(
-        job=api.JobName(name=name, store=settings.store_location),
-        description=JobDescription(
-            command=map(os.fsencode, command),
-            directory=directory,
-            identity=allocation.identity if allocation else "",
-            attempt=allocation.attempt if allocation else 0,
-        ),
-        storage=settings.storage_policy(),
-        process=settings.process_policy(),
-        fresh=settings.fresh,
-        requeued=scheduler.requeued(name),
-        devices=inheritance.allocated_devices(),
+        if told.plan == api.RegisterResponse.PLAN_CONTINUE:
+            session.restore(streams)
+        elif settings.notify:  # It is never dumped, so it need give up nothing.
+            session.start(streams, rootless=False, io_uring=True)
+        else:
+            session.start(streams, rootless=told.rootless, io_uring=settings.io_uring)
+    except RepriseError:
+        with contextlib.suppress(RepriseError):  # The first error is the one to tell.
+            session.release(None)
+        raise
+
+
+def _terms(settings: Settings, told: api.RegisterResponse, elapsed: float) -> Terms:
+    allowed = limits.seconds_allowed(told.scheduling)
+    return Terms(
+        allowed=None if allowed is None else allowed - elapsed,
+        slice=max(settings.slice, settings.min_run) if settings.slice else None,
     )
 
 
@@ -125,16 +143,14 @@ def _survive_wreck(
     request.fresh = False
 
 
-def _leave_stopped(around: Surroundings, name: str, end: api.ReleaseResponse) -> None:
-    around.say(
+def _leave_stopped(end: api.ReleaseResponse, requeue: Requeue, say: Voice) -> int:
+    name = requeue.request.job.name
+    say(
         f'stopped "{name}" ({summaries.in_words(end.checkpoint)}); its next run continues it.',
         "stopped",
         name=name,
         checkpoint=summaries.as_json(end.checkpoint),
     )
-    try:
-        if end.requeue and around.scheduler.requeue(name):
-            # Returning now would let the rest of a batch script run as if the job were done.
-            time.sleep(_REQUEUE_SECONDS)
-    except RepriseError as error:
-        around.say(str(error))
+    if end.requeue:
+        requeue.after_stop(summaries.seconds(end.checkpoint))
+    return EXIT_STOPPED

@@ -1,7 +1,10 @@
 """What the shim needs from whatever runs it. Nothing else asks which scheduler that is."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import Protocol
+
+from reprise_proto.errors import RepriseError
 
 
 @dataclass(frozen=True)
@@ -17,12 +20,26 @@ class Allocation:
     attempt: int
     """How many times the scheduler has restarted it."""
 
+    scheduler: str
+    job_id: str
+    """As the scheduler's commands take it. Replicas may share one."""
+
+    seconds: float | None
+    """Its whole length."""
+
+    spans_nodes: bool
+
 
 class Scheduler(Protocol):
     """Each method has a time-out, and raises RepriseError if the scheduler does not answer."""
 
-    poll_seconds: float
-    """How often `seconds_left` may be asked."""
+    @property
+    def warnings(self) -> Set[int]:
+        """The signals with which a site may announce a deadline."""
+
+    @property
+    def poll_seconds(self) -> float:
+        """How often `seconds_left` may be asked."""
 
     def allocation(self) -> Allocation | None:
         """None outside a scheduler."""
@@ -33,22 +50,32 @@ class Scheduler(Protocol):
     def cancelled(self) -> bool:
         """Whether a person has ended the job, so that SIGTERM means stop and not checkpoint."""
 
-    def check_requeueable(self) -> None:
-        """Raise now what `requeue` would raise at the deadline."""
+    def contended(self) -> bool:
+        """Whether another job is waiting for what this one holds."""
+
+    def make_requeueable(self) -> None:
+        """Or raise now what `requeue` would raise at the deadline."""
 
     def requeued(self, name: str) -> bool:
         """Whether Reprise requeued this allocation's job after a checkpoint of `name`."""
 
-    def requeue(self, name: str) -> bool:
+    def requeue(self, name: str, *, checkpointed: bool = True) -> bool:
         """Ask for another allocation in which to continue `name`. Never revives a cancelled job.
 
         True if the scheduler will run the job again, and so is about to end this allocation.
         """
 
+    def move(self, origin: str) -> bool:
+        """The same, away from this node, which a checkpoint from the node `origin` does not fit."""
+
+    def await_end(self) -> None:
+        """After a requeue. Exiting could let the rest of a script run as if the job were done."""
+
 
 class NoScheduler:
     """A person at a shell."""
 
+    warnings: Set[int] = frozenset()
     poll_seconds = 3600.0
 
     def allocation(self) -> Allocation | None:
@@ -60,11 +87,20 @@ class NoScheduler:
     def cancelled(self) -> bool:
         return False
 
-    def check_requeueable(self) -> None:
+    def contended(self) -> bool:
+        raise RepriseError("--slice needs a scheduler.", "Use --time-limit instead.")
+
+    def make_requeueable(self) -> None:
         pass
 
     def requeued(self, name: str) -> bool:
         return False
 
-    def requeue(self, name: str) -> bool:
+    def requeue(self, name: str, *, checkpointed: bool = True) -> bool:
         return False
+
+    def move(self, origin: str) -> bool:
+        return False
+
+    def await_end(self) -> None:
+        pass

@@ -45,6 +45,7 @@ class Batch:
     cluster: Cluster
     desk: Desk
     id: str
+    _shortened: bool = False
 
     def __getitem__(self, field):
         return self.cluster.job(self.id)[field]
@@ -72,7 +73,7 @@ class Batch:
         return self
 
     def restarted(self, count=1):
-        """Until Slurm has requeued it that often."""
+        """Until Slurm has requeued it that often. Its next slice is ten minutes again."""
 
         def seen():
             fields = self.cluster.job(self.id)
@@ -81,6 +82,9 @@ class Batch:
             return enough
 
         self.until(seen, f"restart {count}")
+        if self._shortened:
+            self._shortened = False
+            self.update("TimeLimit=10")
         return self
 
     def continued(self, count=1):
@@ -112,9 +116,9 @@ class Batch:
     def send_next_to(self, nodes):
         self.control("update", f"PartitionName={self.desk.name}", f"Nodes={nodes}")
 
-    def run_out_of_time(self):
-        """Leaves it less than the default grace."""
-        self.update("EndTime=now+25")
+    def run_out_of_time(self, seconds=30):
+        self._shortened = True
+        self.update(f"EndTime=now+{seconds}")
 
     def cancel(self, *options):
         self.desk.run(["scancel", *options, self.id])

@@ -57,7 +57,7 @@ def one_output_file_is_whole(cluster):
     job = submit(cluster, script, "--time=10", "--error=out")
     for stage in range(2):
         job.wait_for(f"stage {stage}").run_out_of_time()
-        job.restarted(stage + 1).update("TimeLimit=10")
+        job.restarted(stage + 1)
         job.desk.write(f"go-{stage}")
     job.desk.write("go")
     job.ends()
@@ -87,7 +87,7 @@ def scancel_ends_it(cluster):
 def scancel_ends_it_after_a_restore(cluster):
     job = submit(cluster, f"exec reprise run -- {STAGES}", "--time=10")
     job.wait_for("stage 0").run_out_of_time()
-    job.restarted().update("TimeLimit=10")
+    job.restarted()
     _cancel(job.continued(), 1)
 
 

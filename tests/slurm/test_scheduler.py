@@ -3,21 +3,23 @@
 import json
 import socket
 import tempfile
+from collections import namedtuple
 from pathlib import Path
 
 import pytest
 
 from reprise_proto.errors import RepriseError
-from reprise_shim.scheduler import Allocation
-from reprise_shim.slurm import Slurm
+from reprise_shim.slurm.scheduler import Slurm
 from testbed import Cluster, wait_until
 
 pytestmark = pytest.mark.slurm
 
+Allocation = namedtuple("Allocation", ["label", "identity", "attempt"])
+
 PROBE = """
 import dataclasses, json, os, signal, socket, sys
 from reprise_proto.errors import RepriseError
-from reprise_shim.slurm import Slurm
+from reprise_shim.slurm.scheduler import Slurm
 
 signal.signal(signal.SIGTERM, lambda *_: None)
 slurm = Slurm(os.environ)
@@ -55,7 +57,7 @@ class Shim:
         return self.receive()
 
     def allocation(self):
-        return Allocation(**self("allocation"))
+        return Allocation(*map(self("allocation").get, Allocation._fields))
 
     def close(self):
         self.stream.close()
@@ -301,7 +303,7 @@ def test_a_cancelled_job_is_never_revived(submit, bare_cluster):
 def test_no_requeue_is_obeyed(submit):
     job = submit("--no-requeue")
     shim = job.shim()
-    for call in (["check_requeueable"], ["requeue", "train"]):
+    for call in (["make_requeueable"], ["requeue", "train"]):
         with pytest.raises(RepriseError, match="--no-requeue"):
             shim(*call)
     assert job["JobState"] == "RUNNING"

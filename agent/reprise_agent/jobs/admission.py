@@ -13,6 +13,8 @@ from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
 class Admission:
     plan: RegisterResponse.Plan.ValueType
     notice: str = ""
+    follows_on: bool = False
+    """It is the next slice of the recorded job, and no new beginning."""
 
 
 def admit(record: JobRecord | None, request: RegisterRequest) -> Admission:
@@ -33,7 +35,13 @@ def admit(record: JobRecord | None, request: RegisterRequest) -> Admission:
                 "Run that command to continue it, choose another --name, or drop it with --fresh.",
                 Cause.ALREADY_EXISTS,
             )
-        return Admission(RegisterResponse.PLAN_CONTINUE)
+        if job.scheduling.notify_signal:
+            raise RepriseError(
+                f'"{name}" has a checkpoint, and --notify would start it from zero.',
+                "Leave out --notify to continue it, or drop the checkpoint with --fresh.",
+                Cause.ALREADY_EXISTS,
+            )
+        return Admission(RegisterResponse.PLAN_CONTINUE, follows_on=True)
 
     if request.requeued and not (record and record.state == JobRecord.FINISHED):
         raise RepriseError(
@@ -44,7 +52,8 @@ def admit(record: JobRecord | None, request: RegisterRequest) -> Admission:
         )
     if request.continue_only:
         return Admission(RegisterResponse.PLAN_NOTHING)
-    return Admission(RegisterResponse.PLAN_START, _why_from_zero(record, name))
+    notice = "" if job.scheduling.notify_signal else _why_from_zero(record, name)
+    return Admission(RegisterResponse.PLAN_START, notice, follows_on=restarted)
 
 
 def spelled(job: JobDescription) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from reprise_agent.criu.features import kernel_features
 from reprise_agent.criu.locate import find_criu
 from reprise_agent.history.history import History
+from reprise_agent.jobs import slices
 from reprise_agent.jobs.admission import admit
 from reprise_agent.jobs.minder import Minder
 from reprise_agent.jobs.node import Caller, Node
@@ -24,6 +25,7 @@ from reprise_proto.problems import printable
 from reprise_proto.v1 import worker_pb2
 from reprise_proto.v1.agent_pb2 import (
     Event,
+    Job,
     JobName,
     RegisterRequest,
     RegisterResponse,
@@ -59,6 +61,20 @@ class Registry:
         if run is None:
             raise RepriseError(f"the agent knows no run {run_id}.", cause=Cause.NOT_FOUND)
         return run
+
+    def running(self, caller: Caller) -> list[Job]:
+        return [
+            Job(
+                name=run.name,
+                store=run.state.request.job.store,
+                owner=run.user.uid,
+                state=JobRecord.RUNNING,
+                description=run.state.request.description,
+                node=self._node.name,
+            )
+            for run in list(self._runs.values())
+            if run.user.uid == caller.user.uid and not run.over
+        ]
 
     def find(self, caller: Caller, job: JobName, operation_id: str = "") -> Run | None:
         """The caller's job, if it runs here, or did when that operation ended it."""
@@ -124,6 +140,14 @@ class Registry:
         check_owned(caller.process, caller.user)  # It may have left during the wait.
         history = history or catalog.open_or_create(job.name)
         continues = admission.plan == RegisterResponse.PLAN_CONTINUE
+        request.process.was_stopped = bool(
+            record and continues and record.state == JobRecord.STOPPED
+        )
+        request.process.ran_until = history.last_alive(record) if record else 0
+        slices.apply_ceilings(request.description.scheduling, node.settings, say)
+        former = record if admission.follows_on else None
+        slices.open_slice(request.description, former, request.process.ran_until, time.time())
+        response.scheduling.CopyFrom(request.description.scheduling)
         state = worker_pb2.Run(request=request, shim=identity_of(caller.process))
         if record and continues:
             response.channels.extend(_channels(history, record))

@@ -79,6 +79,8 @@ class Servicer(AgentServicer):
 
     def List(self, request: api.ListRequest, context: Context) -> api.ListResponse:
         with self._called(context) as caller:
+            if request.this_node_only:
+                return api.ListResponse(jobs=self._registry.running(caller))
             store = request.store or self._node.settings.store_location
             if not request.stranded_by_driver:
                 return api.ListResponse(jobs=StoredJobs(self._node, store, caller.user).all())
@@ -102,7 +104,7 @@ class Servicer(AgentServicer):
             return api.InspectResponse(
                 obstacles=map(to_problem, obstacles_of(run)),
                 processes=len(pids),
-                memory_bytes=processes.resident_bytes(pids),
+                memory_bytes=processes.resident_bytes(pids) + run.forecaster.gpu_bytes,
             )
 
     def Verify(self, request: api.VerifyRequest, context: Context) -> api.VerifyResponse:

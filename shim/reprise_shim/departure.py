@@ -1,0 +1,138 @@
+"""The two ways in which a job leaves before its time is up."""
+
+import contextlib
+import math
+import os
+import signal
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from typing import Protocol
+
+from reprise_agent.linux.processes import Process
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1 import agent_pb2 as api
+from reprise_shim import heeding
+from reprise_shim.connection import Connection
+from reprise_shim.voice import Voice
+
+_TICK_SECONDS = 0.1
+_RETRY_SECONDS = 2
+_FLUSH_SECONDS = 1
+
+
+class Departure(Protocol):
+    def expect(self, seconds_left: float | None) -> None:
+        """Leave in time for this deadline, which replaces any earlier one."""
+
+    def leave(self) -> None:
+        """Leave now. It may take long, and the job may stay."""
+
+
+class ByCheckpoint:
+    """The agent knows how long a checkpoint takes, so it chooses the moment."""
+
+    def __init__(
+        self, agent: Connection, request: api.RegisterRequest, over: threading.Event, say: Voice
+    ) -> None:
+        self._agent = agent
+        self._request = request
+        self._over = over
+        self._say = say
+
+    def expect(self, seconds_left: float | None) -> None:
+        request = api.SetDeadlineRequest(run_id=self._request.run_id, seconds_left=seconds_left)
+        self._agent.client.call(self._agent.stub.SetDeadline, request)
+
+    def leave(self) -> None:
+        try:
+            evict(self._agent, self._request.job, this_node_only=True)
+        except RepriseError as error:
+            if not self._over.is_set() and error.cause is not Cause.ABORTED:
+                self._say(
+                    f'"{self._request.job.name}" could not be checkpointed: {error}\n'
+                    "The job is still running.",
+                    "not-stopped",
+                )
+
+
+def evict(agent: Connection, job: api.JobName, *, this_node_only: bool) -> None:
+    request = api.CheckpointRequest(job=job, operation_id=str(uuid.uuid4()), stop=True)
+    request.evicted, request.this_node_only = True, this_node_only
+    agent.call(agent.stub.Checkpoint, request)
+
+
+class BySignal:
+    """`--notify`: the application is warned, and saves its own state."""
+
+    def __init__(
+        self,
+        request: api.RegisterRequest,
+        init: int,
+        over: threading.Event,
+        say: Voice,
+        requeue: Callable[[], object],
+    ) -> None:
+        """`requeue` is for a job that is still there when its time is up."""
+        self._number = request.description.scheduling.notify_signal
+        self._name = request.job.name
+        self._grace = request.pacing.grace_seconds
+        self._init = init
+        self._over = over
+        self._say = say
+        self._requeue = requeue
+        self._began = time.monotonic()
+        self._deadline = self._limit = math.inf
+        if request.pacing.HasField("time_limit_seconds"):
+            self._limit = self._began + request.pacing.time_limit_seconds
+        self._leaving = False
+        self.warned = False
+        threading.Thread(target=self._see_off, daemon=True).start()
+
+    def expect(self, seconds_left: float | None) -> None:
+        self._deadline = math.inf if seconds_left is None else time.monotonic() + seconds_left
+
+    def leave(self) -> None:
+        self._leaving = True
+
+    def _see_off(self) -> None:
+        while not self._due():
+            if self._over.wait(_TICK_SECONDS):
+                return
+        warned = self._warn()
+        requeued = False
+        while any(process.alive() for process in warned):
+            if time.monotonic() >= self._deadline and not requeued:
+                requeued = True
+                self._requeue()
+            self._over.wait(_TICK_SECONDS)
+        if not self._over.wait(_FLUSH_SECONDS) and (init := Process.find(self._init)):
+            init.kill_tree()
+
+    def _due(self) -> bool:
+        end = min(self._deadline, self._limit)
+        lead = min(self._grace, (end - self._began) / 2)
+        return self._leaving or time.monotonic() >= end - lead
+
+    def _warn(self) -> list[Process]:
+        name, complained = signal.Signals(self._number).name, False
+        while not (found := heeding.heeders(self._init, self._number)).pids:
+            if not complained:
+                self._say(f'no process of "{self._name}" handles {name}, so none can be warned.')
+            complained = True
+            if self._over.wait(_RETRY_SECONDS):
+                return []
+        self._say(f'sending {name} to "{self._name}", so that it saves its state and exits.')
+        self.warned = True
+        warned = [process for pid in found.pids if (process := Process.find(pid))]
+        # A script must not take that exit for the end of a stage, and go on to the next.
+        _send(found.shells, signal.SIGSTOP)
+        _send(found.pids, self._number)
+        return warned
+
+
+def _send(pids: list[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)

@@ -1,0 +1,41 @@
+"""What the shim tells the agent about the job."""
+
+import os
+from collections.abc import Sequence
+
+from reprise_agent.settings import Settings
+from reprise_proto.errors import RepriseError
+from reprise_proto.v1 import agent_pb2 as api
+from reprise_proto.v1.record_pb2 import JobDescription
+from reprise_shim import inheritance
+from reprise_shim.naming import default_name
+from reprise_shim.scheduler import Allocation, Scheduler
+
+
+def request_for(
+    settings: Settings, command: Sequence[str], scheduler: Scheduler, allocation: Allocation | None
+) -> api.RegisterRequest:
+    try:
+        directory = os.getcwdb()
+    except FileNotFoundError:
+        raise RepriseError("the current folder has been deleted.", "Change to another.") from None
+    name = settings.name or default_name(command, directory, allocation)
+    description = JobDescription(
+        command=map(os.fsencode, command),
+        directory=directory,
+        scheduling=settings.scheduling(scheduled=allocation is not None),
+    )
+    if allocation:
+        description.identity, description.attempt = allocation.identity, allocation.attempt
+        description.scheduling.scheduler = allocation.scheduler
+        description.scheduling.job_id = allocation.job_id
+    return api.RegisterRequest(
+        job=api.JobName(name=name, store=settings.store_location),
+        description=description,
+        storage=settings.storage_policy(),
+        process=settings.process_policy(),
+        fresh=settings.fresh,
+        requeued=scheduler.requeued(name),
+        devices=inheritance.allocated_devices(),
+        portable=settings.portable,
+    )

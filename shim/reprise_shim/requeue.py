@@ -1,0 +1,107 @@
+"""Asking the scheduler for the job's next slice."""
+
+import contextlib
+import math
+import time
+from dataclasses import dataclass, field
+
+from reprise_proto.errors import RepriseError
+from reprise_proto.v1 import agent_pb2 as api
+from reprise_proto.v1.record_pb2 import JobRecord
+from reprise_proto.v1.scheduling_pb2 import Scheduling
+from reprise_shim import limits
+from reprise_shim.departure import evict
+from reprise_shim.scheduler import Allocation
+from reprise_shim.session import Surroundings
+
+_SIBLING_POLL_SECONDS = 2
+_SIBLING_WAIT_SECONDS = 3600
+
+
+@dataclass
+class Requeue:
+    around: Surroundings
+    request: api.RegisterRequest
+    allocation: Allocation | None
+    began: float
+    time_limit: float | None
+
+    scheduling: Scheduling = field(default_factory=Scheduling)
+    """As the agent has it."""
+
+    granted: bool = False
+    _working_since: float = 0.0
+    _settled: bool = False
+
+    def job_runs(self) -> None:
+        self._working_since = time.monotonic()
+
+    def after_stop(self, saving_seconds: float = 0.0) -> None:
+        """Unless a limit forbids it. Only the first call counts."""
+        if self._settled:
+            return
+        self._settled = True
+        name, now = self.request.job.name, time.monotonic()
+        lengths = (self.time_limit, self.allocation.seconds if self.allocation else None)
+        spent = limits.Slice(
+            limit=min(filter(None, lengths), default=None),
+            lasted=now - self.began,
+            worked=max(0.0, now - self._working_since - saving_seconds),
+        )
+        checkpointed = not self.scheduling.notify_signal
+        if why := limits.why_last(self.scheduling, spent):
+            cure = f"\nTo continue it, run it with a higher limit and --name {name}"
+            self.around.say(f'"{name}" is not requeued: {why}.{cure * checkpointed}', "limit")
+        elif self.allocation:
+            with contextlib.suppress(RepriseError):  # This job's requeue matters more.
+                self._see_siblings_off(self.allocation)
+            try:
+                self.granted = self.around.scheduler.requeue(name, checkpointed=checkpointed)
+            except RepriseError as error:
+                self.around.say(str(error))
+
+    def moves_on(self) -> bool:
+        """Whether the job has been sent to another node, since its checkpoint does not fit this."""
+        if not self.allocation or self.scheduling.retries >= limits.MOST_MOVES:
+            return False
+        agent, request = self.around.agent, self.request
+        status = agent.call(
+            agent.stub.Status, api.StatusRequest(job=request.job, devices=request.devices)
+        )
+        if not status.misfits:
+            return False
+        differences = "".join(f"\n{m.rule}: {m.difference}" for m in status.misfits)
+        self.around.say(f'"{request.job.name}" does not fit this node:{differences}', "misfit")
+        try:
+            self.granted = self.around.scheduler.move(status.job.checkpoints[0].node)
+        except RepriseError as error:
+            self.around.say(str(error))
+        return self.granted
+
+    def _see_siblings_off(self, allocation: Allocation) -> None:
+        """A requeue ends every run in the allocation, so the others have to save first."""
+        if not (siblings := self._siblings(allocation)):
+            return
+        left = self.around.scheduler.seconds_left()
+        deadline = time.monotonic() + min(math.inf if left is None else left, _SIBLING_WAIT_SECONDS)
+        for job in siblings:
+            if not job.description.scheduling.notify_signal and time.monotonic() < deadline:
+                with contextlib.suppress(RepriseError):  # It has ended, or its own shim will tell.
+                    name = api.JobName(name=job.name, store=job.store)
+                    evict(self.around.agent, name, this_node_only=not allocation.spans_nodes)
+        while time.monotonic() < deadline and any(
+            job.description.scheduling.notify_signal for job in self._siblings(allocation)
+        ):
+            time.sleep(_SIBLING_POLL_SECONDS)
+
+    def _siblings(self, allocation: Allocation) -> list[api.Job]:
+        agent, own = self.around.agent, self.request.job
+        request = api.ListRequest(store=own.store, this_node_only=not allocation.spans_nodes)
+        return [
+            job
+            for job in agent.client.call(agent.stub.List, request).jobs
+            if job.state == JobRecord.RUNNING
+            and job.description.scheduling.job_id == allocation.job_id
+            and job.description.attempt == allocation.attempt
+            and job.name != own.name
+        ]

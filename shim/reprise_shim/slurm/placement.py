@@ -1,0 +1,72 @@
+"""Which nodes a requeued job should keep away from.
+
+Slurm knows too little of a node to say whether a checkpoint fits it. So this only rules out nodes
+that are known to differ, and those that look just like one that did not fit.
+"""
+
+import fnmatch
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from reprise_shim.slurm.commands import Commands
+from reprise_shim.slurm.record import Job
+
+
+@dataclass(frozen=True)
+class Hardware:
+    features: frozenset[str]
+    gpu_types: frozenset[str]
+    cpus: str
+
+
+Nodes = Mapping[str, Hardware]
+
+
+def unlike(nodes: Nodes, here: str, kinds: Sequence[str], uses_gpus: bool) -> set[str]:
+    """`kinds` are patterns for the features that name generations of hardware."""
+    if here not in nodes:
+        return set()
+
+    def kind(hardware: Hardware) -> set[str]:
+        return {name for pattern in kinds for name in fnmatch.filter(hardware.features, pattern)}
+
+    def differs(other: Hardware) -> bool:
+        types = (nodes[here].gpu_types, other.gpu_types)
+        other_gpus = uses_gpus and all(types) and types[0].isdisjoint(types[1])
+        return other_gpus or kind(other) != kind(nodes[here])
+
+    return {name for name, hardware in nodes.items() if differs(hardware)}
+
+
+def twins(nodes: Nodes, misfit: str, origin: str) -> set[str]:
+    """If the checkpoint's own node looks the same too, looks tell nothing."""
+    alike = {name for name, hardware in nodes.items() if hardware == nodes.get(misfit)}
+    return {misfit} if origin in alike or origin not in nodes else alike | {misfit}
+
+
+class Partition:
+    """The nodes that a job could be given next."""
+
+    def __init__(self, command: Commands, job: Job) -> None:
+        self.nodes: dict[str, Hardware] = {}
+        options = ("--noheader", "--all", "--Node", f"--partition={job.partition}")
+        for line in command("sinfo", *options, "--format=%N|%c|%G|%f").splitlines():
+            name, cpus, gres, features = line.split("|", 3)
+            gpu_types = frozenset(re.findall(r"(?:^|,)gpu:([^:,(]+):", gres))
+            self.nodes[name] = Hardware(frozenset(features.split(",")), gpu_types, cpus)
+        lists = command("squeue", "--noheader", "--all", f"--jobs={job.address}", "--format=%x|%n")
+        excluded, _, required = lists.partition("|")
+        self.excluded = hosts(command, excluded)
+        self._required = hosts(command, required)
+
+    def can_spare(self, names: set[str]) -> bool:
+        left = self.nodes.keys() - self.excluded - names
+        return bool(left) and self._required.isdisjoint(names)
+
+
+def hosts(command: Commands, hostlist: str) -> set[str]:
+    """The names in a list such as `n[1-3],m`."""
+    if "[" in hostlist:
+        return set(command("scontrol", "show", "hostnames", hostlist.strip()).split())
+    return set(hostlist.strip().split(",")) - {"", "(null)"}

@@ -1,0 +1,53 @@
+"""What a site's configuration means for one job."""
+
+import re
+from dataclasses import dataclass
+
+from reprise_proto.errors import RepriseError
+from reprise_shim.slurm.commands import Commands
+from reprise_shim.slurm.record import Job
+
+_SHORTEST_POLL = 5.0
+_LONGEST_POLL = 60.0
+_BLIND_POLL = 10.0
+
+
+@dataclass(frozen=True)
+class Policy:
+    requeues_by_default: bool
+    hides_jobs: bool
+    grace: int | None
+    """The seconds between a preemption and the job's end. 0 without preemption; None if hidden."""
+
+    @classmethod
+    def read(cls, command: Commands, job: Job) -> "Policy":
+        lines = re.findall(r"^(\w+)\s*= (.*)$", command("scontrol", "show", "config"), re.M)
+        config = {key: value.strip().lower() for key, value in lines}
+        return cls(
+            requeues_by_default=config.get("JobRequeue") not in ("0", "no"),
+            hides_jobs="jobs" in config.get("PrivateData", "").split(","),
+            grace=_grace(command, config.get("PreemptType", ""), job),
+        )
+
+    @property
+    def poll_seconds(self) -> float:
+        """Only a grace time needs frequent polls: it begins unannounced, and is soon over."""
+        if self.grace is None:
+            return _BLIND_POLL
+        return (
+            min(max(self.grace / 4, _SHORTEST_POLL), _LONGEST_POLL) if self.grace else _LONGEST_POLL
+        )
+
+
+def _grace(command: Commands, preemption: str, job: Job) -> int | None:
+    if preemption.endswith("qos"):
+        subject = ["assoc_mgr", "flags=qos", f"qos={job.qos}"]
+    elif preemption.endswith("partition_prio"):
+        subject = ["partition", job.partition]
+    else:
+        return 0
+    try:
+        found = re.search(r"\bGraceTime=(\d+)\b(?!:)", command("scontrol", "-a", "show", *subject))
+    except RepriseError:
+        return None
+    return int(found[1]) if found else None

@@ -1,0 +1,216 @@
+"""Slurm, through `squeue` and `scontrol`.
+
+Only the job's id and the task's rank are taken from the environment. `sbatch` passes on the array
+variables and the restart count of a job that submits another, so those may describe a stranger.
+"""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from reprise_proto.errors import RepriseError
+from reprise_shim.scheduler import Allocation
+from reprise_shim.slurm import placement, queue
+from reprise_shim.slurm.commands import Commands
+from reprise_shim.slurm.marker import Marker
+from reprise_shim.slurm.policy import Policy
+from reprise_shim.slurm.record import Job, query
+
+_LINGER_SECONDS = 120
+
+
+@dataclass
+class _Run:
+    """What this shim knows, and keeps even if the job's record changes under it."""
+
+    attempt: int
+    marker: Marker
+    policy: Policy
+    grace_ends: int | None = None
+
+
+class Slurm:
+    warnings = frozenset({signal.SIGUSR1, signal.SIGUSR2})
+
+    def __init__(
+        self, environment: Mapping[str, str], node_kinds: Sequence[str] = (), patience: float = 0
+    ) -> None:
+        self._environment = environment
+        self._job_id = environment.get("SLURM_JOB_ID", "")
+        self._node = environment.get("SLURMD_NODENAME", "")
+        # The batch shell has a rank too, but no step. Step numbers differ between attempts.
+        self._in_step = "SLURM_STEP_ID" in environment
+        self._node_kinds = node_kinds
+        self._command = Commands(environment, patience)
+        self._run: _Run | None = None
+
+    @property
+    def poll_seconds(self) -> float:
+        return self._known().policy.poll_seconds
+
+    def allocation(self) -> Allocation | None:
+        if not self._job_id:
+            return None
+        job, run = self._look()
+        if job.batch:  # nothing else is ever requeued
+            run.marker.write(self._command, job)
+        rank = f".{self._environment.get('SLURM_PROCID', '0')}" if self._in_step else ""
+        cluster = self._environment.get("SLURM_CLUSTER_NAME", "")
+        return Allocation(
+            label=f"slurm-{job.address}{rank}",
+            identity=f"slurm/{cluster}/{job.address}{rank}/{run.marker.first_submitted}",
+            attempt=run.attempt,
+            scheduler="slurm",
+            job_id=job.address,
+            seconds=job.ends - job.started if job.ends and job.started else None,
+            spans_nodes=self._environment.get("SLURM_JOB_NUM_NODES", "1") != "1",
+        )
+
+    def seconds_left(self) -> float | None:
+        job, run = self._look()
+        if not job.live or job.restarts > run.attempt:
+            return 0.0
+        if job.batch:
+            # Mends a comment that the user has replaced. The deadline matters more than that.
+            with contextlib.suppress(RepriseError):
+                run.marker.write(self._command, job)
+        return None if job.ends is None else max(0.0, job.ends - time.time())
+
+    def cancelled(self) -> bool:
+        job, run = self._look()
+        if job.state == "CANCELLED":
+            return True
+        return job.state == "COMPLETING" and job.restarts == run.attempt and not _evicted(job, run)
+
+    def contended(self) -> bool:
+        job, run = self._look()
+        if run.policy.hides_jobs:
+            raise RepriseError(
+                "this site hides other users' jobs (PrivateData), so --slice cannot tell whether "
+                "one is waiting.",
+                "Submit with a shorter --time instead.",
+            )
+        return queue.is_wanted(self._command, job, self._node)
+
+    def requeued(self, name: str) -> bool:
+        run = self._known()
+        return run.marker.requeued_before(name, run.attempt)
+
+    def make_requeueable(self) -> None:
+        self._make_requeueable(*self._look())
+
+    def requeue(self, name: str, *, checkpointed: bool = True) -> bool:
+        job, run = self._look()
+        excluded: set[str] = set()
+        uses_gpus = "SLURM_JOB_GPUS" in self._environment
+        if checkpointed and (self._node_kinds or uses_gpus):
+            with contextlib.suppress(RepriseError):  # A misfit would only cost another wait.
+                partition = placement.Partition(self._command, job)
+                others = placement.unlike(partition.nodes, self._node, self._node_kinds, uses_gpus)
+                if others - partition.excluded and partition.can_spare(others):
+                    excluded = others | partition.excluded
+        if checkpointed:
+            run.marker.note_requeue(name, run.attempt)
+        return self._requeue(excluded)
+
+    def move(self, origin: str) -> bool:
+        partition = placement.Partition(self._command, self._look()[0])
+        for avoided in (placement.twins(partition.nodes, self._node, origin), {self._node}):
+            if partition.can_spare(avoided):
+                return self._requeue(avoided | partition.excluded)
+        return False
+
+    def await_end(self) -> None:
+        if self._in_step or self._environment.get("SLURM_TASK_PID") != str(os.getpid()):
+            time.sleep(_LINGER_SECONDS)
+
+    def _requeue(self, excluded: set[str]) -> bool:
+        job, run = self._look()
+        if job.restarts == run.attempt:
+            if not (job.live or _evicted(job, run)):
+                return False
+            self._make_requeueable(job, run)
+        # A checkpoint that nothing continues is worse than a missing safeguard.
+        with contextlib.suppress(RepriseError):
+            run.marker.write(self._command, job)
+        try:
+            self._ask_for_requeue(job, run, excluded)
+        except RepriseError:
+            job, _ = self._look()
+            if job.restarts == run.attempt and (job.live or _evicted(job, run)):
+                raise
+        return self._look()[0].restarts > run.attempt
+
+    def _ask_for_requeue(self, job: Job, run: _Run, excluded: set[str]) -> None:
+        steering = f"update JobId={job.address} ExcNodeList={','.join(sorted(excluded))}\n"
+
+        def requeue(*words: str) -> None:
+            if not excluded:
+                self._command("scontrol", "requeue", *words)
+                return
+            # Only a pending job can be steered. One process says both, since the requeue may be
+            # the end of every process here.
+            self._command("scontrol", script=f"requeue {' '.join(words)}\n{steering}")
+
+        if job.restarts > run.attempt:
+            if excluded:
+                self._command("scontrol", script=steering)
+            return
+        if job.live:
+            # Without `Incomplete` this would revive a job that was cancelled a moment ago. With
+            # it, the controller skips a job that has ended, and may still report success.
+            requeue("Incomplete", job.address)
+            job, _ = self._look()
+        if job.restarts == run.attempt and _evicted(job, run):
+            requeue(job.address)  # Safe, because a job that has ended can no longer be cancelled.
+
+    def _make_requeueable(self, job: Job, run: _Run) -> None:
+        if not job.batch:
+            raise RepriseError(
+                f"Slurm cannot requeue job {job.address}: it was started by salloc or srun.",
+                "Run the same command with the same --name in a new allocation, or use sbatch.",
+            )
+        if job.requeueable:
+            return
+        if run.policy.requeues_by_default:
+            raise RepriseError(
+                f"Slurm will not requeue job {job.address}: it was submitted with --no-requeue.",
+                f"Submit it without that, or run: scontrol update JobId={job.address} Requeue=1",
+            )
+        # Where the site's default is not to requeue, running under Reprise counts as opting in.
+        self._command("scontrol", "update", f"JobId={job.address}", "Requeue=1")
+
+    def _known(self) -> _Run:
+        return self._run or self._look()[1]
+
+    def _look(self) -> tuple[Job, _Run]:
+        job = query(self._command, self._job_id)
+        if self._run is None:
+            # If the job is already being requeued, the controller has counted the next attempt.
+            inherited = self._environment.get("SLURM_RESTART_COUNT", "")
+            started_as = min(int(inherited) if inherited.isdigit() else 0, job.restarts)
+            attempt = job.restarts if job.live else started_as
+            self._run = _Run(attempt, Marker.read(job), Policy.read(self._command, job))
+        if job.live and job.preempted:
+            self._run.grace_ends = job.ends
+        return job, self._run
+
+
+def _evicted(job: Job, run: _Run) -> bool:
+    """Whether Slurm has ended the job, and not a person.
+
+    While its processes live, COMPLETING hides the cause. But `scancel` sets the end time to its
+    own moment, which gives it away even within a grace time.
+    """
+    if job.timed_out:
+        return True
+    if job.live or job.state == "CANCELLED" or not (job.preempted and job.ends):
+        return False
+    if run.grace_ends:
+        return job.ends >= run.grace_ends
+    if run.policy.grace is None:
+        return job.ends <= job.preempted + 1
+    return job.ends >= job.preempted + run.policy.grace

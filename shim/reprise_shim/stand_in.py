@@ -1,0 +1,93 @@
+"""Standing where the job would have stood: signals come here, and its status leaves from here."""
+
+import contextlib
+import os
+import select
+import signal
+import struct
+import threading
+from dataclasses import dataclass
+
+from reprise_proto.errors import RepriseError
+from reprise_shim import heeding
+from reprise_shim.departure import Departure
+from reprise_shim.scheduler import Scheduler
+from reprise_shim.signals import INTERRUPTIONS, Signals, order_for_init
+from reprise_shim.streams import Streams
+from reprise_shim.watch import Watch
+
+_WAIT_STATUS = struct.Struct("i")
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: int
+    """As a shell would report it."""
+
+    interrupted: bool
+    """The job did not come to its own end."""
+
+
+@dataclass
+class StandIn:
+    streams: Streams
+    signals: Signals
+    scheduler: Scheduler
+    departure: Departure
+    watch: Watch
+    over: threading.Event
+    notify: int
+    """The signal of `--notify`, or 0."""
+
+    _interrupted: bool = False
+    _leaving: threading.Thread | None = None
+
+    def wait(self, child: int | None) -> Exit:
+        """Until the job is gone. `child` is init, unless it was restored."""
+        events = select.poll()
+        events.register(self.streams.status, select.POLLIN)
+        events.register(self.signals.fd, select.POLLIN)
+        while self.streams.status not in dict(events.poll()):
+            for number in self.signals.take():
+                self._signalled(number)
+        self.over.set()
+        told = os.read(self.streams.status, _WAIT_STATUS.size)
+        own = os.waitpid(child, 0)[1] if child else signal.SIGKILL
+        code = os.waitstatus_to_exitcode(_WAIT_STATUS.unpack(told)[0] if told else own)
+        self.signals.release_terminal()
+        # A wrapper script passes on, as 128+N, the signal that killed its child.
+        interrupted = code < 0 or code - 128 in INTERRUPTIONS or (self._interrupted and code > 0)
+        return Exit(128 - code if code < 0 else code, interrupted)
+
+    def _signalled(self, number: int) -> None:
+        if number in (signal.SIGTERM, self.notify):
+            self.watch.look_now()
+            if not (self._leaving and self._leaving.is_alive()):
+                self._leaving = threading.Thread(target=self._leave, daemon=True)
+                self._leaving.start()
+        elif self._announces_deadline(number):
+            self.watch.look_now()
+        else:
+            self._pass_on(number)
+        if number == signal.SIGTSTP:
+            os.kill(os.getpid(), signal.SIGSTOP)
+
+    def _announces_deadline(self, number: int) -> bool:
+        """A site's warning would kill a job that was not written for it."""
+        if number not in self.scheduler.warnings or not self.watch.has_deadline:
+            return False
+        init = heeding.find_init(self.streams.status)
+        return not (init and heeding.main_process_heeds(init, number))
+
+    def _leave(self) -> None:
+        with contextlib.suppress(RepriseError):  # In doubt, a checkpoint does no harm.
+            if self.scheduler.cancelled():
+                self._pass_on(signal.SIGTERM)
+                return
+        self.departure.leave()
+
+    def _pass_on(self, number: int) -> None:
+        self._interrupted |= number in INTERRUPTIONS
+        if not self.over.is_set():
+            with contextlib.suppress(BrokenPipeError):
+                os.write(self.streams.control, order_for_init(number))
