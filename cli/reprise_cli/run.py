@@ -21,6 +21,7 @@ def run(
     from reprise_agent.settings import load_settings
     from reprise_proto.errors import EXIT_REFUSED, RepriseError
     from reprise_shim import run as shim
+    from reprise_shim.slurm import batch
     from reprise_shim.voice import Voice
 
     settings = load_settings(config, as_json=as_json, **flags)
@@ -28,6 +29,7 @@ def run(
     try:
         if not command:
             raise RepriseError("there is no command to run.", "Try: reprise run -- python train.py")
+        batch.run_plainly_if_within(command)
         status = shim.run(settings, command, say)
     except RepriseError as error:
         say(str(error), "error")

@@ -1,0 +1,142 @@
+"""`reprise sbatch`, in the job.
+
+Slurm's copy of the script is deleted with the allocation, and an interpreter keeps its script open.
+So the script runs from a folder that each run makes anew, with the same path and the same script.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from reprise_proto.errors import RepriseError
+from reprise_shim import inheritance
+from reprise_shim import run as shim
+from reprise_shim.connection import private_folder
+from reprise_shim.slurm import allocation, submission
+from reprise_shim.slurm.commands import Commands
+from reprise_shim.slurm.record import query
+from reprise_shim.voice import Voice
+
+# The user's BASH_ENV is how Lmod defines `module`. A login shell's profile may have reset PATH.
+_ENTER = """\
+[[ ${BASH_ENV-} == */reprise-nested.bash ]] || export _REPRISE_BASH_ENV=${BASH_ENV-}
+export BASH_ENV=$_REPRISE_FOLDER/reprise-nested.bash
+[[ $PATH == "$_REPRISE_FOLDER/bin:"* ]] || PATH=$_REPRISE_FOLDER/bin:$PATH
+. "$_REPRISE_FOLDER/follow.bash"
+"""
+_NESTED = """\
+[[ ! -r ${_REPRISE_BASH_ENV-} ]] || . "$_REPRISE_BASH_ENV"
+. "${BASH_SOURCE[0]%/*}/follow.bash"
+"""
+_SRUN = """\
+#!/bin/bash
+for name in ${{!LD_@}}; do export "_REPRISE_JOB_$name=${{!name}}"; unset "$name"; done
+[[ ! $REPRISE_LD_LIBRARY_PATH ]] || export LD_LIBRARY_PATH=$REPRISE_LD_LIBRARY_PATH
+_REPRISE_IGNORED_SIGNALS=0 exec {python} -I -m reprise_shim.slurm.srun "$@"
+"""
+_FIRST_COMMAND = re.compile(rb"^[ \t]*(?=[^#\s])", re.M)
+
+
+def run(wrapper: Path, words: Sequence[str]) -> int:
+    """`words` are Reprise's flags, the script's name and its arguments."""
+    settings, (name, *arguments) = submission.split_own(words)
+    script = wrapper.read_bytes().partition(submission.SCRIPT_FOLLOWS)[2]
+    if settings.name and (task := _array_task()):
+        settings = settings.model_copy(update={"name": f"{settings.name}_{task}"})
+    interpreter = _interpreter(script)
+    # A named job may be continued by another submission, and its script must be where it was.
+    known_as = f"{settings.store_location} {settings.name}" if settings.name else _job_key()
+    with _folder(known_as, script) as folder:
+        if not settings.notify:
+            _furnish(folder)
+            interpreter, script = _following(interpreter, script)
+        path = folder / "script" / name
+        path.parent.mkdir()
+        path.write_bytes(script)
+        path.chmod(0o700)
+        return shim.run(settings, [*interpreter, str(path), *arguments], Voice(settings.as_json))
+
+
+def run_plainly_if_within(command: Sequence[str]) -> None:
+    """A `reprise run` in a script that is checkpointed whole has nothing to add."""
+    if allocation.is_within(os.environ):
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them.
+            signal.signal(number, signal.SIG_DFL)
+        try:
+            os.execvpe(command[0], list(command), inheritance.job_environment())
+        except OSError as error:
+            raise RepriseError(f"cannot run {command[0]}: {error.strerror}.") from None
+
+
+def _array_task() -> str | None:
+    """From Slurm, since the variables may be those of the job that submitted this one."""
+    if "SLURM_ARRAY_TASK_ID" not in os.environ:
+        return None
+    return query(Commands(os.environ), os.environ["SLURM_JOB_ID"]).address.partition("_")[2]
+
+
+def _job_key() -> str:
+    return f"{os.environ['SLURM_JOB_ID']} {os.environ.get('SLURM_SUBMIT_DIR')}"
+
+
+def _interpreter(script: bytes) -> list[str]:
+    """As the kernel reads the first line: a program, and at most one argument."""
+    return list(map(os.fsdecode, script.partition(b"\n")[0][2:].strip().split(None, 1)))
+
+
+@contextlib.contextmanager
+def _folder(known_as: str, script: bytes) -> Iterator[Path]:
+    digest = hashlib.blake2s(os.fsencode(known_as) + b"\0" + script, digest_size=6).hexdigest()
+    folder = private_folder() / f"slurm-{digest}"
+    with open(folder.with_suffix(".lock"), "wb") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise RepriseError(
+                "this job is already running on this node.", "Give this copy another --name."
+            ) from None
+        shutil.rmtree(folder, ignore_errors=True)
+        try:
+            folder.mkdir()
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            os.unlink(lock.name)
+
+
+def _furnish(folder: Path) -> None:
+    for made in ("bin", "steps"):
+        (folder / made).mkdir()
+    (folder / "enter.bash").write_text(_ENTER)
+    (folder / "reprise-nested.bash").write_text(_NESTED)
+    shutil.copy(Path(__file__).with_name("follow.bash"), folder)
+    (folder / "bin/srun").write_text(_SRUN.format(python=shlex.quote(sys.executable)))
+    (folder / "bin/srun").chmod(0o700)
+    (folder / "slots").touch()
+    (folder / "slots").chmod(0o600)
+    given = inheritance.job_variables()
+    path = f"{folder}/bin:{given.get('PATH', os.defpath)}"
+    inheritance.bequeath(allocation.publish(folder, given) | {"PATH": path})
+
+
+def _following(interpreter: list[str], script: bytes) -> tuple[list[str], bytes]:
+    """A shell script is made to follow its allocation. Its lines keep their numbers."""
+    program, *options = interpreter
+    if os.path.basename(program) == "env" and options:
+        program, options = options[0], []
+    shell = os.path.basename(program)
+    if shell == "sh":
+        is_bash = os.path.basename(os.path.realpath(shutil.which(program) or "")) == "bash"
+        interpreter = ["/bin/bash", "--posix", *([] if is_bash else ["-O", "xpg_echo"]), *options]
+    elif shell != "bash":
+        return interpreter, script
+    entry = b'[ ! -d "${_REPRISE_FOLDER-}" ] || . "$_REPRISE_FOLDER/enter.bash"; '
+    return interpreter, _FIRST_COMMAND.sub(lambda _: entry, script, count=1)

@@ -1,0 +1,140 @@
+"""What an `srun` command line asks for, within one node."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from reprise_proto.errors import RepriseError
+from reprise_shim.slurm.words import Grammar
+
+_SHORT = {
+    **{"n": "ntasks", "c": "cpus-per-task", "N": "nodes", "G": "gpus", "O": "overcommit"},
+    **{"i": "input", "o": "output", "e": "error", "l": "label", "D": "chdir", "t": "time"},
+    **{"K": "kill-on-bad-exit", "J": "job-name", "h": "help", "V": "version"},
+}
+# They choose among nodes and cores, or only concern an allocation.
+_HARMLESS_SHORT = "AbBCEHIkLmpqQrsSTuvwWxX"
+_HARMLESS_SWITCHES = (
+    *("contiguous", "disable-status", "exact", "exclusive", "immediate", "nice", "no-kill"),
+    *("oversubscribe", "preserve-env", "propagate", "quiet", "quit-on-interrupt", "spread-job"),
+    *("unbuffered", "use-min-nodes", "verbose"),
+)
+_HARMLESS = (
+    *("account", "accel-bind", "acctg-freq", "comment", "constraint", "core-spec", "cpu-bind"),
+    *("cores-per-socket", "cpu_bind", "cpu-freq", "cpus-per-gpu", "distribution", "exclude"),
+    *("extra-node-info", "gpu-bind", "gpu-freq", "gres-flags", "hint", "mail-type", "mail-user"),
+    *("mem", "mem-bind", "mem-per-cpu", "mem-per-gpu", "mincpus", "nodelist", "ntasks-per-core"),
+    *("ntasks-per-socket", "partition", "profile", "qos", "relative", "reservation", "resv-ports"),
+    *("signal", "slurmd-debug", "sockets-per-node", "threads", "threads-per-core", "time-min"),
+    *("tmp", "wait", "wckey"),
+)
+_HONOURED = [
+    *_SHORT.values(),
+    *("ntasks-per-node", "overlap", "export", "gres", "gpus-per-node", "gpus-per-task", "mpi"),
+    *("open-mode", "jobid", "usage"),
+]
+_SRUN = Grammar(
+    switches="EhHlOQsuvVXZ",
+    optional="IkK",
+    long_switches=[
+        *_HARMLESS_SWITCHES,
+        *("help", "kill-on-bad-exit", "label", "multi-prog", "overcommit", "overlap", "pty"),
+        *("usage", "version"),
+    ],
+)
+
+
+@dataclass(frozen=True)
+class Step:
+    command: list[str]
+    options: Mapping[str, str]
+    """By their long names. A switch has an empty value."""
+
+    @classmethod
+    def parse(cls, words: Sequence[str]) -> "Step":
+        given, command = _SRUN.split(words)
+        options = {}
+        for option in given:
+            if option.words[0].startswith("--"):
+                name = _spelled_out(option.name)
+            else:
+                name = "" if option.name in _HARMLESS_SHORT else _SHORT.get(option.name)
+            if name is None:
+                raise unsupported(option.words[0])
+            options[name] = option.value or ""
+        return cls(command, options)
+
+    def is_for_slurm(self, variables: Mapping[str, str]) -> bool:
+        """It starts nothing in this job."""
+        own = variables.get("SLURM_JOB_ID")
+        asks = self.options.keys() & {"help", "usage", "version"}
+        return bool(asks) or self.options.get("jobid", own) != own
+
+    def tasks(self, variables: Mapping[str, str]) -> int:
+        if self._count("nodes") > 1:
+            raise RepriseError(f"it asks for {self._count('nodes')} nodes, and the job has one.")
+        inherited = _number(variables.get("SLURM_NTASKS", "")) or _number(
+            variables.get("SLURM_NTASKS_PER_NODE", "")
+        )
+        return self._count("ntasks") or self._count("ntasks-per-node") or inherited or 1
+
+    def cpus(self, variables: Mapping[str, str], tasks: int, present: int) -> int:
+        """How many it must wait for."""
+        if self.options.keys() & {"overlap", "overcommit"} or "SLURM_OVERLAP" in variables:
+            return 0
+        if (wanted := tasks * (self._count("cpus-per-task") or 1)) > present:
+            raise RepriseError(f"it asks for {wanted} CPUs, and the job has {present}.")
+        if "cpus-per-task" in self.options:
+            return wanted
+        return min(present, tasks * (_number(variables.get("SLURM_CPUS_PER_TASK", "")) or 1))
+
+    def gpus(self, tasks: int) -> int | None:
+        """None if it shares all of the job's."""
+        if "gpus-per-task" in self.options:
+            return tasks * self._count("gpus-per-task")
+        for name in ("gpus", "gpus-per-node"):
+            if name in self.options:
+                return self._count(name)
+        if self.options.get("gres") == "none":
+            return 0
+        for entry in self.options.get("gres", "").split(","):
+            if entry.removeprefix("gres/").partition(":")[0] == "gpu":
+                count = entry.rpartition(":")[2]
+                return int(count) if count.isdecimal() else 1
+        return None
+
+    def seconds(self) -> int | None:
+        """Its own time limit."""
+        text = self.options.get("time", "0")
+        if text.lower() in ("infinite", "unlimited", "-1"):
+            return None
+        if not re.fullmatch(r"([0-9]+-)?[0-9]+(:[0-9]+){0,2}", text):
+            raise RepriseError(f"--time cannot be {text!r}.")
+        days, dash, clock = text.rpartition("-")
+        parts = list(map(int, clock.split(":")))
+        units = (3600, 60, 1) if dash or len(parts) == 3 else (60, 1)
+        return 86400 * int(days or 0) + sum(map(int.__mul__, parts, units)) or None
+
+    def _count(self, name: str) -> int:
+        """0 if it is not given. A GPU's type may come first, and the rest of a range after."""
+        found = re.fullmatch(r"(?:[^:]+:)?([0-9]{1,9})(?:-[0-9]+)?", self.options.get(name, "0"))
+        if not found:
+            raise RepriseError(f"--{name} cannot be {self.options[name]!r}.")
+        return int(found[1])
+
+
+def unsupported(what: str) -> RepriseError:
+    return RepriseError(
+        f"{what} needs Slurm's own srun, whose tasks cannot be checkpointed with the script.",
+        "Start MPI programs with mpirun. For the rest, submit with `reprise sbatch --notify`.",
+    )
+
+
+def _spelled_out(name: str) -> str | None:
+    known = {*_HONOURED, *_HARMLESS, *_HARMLESS_SWITCHES}
+    matches = [name] if name in known else [each for each in known if each.startswith(name)]
+    return matches[0] if len(matches) == 1 else None
+
+
+def _number(text: str) -> int:
+    return int(text) if text.isdecimal() else 0
