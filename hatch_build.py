@@ -1,4 +1,4 @@
-"""Builds what is not written by hand: the gRPC code, the native program and CRIU's plugin."""
+"""Builds what is not written by hand: the gRPC code, the native program and two libraries."""
 
 import os
 import platform
@@ -10,6 +10,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 NATIVE = "agent/reprise_agent/linux/reprise-native"
 PLUGIN = "agent/reprise_agent/gpu/plugin/leftovers.so"
+PLANES = "agent/reprise_agent/image/planes.so"
 
 
 class Build(BuildHookInterface):
@@ -17,8 +18,9 @@ class Build(BuildHookInterface):
         root = Path(self.root)
         generate_contract(root)
         compile_native(root)
-        compile_plugin(root)
-        build_data["artifacts"] += [NATIVE, PLUGIN, "proto/reprise_proto/v1/*_pb2*"]
+        compile_library(root, PLUGIN, "-Os")
+        compile_library(root, PLANES, "-O3", "-nostdlib")
+        build_data["artifacts"] += [NATIVE, PLUGIN, PLANES, "proto/reprise_proto/v1/*_pb2*"]
         build_data["shared_scripts"] = {str(root / NATIVE): "reprise"}
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-linux_{platform.machine()}"
@@ -50,16 +52,16 @@ def compile_native(root):
     fresh.replace(root / NATIVE)  # The old one may be running.
 
 
-def compile_plugin(root):
-    fresh = root / f"{PLUGIN}.{os.getpid()}"
+def compile_library(root, library, *flags):
+    fresh = root / f"{library}.{os.getpid()}"
     target = f"--target={platform.machine()}-linux-gnu.2.17"  # CRIU's glibc is at least that.
     subprocess.run(
         [
-            *(sys.executable, "-m", "ziglang", "cc", target, "-shared", "-fPIC", "-s", "-Os"),
+            *(sys.executable, "-m", "ziglang", "cc", target, "-shared", "-fPIC", "-s", *flags),
             *("-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Werror"),
-            (root / PLUGIN).with_suffix(".c"),
+            (root / library).with_suffix(".c"),
             *("-o", fresh),
         ],
         check=True,
     )
-    fresh.replace(root / PLUGIN)
+    fresh.replace(root / library)

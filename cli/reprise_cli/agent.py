@@ -3,7 +3,7 @@
 import typer
 
 from reprise_cli import options
-from reprise_cli.report import print_json
+from reprise_cli.report import print_json, problem_json, shown
 
 app = typer.Typer()
 
@@ -35,3 +35,50 @@ def init(
     print(f"Configuration  {site.config}\nKey            {site.key}")
     print(f"Store          {site.store or 'in the home folder of each user'}")
     print("Copy both files to every node, and start `reprise agent` on each.")
+
+
+@app.command()
+def rotate(
+    context: typer.Context, config: options.Config = None, as_json: options.Json = None
+) -> None:
+    """Put a new root key first in the key file. The older ones stay there, and still work."""
+    from reprise_agent.image.keys import RootKey
+    from reprise_agent.settings import load_settings
+
+    settings = load_settings(config or context.obj, as_json=as_json)
+    key = RootKey.load(settings.key_file).rotate()
+    if settings.as_json:
+        print_json({"key": str(key.path), "id": key.id, "older_ids": key.older_ids})
+        return
+    print(f"The first line of {key.path} is now the key {key.id}.")
+    print("Copy that file to every node, and then run `reprise agent rewrap` for each store.")
+
+
+@app.command()
+def rewrap(
+    context: typer.Context,
+    store: options.Store = None,
+    config: options.Config = None,
+    as_json: options.Json = None,
+) -> None:
+    """Put a store's jobs under the newest root key. Exits 1 if any still needs an older one."""
+    from reprise_agent.service.rotation import rewrap_store
+    from reprise_agent.settings import load_settings
+    from reprise_proto.problems import to_problem
+
+    settings = load_settings(config or context.obj, store=store, as_json=as_json)
+    done = rewrap_store(settings)
+    if settings.as_json:
+        problems = [problem_json(to_problem(error)) for error in done.problems]
+        counts = {"changed": done.changed, "current": done.current}
+        print_json({"id": done.key.id, **counts, "problems": problems})
+    else:
+        print(
+            f"Jobs put under the key {done.key.id}: {done.changed}; already there: {done.current}."
+        )
+        for error in done.problems:
+            print(shown(error.what))
+        if done.key.older_ids and not done.problems:
+            print(f"Once no other store needs them, delete the later lines of {done.key.path}.")
+    if done.problems:
+        raise typer.Exit(1)

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import random
+from array import array
 from contextlib import contextmanager
 
 import pytest
@@ -15,6 +16,7 @@ from reprise_agent.store.location import open_store
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.image_pb2 import Part
 from reprise_proto.v1.record_pb2 import JobDescription
+from reprise_proto.v1.storage_pb2 import StoragePolicy
 
 MIB = 1 << 20
 JOB = JobDescription(command=[b"python", b"train\xff.py"], directory=b"/home/a", identity="i")
@@ -46,10 +48,12 @@ class Scene:
     def sequences(self, name="job"):
         return [checkpoint.sequence for checkpoint in self.record(name).checkpoints]
 
-    def claim(self, name="job", node="n1", heartbeat=30, keep=True):
+    def claim(self, name="job", node="n1", heartbeat=30, keep=True, **policy):
         """Takes over without waiting."""
         history = self.catalog.open_or_create(name)
-        return history.claim(history.read(self.said.append), JOB, node, heartbeat, keep)
+        return history.claim(
+            history.read(self.said.append), JOB, node, heartbeat, keep, StoragePolicy(**policy)
+        )
 
     def reader(self, sequence, name="job"):
         return self.catalog.open(name).open_checkpoint(sequence)
@@ -87,6 +91,12 @@ def piped(writer, name):
 
 def noise(size, seed=0):
     return random.Random(seed).randbytes(size)
+
+
+def floats(size, seed=0):
+    """Like a tensor of float32 weights."""
+    chance = random.Random(seed)
+    return array("f", (chance.gauss(0, 0.02) for _ in range(size // 4))).tobytes()
 
 
 def flip(path, position):

@@ -127,9 +127,9 @@ def test_a_quota_is_named():
     assert "quota of user 7" in error.what
 
 
-def test_urls_are_refused():
-    with refused(Cause.INVALID_ARGUMENT, "s3://", "--store"):
-        open_store("s3://bucket/path", User.current())
+def test_other_urls_are_refused():
+    with refused(Cause.INVALID_ARGUMENT, "ftp://", "--store"):
+        open_store("ftp://bucket/path", User.current())
     assert not looks_local("s3://bucket/path")
 
 

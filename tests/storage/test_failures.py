@@ -97,7 +97,7 @@ def test_a_kill_at_any_step_leaves_whole_checkpoints_and_collectable_garbage(sce
 
 def test_a_kill_in_mid_stream(scene):
     def work():
-        piped(claim.new_checkpoint(), "pages").write(bytes(60 * MIB))
+        piped(claim.new_checkpoint(), "pages").write(noise(120 * MIB))
         die()
 
     claim = scene.claim()
@@ -117,7 +117,7 @@ def test_a_full_disk_fails_the_pipes_and_keeps_the_last_checkpoint(tmp_path):
         with claim.new_checkpoint() as writer:
             idle = piped(writer, "idle")
             with pytest.raises(BrokenPipeError):
-                piped(writer, "pages").writelines(itertools.repeat(bytes(MIB)))
+                piped(writer, "pages").writelines(noise(MIB, n) for n in itertools.count())
             with refused(Cause.RESOURCE_EXHAUSTED, scene.root, "full", "reprise rm"):
                 writer.drain()
             for pipe in (idle, piped(writer, "late")):

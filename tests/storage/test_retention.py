@@ -18,7 +18,7 @@ def test_the_last_two_checkpoints_are_kept(scene):
 
 
 def test_collection_spares_a_checkpoint_that_is_being_written(scene):
-    claim, data = scene.claim(), noise(48 * MIB)
+    claim, data = scene.claim(), noise(96 * MIB)
     with claim.new_checkpoint() as writer:
         writer.add_bytes("pages", data)
         assert scene.files("packs")

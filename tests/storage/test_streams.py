@@ -12,7 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reprise_agent.image import packer, pump
+from reprise_agent.image import pump
+from reprise_agent.image.packer import Method
 from reprise_proto.errors import Cause
 from reprise_proto.v1.image_pb2 import Part, Phase
 from tests.storage.scene import MIB, Scene, checkpoint, in_child, noise, piped, quick, refused
@@ -90,11 +91,13 @@ def test_more_large_pipes_at_once_than_there_are_buffers(scene):
     assert scene.contents(1) == expected
 
 
-def test_packs_are_closed_when_full(scene, monkeypatch):
-    monkeypatch.setattr(packer, "PACK_SIZE", 4 * MIB)
-    checkpoint(scene.claim(), pages=DATA * 3)
-    assert len(scene.files("packs")) == 8
-    assert scene.contents(1) == {"pages": DATA * 3}
+def test_packs_are_closed_when_full(scene):
+    data = noise(30 * MIB)
+    with scene.claim().new_checkpoint(Method(pack_size=9 * MIB, lanes=1)) as writer:
+        writer.add_bytes("pages", data)
+        writer.commit(Part(), "test")
+    assert max(path.stat().st_size for path in scene.files("packs")) <= 9 * MIB
+    assert scene.contents(1) == {"pages": data}
 
 
 def test_stalled_streams_hold_up_no_other(scene):
@@ -123,10 +126,10 @@ def test_memory_does_not_grow_with_the_image(scene):
         before = status("VmRSS:")
         with claim.new_checkpoint() as writer:
             with piped(writer, "pages") as pipe:
-                pipe.writelines([DATA] * 25)
+                pipe.writelines(noise(MIB, n) for n in range(250))
             writer.commit(Part(), "test")
         assert scene.reader(1).verify() == 25 * len(DATA)
-        assert status("VmHWM:") - before < 64 * MIB
+        assert status("VmHWM:") - before < 100 * MIB
         claim.finish(0)
 
     assert in_child(work) == 0

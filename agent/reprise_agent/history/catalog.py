@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from urllib.parse import unquote
 
-from reprise_agent.history.heartbeat import HEARTBEAT, last_beat, next_beat
+from reprise_agent.history.heartbeat import CLOCK_SKEW, HEARTBEAT, last_beat, next_beat
 from reprise_agent.history.history import KEY, LARGEST_KEY, History
 from reprise_agent.history.records import RECORDS
 from reprise_agent.history.requests import REQUESTS
@@ -15,10 +15,11 @@ from reprise_agent.store.protocol import Missing, Store, damaged, read_whole
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.record_pb2 import JobRecord
 
-_CLOCK_SKEW = 600.0
-"""Removal does not watch a heartbeat that is overdue by more than this."""
-
 _LONGEST_WATCH = 600.0
+
+_FEW_JOBS = 16
+"""With more, only a day's first launch looks for expired ones, or an array would be quadratic."""
+_SWEPT = ".swept-"
 
 
 class Catalog:
@@ -71,6 +72,36 @@ class Catalog:
                 self._store.delete(prefix + place + entry)
         self._store.delete(prefix)
 
+    def expire(self, spared: str) -> list[str]:
+        """Drop the checkpoints of jobs that failed or were cancelled long ago, and name those."""
+        names = [name for name in self.names() if name != spared]
+        if len(names) > _FEW_JOBS and not self._is_first_today():
+            return []
+        expired = []
+        for name in names:
+            with suppress(RepriseError):  # `reprise ls` reports a job that cannot be read.
+                if self._unwrap(name).expire():
+                    expired.append(name)
+        return expired
+
+    def rewrap(self, name: str) -> bool:
+        """Put a job's key under the newest root key. False if it is there already."""
+        key = job_prefix(self._owner, name) + KEY
+        wrapped = read_whole(self._store, key, LARGEST_KEY)
+        anew = self._root_key.rewrap(wrapped, self._owner, name, f"{self._store.location}/{key}")
+        if anew != wrapped:
+            self._store.put(key, [anew])
+        return anew != wrapped
+
+    def _is_first_today(self) -> bool:
+        today = f"{_SWEPT}{int(time.time() // 86400)}"
+        if not self._store.create(f"{self._owner}/{today}", b""):
+            return False
+        for entry in self._store.list(f"{self._owner}/"):
+            if entry.startswith(_SWEPT) and entry < today:
+                self._store.delete(f"{self._owner}/{entry}")
+        return True
+
     def _unwrap(self, name: str) -> History:
         key = job_prefix(self._owner, name) + KEY
         wrapped = read_whole(self._store, key, LARGEST_KEY)
@@ -84,7 +115,7 @@ class Catalog:
                 return
         key = job_prefix(self._owner, name) + HEARTBEAT
         last = last_beat(self._store, key)
-        if last is None or time.time() - last.time > last.claim.heartbeat_seconds + _CLOCK_SKEW:
+        if last is None or time.time() - last.time > last.claim.heartbeat_seconds + CLOCK_SKEW:
             return
         if beat := next_beat(self._store, key, min(_LONGEST_WATCH, last.claim.heartbeat_seconds)):
             raise RepriseError(

@@ -7,6 +7,7 @@ garbage in every later one, and collecting it is safe whoever writes meanwhile.
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from reprise_agent.history import records, requests
 from reprise_agent.history.heartbeat import HEARTBEAT, write_beat
@@ -21,11 +22,19 @@ from reprise_agent.image.manifest import (
     manifest_path,
     sequence_of,
 )
+from reprise_agent.image.packer import Method
+from reprise_agent.image.reader import Reader
+from reprise_agent.image.sharing import newest_intact
 from reprise_agent.image.writer import Writer
+from reprise_agent.store.location import is_bucket
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.image_pb2 import Part
 from reprise_proto.v1.record_pb2 import CheckpointSummary, JobRecord
 
 _TRIES = 16
+_USUAL = Method()
+_BUCKET_PACK = 16 << 20
+"""Each lane holds a whole pack, since it is sent in one request."""
 
 
 class Superseded(RepriseError):
@@ -62,7 +71,7 @@ class Claim:
     def answer(self, request_id: str, outcome: int | RepriseError) -> None:
         requests.answer(self._folder, request_id, outcome)
 
-    def new_checkpoint(self) -> Writer:
+    def new_checkpoint(self, method: Method = _USUAL) -> Writer:
         """Begin an attempt. An earlier one that is still open can no longer commit."""
 
         def begin(record: JobRecord) -> None:
@@ -71,14 +80,32 @@ class Claim:
             record.attempt.sequence = record.last_sequence
             record.attempt.pid = os.getpid()
 
-        return Writer(self._folder, self._change(begin).attempt.sequence, self._commit)
+        record, in_bucket = self._change(begin), is_bucket(self._folder.store.location)
+        method = replace(
+            method,
+            encrypt=record.policy.encrypt if record.policy.HasField("encrypt") else in_bucket,
+            pack_size=_BUCKET_PACK if in_bucket else method.pack_size,
+        )
+        previous = newest_intact(self._folder, [kept.sequence for kept in record.checkpoints])
+        return Writer(self._folder, record.attempt.sequence, previous, method, self._commit)
+
+    def adopt(self, reader: Reader) -> CheckpointSummary:
+        """Copy another job's checkpoint as this job's next. Nothing stays shared between them."""
+        part = Part()
+        part.CopyFrom(reader.manifest.parts[0])
+        part.ClearField("predicted_seconds")
+        del part.phases[:]
+        with self.new_checkpoint() as writer:
+            for name in reader.names():
+                writer.add_pieces(name, reader.size(name), reader.read(name))
+            return writer.commit(part, "from")
 
     def finish(self, status: int) -> None:
-        """The job ended by itself. Success drops its images; failure keeps them."""
+        """The job ended by itself. Success drops its images, unless they are pinned."""
 
         def finished(record: JobRecord) -> None:
             record.exit_status = status
-            if status == 0:
+            if status == 0 and not record.policy.pin:
                 del record.checkpoints[:]
 
         self._end(JobRecord.FINISHED, finished)

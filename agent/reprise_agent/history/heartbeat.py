@@ -16,6 +16,9 @@ from reprise_proto.v1.record_pb2 import JobRecord, StoredHeartbeat
 
 HEARTBEAT = "heartbeat"
 
+CLOCK_SKEW = 600.0
+"""A heartbeat that is overdue by more than this need not be watched to be called silent."""
+
 _LONGEST_POLL = 0.25
 
 

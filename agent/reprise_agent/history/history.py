@@ -9,12 +9,16 @@ from contextlib import suppress
 from reprise_agent.history import records, requests
 from reprise_agent.history.claim import Claim
 from reprise_agent.history.heartbeat import HEARTBEAT, last_beat, next_beat, write_beat
+from reprise_agent.history.retention import has_expired
 from reprise_agent.image.folder import JobFolder
+from reprise_agent.image.keys import job_key_id
+from reprise_agent.image.manifest import PACKS
 from reprise_agent.image.reader import Reader
 from reprise_agent.store.protocol import UNFINISHED, Missing, read_whole
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.units import format_duration
 from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
+from reprise_proto.v1.storage_pb2 import StoragePolicy
 
 KEY = "key"
 LARGEST_KEY = 4000
@@ -81,6 +85,7 @@ class History:
         node: str,
         heartbeat_seconds: float,
         keep_checkpoints: bool,
+        policy: StoragePolicy | None = None,
     ) -> Claim:
         """Become the job's one copy, unless anything has happened to it since `seen`."""
         folder = self._folder
@@ -100,9 +105,13 @@ class History:
             if keep_checkpoints:
                 record.runs += seen.runs
                 record.checkpoints.extend(seen.checkpoints)
+                record.policy.CopyFrom(seen.policy)
+        record.policy.MergeFrom(policy or StoragePolicy())
         if not records.append(folder, record):
+            # A request that had to be repeated loses to its own first try.
             winner = records.newest(folder)
-            raise self._running(winner.claim.node if winner else "another node")
+            if winner is None or winner.claim.id != record.claim.id:
+                raise self._running(winner.claim.node if winner else "another node")
         claim = Claim(folder, record.claim.id, self._was_removed, record)
         # The claim stands either way, and the first beat reports a store that has just failed.
         with suppress(RepriseError):
@@ -114,6 +123,25 @@ class History:
     def held(self, claim_id: str) -> Claim:
         """A claim that another process of this node made. Each use checks that it still stands."""
         return Claim(self._folder, claim_id, self._was_removed)
+
+    def expire(self) -> bool:
+        """Drop the checkpoints if they are too old. A copy that claims the job first keeps them."""
+        record = records.newest(self._folder)
+        if record is None:
+            return False
+        if due := has_expired(record, time.time() - self.last_alive(record)):
+            del record.checkpoints[:]
+            record.ClearField("attempt")
+            record.expired = True
+            if record.state == JobRecord.RUNNING:
+                record.state = JobRecord.INTERRUPTED
+            if not records.append(self._folder, record):
+                return False
+        # Also what a job's last collection left, if it was killed.
+        ended = record.state != JobRecord.RUNNING and not record.checkpoints
+        if ended and self._folder.list(PACKS):
+            self.held(record.claim.id).collect()
+        return due
 
     def request_checkpoint(self, stop: bool) -> str:
         """Leave a request that the claimant finds at its next beat, and return its id."""
@@ -176,7 +204,7 @@ class History:
                 "Check that its file system is mounted.",
                 Cause.UNAVAILABLE,
             ) from None
-        return key != self._wrapped_key
+        return job_key_id(key) != job_key_id(self._wrapped_key)
 
     def _sweep_drafts(self) -> None:
         """Only safe now, before this claim has writers of its own."""

@@ -73,7 +73,7 @@ def adopt_checkpoints(folder: JobFolder, record: JobRecord) -> None:
 
 
 def add_checkpoint(record: JobRecord, summary: CheckpointSummary) -> None:
-    kept = JobRecord(checkpoints=retained([*record.checkpoints, summary]))
+    kept = JobRecord(checkpoints=retained([*record.checkpoints, summary], record.policy))
     del record.checkpoints[:]
     record.checkpoints.extend(kept.checkpoints)
 

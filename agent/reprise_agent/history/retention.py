@@ -2,17 +2,33 @@
 
 from collections.abc import Collection, Iterable
 
-from reprise_agent.image.manifest import sequence_of
+from reprise_agent.history.heartbeat import CLOCK_SKEW
+from reprise_agent.image.manifest import DAMAGED, sequence_of
 from reprise_proto.v1.record_pb2 import CheckpointSummary, JobRecord
+from reprise_proto.v1.storage_pb2 import StoragePolicy
 
-KEPT_CHECKPOINTS = 2
+_KEPT = 2
 """The newest, and one to fall back to."""
 
+_EXPIRY_SECONDS = 30 * 86400
 
-def retained(checkpoints: Iterable[CheckpointSummary]) -> list[CheckpointSummary]:
+
+def retained(
+    checkpoints: Iterable[CheckpointSummary], policy: StoragePolicy
+) -> list[CheckpointSummary]:
     """Newest first."""
     by_sequence = {checkpoint.sequence: checkpoint for checkpoint in checkpoints}
-    return [by_sequence[key] for key in sorted(by_sequence, reverse=True)[:KEPT_CHECKPOINTS]]
+    return [by_sequence[key] for key in sorted(by_sequence, reverse=True)[: policy.keep or _KEPT]]
+
+
+def has_expired(record: JobRecord, idle_seconds: float) -> bool:
+    """A job that Reprise stopped is waiting to go on, however long that takes."""
+    if record.policy.pin or record.state == JobRecord.STOPPED or not record.checkpoints:
+        return False
+    shortest = (
+        record.claim.heartbeat_seconds + CLOCK_SKEW if record.state == JobRecord.RUNNING else 0
+    )
+    return idle_seconds > max(shortest, record.policy.expire_seconds or _EXPIRY_SECONDS)
 
 
 def garbage(names: Iterable[str], record: JobRecord, needed: Collection[str]) -> list[str]:
@@ -23,5 +39,5 @@ def garbage(names: Iterable[str], record: JobRecord, needed: Collection[str]) ->
         if (sequence := sequence_of(name))
         and sequence <= record.last_sequence
         and sequence != record.attempt.sequence
-        and name not in needed
+        and name.removesuffix(DAMAGED) not in needed
     ]

@@ -17,7 +17,8 @@ def aligned_buffer(size: int) -> memoryview:
 class BufferPool:
     """Lends at most `count` buffers, and makes each when it is first needed."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, size: int = BUFFER_SIZE) -> None:
+        self._size = size
         self._left = count
         self._free: list[memoryview] = []
         self._closed = False
@@ -30,7 +31,7 @@ class BufferPool:
             if self._closed or not self._left:
                 return None
             self._left -= 1
-            return self._free.pop() if self._free else aligned_buffer(BUFFER_SIZE)
+            return self._free.pop() if self._free else aligned_buffer(self._size)
 
     def give_back(self, buffer: memoryview, *, reusable: bool = True) -> None:
         with self._changed:

@@ -1,16 +1,15 @@
 """One job's part of a store, and the seal on the messages kept there.
 
-A seal covers the owner, the job's name and the file's own path. So a file that is authentic in one
-place is damage in any other: under another job, user, sequence or record number.
+A seal encrypts, and covers the owner, the job's name and the file's own path. So a file that is
+authentic in one place is damage in any other: under another job, user, sequence or record number.
 """
 
-import hmac
+import os
 import struct
 from dataclasses import dataclass
 from typing import TypeVar
 from urllib.parse import quote
 
-from blake3 import blake3
 from google.protobuf.message import Message
 
 from reprise_agent.image.keys import JobKeys, too_new
@@ -22,7 +21,7 @@ M = TypeVar("M", bound=Message)
 FORMAT = 1
 _MAGIC = b"RPRS-MSG"
 _HEADER = struct.Struct("<8sI")
-_BODY_AT = _HEADER.size + 32
+_BODY_AT = _HEADER.size + 12
 
 
 def job_prefix(owner: int, name: str) -> str:
@@ -68,10 +67,17 @@ class JobFolder:
 
     def get(self, path: str, kind: type[M], limit: int) -> M:
         """Raises Missing, or DATA_LOSS. Nothing is parsed before it is authenticated."""
+        from cryptography.exceptions import InvalidTag
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
         data = read_whole(self.store, self.key(path), limit)
-        header, body = data[: _HEADER.size], data[_BODY_AT:]
-        if not hmac.compare_digest(data[_HEADER.size : _BODY_AT], self._mac(path, header, body)):
-            raise self.damaged(path, "it was altered or cut short, or belongs elsewhere")
+        header, nonce = bytes(data[: _HEADER.size]), bytes(data[_HEADER.size : _BODY_AT])
+        try:
+            bound = self._binding(path, header)
+            body = AESGCM(self.keys.sealing).decrypt(nonce, memoryview(data)[_BODY_AT:], bound)
+        except (InvalidTag, ValueError):
+            raise self.damaged(path, "it was altered or cut short, or belongs elsewhere") from None
+        del data  # A manifest can be large.
         _, version = _HEADER.unpack(header)
         if version != FORMAT:
             raise too_new(self.shown(path), f"format {version}")
@@ -81,10 +87,12 @@ class JobFolder:
         return damaged(self.store, self.key(path), how)
 
     def _seal(self, path: str, message: Message) -> bytes:
-        header, body = _HEADER.pack(_MAGIC, FORMAT), message.SerializeToString()
-        return header + self._mac(path, header, body) + body
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-    def _mac(self, path: str, header: bytes, body: bytes) -> bytes:
-        mac = blake3(self.key(path).encode() + b"\0" + header, key=self.keys.mac)
-        mac.update(body)
-        return mac.digest()
+        header, nonce = _HEADER.pack(_MAGIC, FORMAT), os.urandom(_BODY_AT - _HEADER.size)
+        bound = self._binding(path, header)
+        body = AESGCM(self.keys.sealing).encrypt(nonce, message.SerializeToString(), bound)
+        return header + nonce + body
+
+    def _binding(self, path: str, header: bytes) -> bytes:
+        return self.key(path).encode() + b"\0" + header

@@ -1,9 +1,6 @@
-"""The manifest: its place, its chunk index, and the names of the packs it lists."""
+"""The manifest: its place, and the names of the packs it lists."""
 
 import re
-import struct
-from collections.abc import Iterator
-from typing import NamedTuple
 
 from reprise_agent.image.folder import JobFolder
 from reprise_agent.store.protocol import Missing
@@ -14,30 +11,10 @@ from reprise_proto.v1.record_pb2 import CheckpointSummary
 MANIFESTS = "checkpoints/"
 PACKS = "packs/"
 
-PLAIN = 0
-"""The codec and the cipher that change nothing."""
+DAMAGED = ".damaged"
+"""A pack's name and this is an empty file, left by a reader that found the pack damaged."""
 
-_LARGEST = 256 << 20  # The index of a 4 TB image.
-_ENTRY = struct.Struct("<32sIQIIBB12s")
-
-
-class Chunk(NamedTuple):
-    id: bytes
-    """The keyed hash of its plain bytes."""
-    pack: int
-    offset: int
-    stored_length: int
-    length: int
-    codec: int = PLAIN
-    cipher: int = PLAIN
-    nonce: bytes = bytes(12)
-
-    def encode(self) -> bytes:
-        return _ENTRY.pack(*self)
-
-
-def chunks_of(index: bytes) -> Iterator[Chunk]:
-    return map(Chunk._make, _ENTRY.iter_unpack(index))
+_LARGEST = 1 << 30  # The index of a 4 TB image.
 
 
 def manifest_path(sequence: int) -> str:

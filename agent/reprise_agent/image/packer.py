@@ -1,7 +1,10 @@
-"""Cuts streams into chunks, hashes them and writes them to packs, in several threads.
+"""The stages from a filled buffer to a pack, each in threads of its own.
 
-A full buffer goes to the store as it is. Small and ragged chunks are first gathered in a shared
-buffer, since CRIU makes hundreds and a write each would cost more than the pages do.
+    cut -> encoders: hash, drop what is known, compress, encrypt -> outbox -> lanes -> store
+                                                                    '-> spool -'
+
+A buffer goes through all of them in place. Small chunks are first gathered in a shared buffer,
+since CRIU makes hundreds and a write each would cost more than the pages do.
 
 Waits here end when a lane moves on or fails, and a store's operations have time-outs.
 """
@@ -10,64 +13,106 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator
+from array import array
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
-from blake3 import blake3
-
 from reprise_agent.image.buffers import BUFFER_SIZE, BufferPool
+from reprise_agent.image.chunks import Chunk, ChunkTable, Codec
+from reprise_agent.image.coding import Encoder, name_of
+from reprise_agent.image.cutting import Cutter
 from reprise_agent.image.folder import JobFolder
-from reprise_agent.image.manifest import PACKS, Chunk
+from reprise_agent.image.outbox import Block, Outbox
+from reprise_agent.image.spool import Spool
 from reprise_agent.store.background import Background
-from reprise_agent.store.protocol import ALIGNMENT, Buffer
+from reprise_agent.store.protocol import Buffer
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.image_pb2 import Part
 
-CHUNK_SIZE = 1 << 20
-"""A restore holds a chunk for each open stream, and a job can have hundreds of processes."""
+SMALL = 64 << 10
+"""A stream up to this size is one gathered chunk."""
 
-PACK_SIZE = 64 << 20
-_LANES = 4
-_BUFFERS = 10
+_MOST_ENCODERS = 8
+_SPOOLERS = 2
+_SPARE_BUFFERS = 6
+"""More than the pump and the gathering can hold back."""
 
 
-@dataclass
+@dataclass(frozen=True)
+class Method:
+    """How one checkpoint is written."""
+
+    encrypt: bool = False
+    pack_size: int = 64 << 20
+    encoders: int = 0
+    """0 is one for each core."""
+    lanes: int = 4
+    spool: Spool | None = None
+    stopping: Callable[[], bool] = lambda: False
+    """Whether the job is to end after it. That can become true midway."""
+
+
+@dataclass(slots=True)
 class Stream:
-    """One thread at a time adds to it. A chunk's entry is empty until a lane has placed it."""
+    """One thread at a time adds to it. A chunk's number is 0 until an encoder has hashed it."""
 
     name: str
     size: int = 0
-    entries: list[bytes] = field(default_factory=list)
+    chunks: "array[int]" = field(default_factory=lambda: array("I"))
 
 
 @dataclass
-class _Block:
+class _Batch:
     buffer: memoryview
     used: int = 0
-    chunks: list[tuple[Stream, int, int, int]] = field(default_factory=list)
+    pieces: list[tuple[Stream, int, int, int]] = field(default_factory=list)
     """Each one's stream, its position there, and its start and length in the buffer."""
 
-    def append(self, stream: Stream, length: int) -> None:
-        self.chunks.append((stream, len(stream.entries), self.used, length))
-        stream.entries.append(b"")
+    def append(self, stream: Stream, start: int, length: int) -> None:
+        self.pieces.append((stream, len(stream.chunks), start, length))
+        stream.chunks.append(0)
         stream.size += length
-        self.used += length
+        self.used = start + length
 
 
 class Packer:
-    def __init__(self, folder: JobFolder, sequence: int, on_failure: Callable[[], None]) -> None:
+    def __init__(
+        self, folder: JobFolder, sequence: int, method: Method, on_failure: Callable[[], None]
+    ) -> None:
         self.error: RepriseError | None = None
-        self._folder = folder
-        self._sequence = sequence
+        self._keys = folder.keys
+        self._method = method
         self._on_failure = on_failure
-        self._pool = BufferPool(_BUFFERS)
-        self._blocks: queue.SimpleQueue[_Block | None] = queue.SimpleQueue()
-        self._packs: list[Part.Pack] = []
+        encoders = method.encoders or min(len(os.sched_getaffinity(0)), _MOST_ENCODERS)
+        self._cutter = Cutter(folder.keys.hash)
+        self._table = ChunkTable()
+        self._pool = BufferPool(encoders + method.lanes + _SPARE_BUFFERS)
+        self._outbox = Outbox(folder, sequence, self._table, self._pool, method.lanes)
+        self._batches: queue.SimpleQueue[_Batch | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._gathering = threading.Lock()
-        self._gathered: _Block | None = None
-        self._lanes = [Background(partial(self.guarded, self._lane)) for _ in range(_LANES)]
+        self._gathered: _Batch | None = None
+        self._spooling = True
+        self._encoders = self._start(encoders, self._encode)
+        self._lanes = self._start(method.lanes, partial(self._outbox.lane, method.pack_size))
+        self._spoolers = (
+            self._start(_SPOOLERS, partial(self._spool, method.spool)) if method.spool else []
+        )
+
+    def share(self, packs: Iterable[Part.Pack], chunks: Iterable[Chunk]) -> None:
+        """Before anything is added: these chunks are in the store already."""
+        self._outbox.packs += [Part.Pack(name=pack.name, size=pack.size) for pack in packs]
+        for chunk in chunks:
+            self._table.add(chunk)
+
+    def known(self, name: str, chunks: Iterable[Chunk]) -> Stream | None:
+        """A stream of these chunks, if all of them can be shared."""
+        stream = Stream(name)
+        for chunk in chunks:
+            stream.chunks.append(self._table.find(chunk.id))
+            stream.size += chunk.length
+        return stream if all(stream.chunks) else None
 
     def take_buffer(self) -> memoryview:
         """An empty buffer for `add_buffer`. This wait is what holds a job to the store's speed."""
@@ -76,64 +121,86 @@ class Packer:
             raise self.error or RepriseError("the checkpoint is closed.", cause=Cause.INTERNAL)
         return buffer
 
-    def add_buffer(self, stream: Stream, buffer: memoryview, used: int) -> None:
-        """Append the start of a taken buffer to a stream, and give the buffer up."""
-        aligned = used - used % CHUNK_SIZE if used % ALIGNMENT else used
-        ragged = bytes(buffer[aligned:used])
-        block = _Block(buffer)
-        while block.used < aligned:
-            block.append(stream, min(CHUNK_SIZE, aligned - block.used))
-        if aligned:
-            self._blocks.put(block)
-        else:
-            self._pool.give_back(buffer)
-        self.add_small(stream, ragged)
+    def add_buffer(self, stream: Stream, buffer: memoryview, used: int, *, ends: bool) -> bytes:
+        """Append the start of a taken buffer to a stream, and give the buffer up.
+
+        Unless a chunk `ends` with it, the bytes returned must begin the stream's next buffer.
+        """
+        batch, done = _Batch(buffer), 0
+        for start, length, zeros in self._cutter.cut(buffer[:used], ends=ends):
+            if zeros:
+                stream.chunks.append(self._table.add(Chunk.zeros(length))[0])
+                stream.size += length
+            else:
+                batch.append(stream, start, length)
+            done = start + length
+        rest = bytes(buffer[done:used])
+        self._batches.put(batch)
+        return rest
 
     def add_small(self, stream: Stream, data: Buffer) -> None:
-        """Append a copy of at most one chunk."""
+        """Append a copy of one chunk."""
         if not data:
             return
         with self._gathering:
-            block = self._gathered
-            if block and block.used + len(data) > BUFFER_SIZE:
-                padding = -block.used % ALIGNMENT
-                block.buffer[block.used : block.used + padding] = bytes(padding)
-                block.used += padding
-                self._blocks.put(block)
-                block = self._gathered = None
-            if block is None:
-                block = self._gathered = _Block(self.take_buffer())
-            block.buffer[block.used : block.used + len(data)] = data
-            block.append(stream, len(data))
+            if self._gathered and self._gathered.used + len(data) > BUFFER_SIZE:
+                self._batches.put(self._gathered)
+                self._gathered = None
+            batch = self._gathered = self._gathered or _Batch(self.take_buffer())
+            batch.buffer[batch.used : batch.used + len(data)] = data
+            batch.append(stream, batch.used, len(data))
 
-    def finish(self) -> list[Part.Pack]:
+    def finish(self) -> None:
         """Return once every pack is durable."""
+        self._spooling = False
         if self._gathered:
-            self._blocks.put(self._gathered)  # Nothing follows it, so it needs no padding.
-        self._blocks.put(None)
+            self._batches.put(self._gathered)
+        self._batches.put(None)
+        for thread in (*self._encoders, *self._spoolers):
+            thread.result()
+        if spool := self._method.spool:
+            for block in spool.replay(iter(self.take_buffer, None)):
+                self._outbox.add(block)
+        self._outbox.close()
         for lane in self._lanes:
             lane.result()
         self._pool.close()
         self.check()
-        return self._packs
+
+    def describe(self, streams: Iterable[Stream], part: Part) -> None:
+        """After `finish`: list the streams in `part`, and just the packs that they use."""
+        positions: dict[int, int] = {}
+        for stream in streams:
+            index = bytearray()
+            for chunk in map(self._table.__getitem__, stream.chunks):
+                is_stored = chunk.codec != Codec.ZEROS
+                position = positions.setdefault(chunk.pack, len(positions)) if is_stored else 0
+                index += chunk._replace(pack=position).encode()
+            part.streams.add(name=stream.name, size=stream.size, index=bytes(index))
+        part.packs.extend(self._outbox.packs[number] for number in positions)
 
     def fail(self, error: RepriseError) -> None:
         """End all waits. The first error is the one that is kept."""
         with self._lock:
             self.error = self.error or error
+        self._spooling = False
         self._pool.close()
-        self._blocks.put(None)
+        self._batches.put(None)
+        self._outbox.close(self.error)
         self._on_failure()
 
     def check(self) -> None:
         if self.error:
             raise self.error
 
-    def settle(self, seconds: float) -> None:
-        """After a failure, give the lanes this long to stop writing."""
+    def close(self, seconds: float) -> None:
+        """After `finish` or a failure. Threads that are still writing get this long to stop."""
         deadline = time.monotonic() + seconds
-        for lane in self._lanes:
-            lane.wait(deadline - time.monotonic())
+        for thread in (*self._lanes, *self._encoders):
+            thread.wait(deadline - time.monotonic())
+        idle = all(thread.wait(deadline - time.monotonic()) for thread in self._spoolers)
+        if self._method.spool and idle:
+            self._method.spool.close()
 
     def guarded(self, work: Callable[[], None]) -> None:
         """Run the body of a thread, whose failure must reach everyone who waits for it."""
@@ -144,30 +211,32 @@ class Packer:
         except Exception as error:
             self.fail(RepriseError(f"cannot write the image: {error!r}.", cause=Cause.INTERNAL))
 
-    def _lane(self) -> None:
-        while block := self._next_block():
-            pack = Part.Pack(name=f"{self._sequence:08}-{os.urandom(8).hex()}")
-            with self._lock:
-                number = len(self._packs)
-                self._packs.append(pack)
-            key = self._folder.key(PACKS + pack.name)
-            self._folder.store.put(key, self._fill(pack, number, block))
+    def _start(self, count: int, work: Callable[[], None]) -> list[Background[None]]:
+        return [Background(partial(self.guarded, work)) for _ in range(count)]
 
-    def _fill(self, pack: Part.Pack, number: int, block: _Block | None) -> Iterator[memoryview]:
-        while block:
-            for stream, position, start, length in block.chunks:
-                digest = blake3(block.buffer[start : start + length], key=self._folder.keys.hash)
-                chunk = Chunk(digest.digest(), number, pack.size + start, length, length)
-                stream.entries[position] = chunk.encode()
-            yield block.buffer[: block.used]
-            pack.size += block.used
-            self._pool.give_back(block.buffer)
-            block = self._next_block() if pack.size < PACK_SIZE else None
-        self.check()
+    def _encode(self) -> None:
+        encoder = Encoder(self._keys, self._method.encrypt, self._outbox.delay)
+        while (batch := self._batches.get()) and not self.error:
+            used, new = 0, []
+            for stream, position, start, length in batch.pieces:
+                name = name_of(batch.buffer[start : start + length], self._keys)
+                plain = Chunk(name, name, 0, start, length, length)
+                number, is_new = self._table.add(plain)
+                stream.chunks[position] = number
+                if is_new:
+                    self._table[number] = stored = encoder.encode(plain, batch.buffer, used)
+                    used += stored.stored_length
+                    new.append(number)
+            if new:
+                self._outbox.add(Block(batch.buffer, used, new))
+            else:
+                self._pool.give_back(batch.buffer)
+        self._batches.put(None)  # The end is for every encoder.
 
-    def _next_block(self) -> _Block | None:
-        block = self._blocks.get()
-        if block is None:
-            self._blocks.put(None)  # The end is for every lane.
-        self.check()
-        return block
+    def _spool(self, spool: Spool) -> None:
+        while self._spooling and spool.has_room and not self._method.stopping():
+            if block := self._outbox.take_surplus():
+                if spool.keep(block):
+                    self._pool.give_back(block.buffer)
+                else:
+                    self._outbox.add(block)

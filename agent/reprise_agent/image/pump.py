@@ -12,13 +12,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from reprise_agent.image.buffers import BUFFER_SIZE
-from reprise_agent.image.packer import Packer, Stream
+from reprise_agent.image.cutting import PAGE
+from reprise_agent.image.packer import SMALL, Packer, Stream
 from reprise_agent.store.background import Background
 from reprise_agent.store.watched import STALL_SECONDS
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.units import format_duration
 
-_SMALL = 64 << 10
 _HOLDERS = 4
 _PIPE_SIZE = 1 << 20
 
@@ -116,7 +116,8 @@ class Pump:
         self.bytes_read += count
         if count:
             return
-        self._cut(fd)
+        if (buffer := self._buffers.pop(fd, None)) is not None:
+            self._packer.add_buffer(pipe.stream, buffer, pipe.used, ends=True)
         self._packer.add_small(pipe.stream, pipe.start)
         with self._changed:
             self._poll.unregister(fd)
@@ -125,9 +126,9 @@ class Pump:
             self._changed.notify_all()
 
     def _read_small(self, fd: int, pipe: _Pipe) -> int:
-        data = os.read(fd, _SMALL - len(pipe.start))
+        data = os.read(fd, SMALL - len(pipe.start))
         pipe.start += data
-        if len(pipe.start) == _SMALL:
+        if len(pipe.start) == SMALL:
             pipe.large = True
             # Only now, since pipes' memory counts against a limit that CRIU needs too.
             with suppress(OSError):
@@ -139,7 +140,7 @@ class Pump:
         buffer = self._buffers.pop(fd, None)
         if buffer is None:
             if len(self._buffers) == _HOLDERS:
-                self._cut(next(iter(self._buffers)))
+                self._cut_short(next(iter(self._buffers)))
             buffer = self._packer.take_buffer()
             pipe.used = len(pipe.start)
             buffer[: pipe.used] = pipe.start
@@ -148,12 +149,17 @@ class Pump:
         count = os.readv(fd, [buffer[pipe.used :]])
         pipe.used += count
         if pipe.used == BUFFER_SIZE:
-            self._cut(fd)
+            pipe.start += self._packer.add_buffer(
+                pipe.stream, self._buffers.pop(fd), pipe.used, ends=False
+            )
         return count
 
-    def _cut(self, fd: int) -> None:
-        if (buffer := self._buffers.pop(fd, None)) is not None:
-            self._packer.add_buffer(self._pipes[fd].stream, buffer, self._pipes[fd].used)
+    def _cut_short(self, fd: int) -> None:
+        """At a page boundary, so that the rest of the stream can still be shared."""
+        buffer, pipe = self._buffers.pop(fd), self._pipes[fd]
+        whole = pipe.used - pipe.used % PAGE
+        pipe.start += buffer[whole : pipe.used]
+        self._packer.add_buffer(pipe.stream, buffer, whole, ends=True)
 
     def _silence(self) -> RepriseError:
         name = next(iter(self._pipes.values())).stream.name

@@ -2,35 +2,32 @@
 
 Streams never wait for each other, since CRIU may leave any of them unread for as long as it
 likes. Reading ahead uses whatever shared buffers are free; a stream that gets none reads one
-chunk at a time into memory of its own.
+chunk at a time into memory of its own. Small streams lie side by side, and are read together.
 """
 
-import hmac
 from collections import deque
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
 from typing import Self
 
-from blake3 import blake3
-
 from reprise_agent.image.buffers import BUFFER_SIZE, BufferPool, aligned_buffer
+from reprise_agent.image.chunks import Chunk, Codec, chunks_of, unknown_feature
+from reprise_agent.image.coding import Decoder
+from reprise_agent.image.cutting import ZEROS
 from reprise_agent.image.folder import JobFolder
 from reprise_agent.image.keys import too_new
-from reprise_agent.image.manifest import (
-    PACKS,
-    PLAIN,
-    Chunk,
-    chunks_of,
-    load_manifest,
-    manifest_path,
-)
+from reprise_agent.image.manifest import DAMAGED, PACKS, load_manifest, manifest_path
 from reprise_agent.store.background import Background
-from reprise_agent.store.protocol import Missing
+from reprise_agent.store.protocol import ALIGNMENT, Missing
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.image_pb2 import Part
 
-_BUFFERS = 10
-_AHEAD = 4
+_BUFFERS = 8
+_AHEAD = 6
+_WIDEST_GAP = 256 << 10
+"""Reading over this much costs less than another request."""
+_SMALL, _WINDOW, _WINDOWS = 64 << 10, 512 << 10, 16
 
 
 class Reader:
@@ -41,14 +38,19 @@ class Reader:
         self._folder = folder
         self._origin = folder.shown(manifest_path(sequence))
         self._streams = {stream.name: stream for stream in self.manifest.parts[0].streams}
-        self._pool = BufferPool(_BUFFERS)
-        self._refuse_unknown()
+        # The second half of a buffer is touched only by what is decompressed.
+        self._pool = BufferPool(_BUFFERS, 2 * BUFFER_SIZE)
+        self._window = lru_cache(_WINDOWS)(self._read_window)
+        for stream in (stream for part in self.manifest.parts for stream in part.streams):
+            if feature := unknown_feature(stream.index):
+                raise too_new(self._origin, feature)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._pool.close()
+        self._window.cache_clear()
 
     def has(self, name: str) -> bool:
         return name in self._streams
@@ -67,15 +69,17 @@ class Reader:
         """A whole stream, for those known to be small."""
         return b"".join(map(bytes, self.read(name)))
 
-    def verify(self) -> int:
+    def verify(self, report: Callable[[int], None] = lambda _: None) -> int:
         """Authenticate every byte of every part, and return their number."""
         checked = 0
         for part in self.manifest.parts:
             for stream in part.streams:
-                checked += sum(map(len, self._read(part, stream)))
+                for view in self._read(part, stream):
+                    checked += len(view)
+                    report(checked)
             for pack in part.packs:
-                if self._get(PACKS + pack.name, pack.size - 1, memoryview(bytearray(2))) != 1:
-                    raise self._folder.damaged(PACKS + pack.name, "its size has changed")
+                if self._get(pack.name, pack.size - 1, memoryview(bytearray(2))) != 1:
+                    raise self._damaged(pack.name, "its size has changed")
         return checked
 
     def _stream(self, name: str) -> Part.Stream:
@@ -83,21 +87,16 @@ class Reader:
             raise RepriseError(f"{self._origin} lists no {name}.", cause=Cause.NOT_FOUND)
         return self._streams[name]
 
-    def _refuse_unknown(self) -> None:
-        for stream in (stream for part in self.manifest.parts for stream in part.streams):
-            for chunk in chunks_of(stream.index):
-                if chunk.codec != PLAIN:
-                    raise too_new(self._origin, f"codec {chunk.codec}")
-                if chunk.cipher != PLAIN:
-                    raise too_new(self._origin, f"cipher {chunk.cipher}")
-
     def _read(self, part: Part, stream: Part.Stream) -> Iterator[memoryview]:
+        if stream.size <= _SMALL:
+            yield from (self._fetch_small(part, chunk) for chunk in chunks_of(stream.index))
+            return
         runs = _runs(stream.index)
         run = next(runs, None)
         ahead: deque[tuple[memoryview, Background[list[memoryview]]]] = deque()
         try:
             while run or ahead:
-                while run and len(ahead) < _AHEAD and (buffer := self._spare(stream)):
+                while run and len(ahead) < _AHEAD and (buffer := self._pool.take(wait=False)):
                     ahead.append((buffer, Background(partial(self._fetch, part, run, buffer))))
                     run = next(runs, None)
                 if ahead:
@@ -107,43 +106,95 @@ class Reader:
                     self._pool.give_back(ahead.popleft()[0])
                 elif run:
                     for chunk in run:
-                        yield from self._fetch(part, [chunk], aligned_buffer(chunk.stored_length))
+                        own = aligned_buffer(chunk.stored_length + 2 * ALIGNMENT + chunk.length)
+                        yield from self._fetch(part, [chunk], own)
                     run = next(runs, None)
         finally:
             for buffer, _ in ahead:
                 self._pool.give_back(buffer, reusable=False)  # A fetch may still write to it.
 
-    def _spare(self, stream: Part.Stream) -> memoryview | None:
-        return self._pool.take(wait=False) if stream.size > BUFFER_SIZE else None
-
     def _fetch(self, part: Part, run: Sequence[Chunk], buffer: memoryview) -> list[memoryview]:
-        path, first = PACKS + part.packs[run[0].pack].name, run[0].offset
-        span = buffer[: run[-1].offset + run[-1].stored_length - first]
-        if self._get(path, first, span) < len(span):
-            raise self._folder.damaged(path, "it is cut short")
-        views = [span[chunk.offset - first :][: chunk.stored_length] for chunk in run]
-        for chunk, view in zip(run, views, strict=True):
-            if not hmac.compare_digest(blake3(view, key=self._folder.keys.hash).digest(), chunk.id):
-                raise self._folder.damaged(path, f"the chunk at byte {chunk.offset} was altered")
+        stored = [chunk for chunk in run if chunk.codec != Codec.ZEROS]
+        if not stored:
+            return list(map(_zeros, run))
+        pack = part.packs[stored[0].pack].name
+        first, end = _start(stored[0]), _end(stored[-1])
+        span = end - first + -end % ALIGNMENT
+        count = self._get(pack, first, buffer[:span])
+        decoder, spare, views = Decoder(self._folder.keys), buffer[span:], []
+        for chunk in run:
+            if chunk.codec == Codec.ZEROS:
+                views.append(_zeros(chunk))
+                continue
+            data = buffer[chunk.offset - first : min(_end(chunk) - first, count)]
+            views.append(self._decode(decoder, pack, chunk, data, spare))
+            spare = spare if chunk.codec == Codec.PLAIN else spare[chunk.length :]
         return views
 
-    def _get(self, path: str, offset: int, into: memoryview) -> int:
+    def _fetch_small(self, part: Part, chunk: Chunk) -> memoryview:
+        if chunk.codec == Codec.ZEROS:
+            return _zeros(chunk)
+        pack, (window, start) = part.packs[chunk.pack].name, divmod(chunk.offset, _WINDOW)
+        data = bytearray(self._window(pack, window)[start : start + chunk.stored_length])
+        spare = memoryview(bytearray(chunk.length))
+        return self._decode(Decoder(self._folder.keys), pack, chunk, memoryview(data), spare)
+
+    def _read_window(self, pack: str, window: int) -> memoryview:
+        buffer = aligned_buffer(_WINDOW + _SMALL)
+        return buffer[: self._get(pack, window * _WINDOW, buffer)]
+
+    def _decode(
+        self, decoder: Decoder, pack: str, chunk: Chunk, data: memoryview, spare: memoryview
+    ) -> memoryview:
+        if len(data) < chunk.stored_length:
+            raise self._damaged(pack, "it is cut short")
+        if (plain := decoder.decode(chunk, data, spare)) is None:
+            raise self._damaged(pack, f"the chunk at byte {chunk.offset} was altered")
+        return plain
+
+    def _get(self, pack: str, offset: int, into: memoryview) -> int:
         try:
-            return self._folder.store.get(self._folder.key(path), offset, into)
+            return self._folder.store.get(self._folder.key(PACKS + pack), offset, into)
         except Missing:
-            raise self._folder.damaged(path, "it is missing") from None
+            raise self._folder.damaged(PACKS + pack, "it is missing") from None
+
+    def _damaged(self, pack: str, how: str) -> RepriseError:
+        """Leaves a mark, or the job's next checkpoint would share the damage."""
+        with suppress(RepriseError):
+            self._folder.store.create(self._folder.key(PACKS + pack + DAMAGED), b"")
+        return self._folder.damaged(PACKS + pack, how)
+
+
+def _zeros(chunk: Chunk) -> memoryview:
+    return memoryview(ZEROS)[: chunk.length]
+
+
+def _start(chunk: Chunk) -> int:
+    """Of a read that can skip the page cache."""
+    return chunk.offset - chunk.offset % ALIGNMENT
+
+
+def _end(chunk: Chunk) -> int:
+    return chunk.offset + chunk.stored_length
 
 
 def _runs(index: bytes) -> Iterator[list[Chunk]]:
     """Chunks in order, grouped where one read into one buffer can fetch them."""
     run: list[Chunk] = []
+    last: Chunk | None = None
+    first = plain = 0
     for chunk in chunks_of(index):
-        if run and (
-            (chunk.pack, chunk.offset) != (run[-1].pack, run[-1].offset + run[-1].stored_length)
-            or chunk.offset + chunk.stored_length - run[0].offset > BUFFER_SIZE
-        ):
-            yield run
-            run = []
+        if chunk.codec != Codec.ZEROS:
+            if last and not (
+                chunk.pack == last.pack
+                and 0 <= chunk.offset - _end(last) <= _WIDEST_GAP
+                and max(_end(chunk) - first, plain + chunk.length) <= BUFFER_SIZE
+            ):
+                yield run
+                run, last = [], None
+            if last is None:
+                first, plain = _start(chunk), 0
+            last, plain = chunk, plain + chunk.length
         run.append(chunk)
     if run:
         yield run

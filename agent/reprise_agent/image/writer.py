@@ -2,15 +2,18 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cached_property
 from typing import Self
 
 from reprise_agent.image.buffers import BUFFER_SIZE
+from reprise_agent.image.chunks import chunks_of
 from reprise_agent.image.folder import JobFolder
 from reprise_agent.image.manifest import delete_attempt, store_manifest, summarize
-from reprise_agent.image.packer import CHUNK_SIZE, Packer, Stream
+from reprise_agent.image.packer import SMALL, Method, Packer, Stream
 from reprise_agent.image.pump import Pump
+from reprise_agent.image.sharing import shareable
 from reprise_agent.store.protocol import Buffer
 from reprise_agent.store.watched import Stalled
 from reprise_proto.errors import Cause, RepriseError
@@ -24,24 +27,36 @@ class Writer:
     """Leaving it without a commit removes what it wrote. Stream names must differ."""
 
     def __init__(
-        self, folder: JobFolder, sequence: int, record: Callable[[CheckpointSummary], None]
+        self,
+        folder: JobFolder,
+        sequence: int,
+        previous: Part | None,
+        method: Method,
+        record: Callable[[CheckpointSummary], None],
     ) -> None:
         self.sequence = sequence
+        self.previous = previous
+        """The part of the newest kept checkpoint that is not known to be damaged."""
         self._folder = folder
         self._record = record
         self._streams: dict[str, Stream] = {}
         self._bytes_added = 0
         self._may_be_recorded = False
         self._given_up = RepriseError("the checkpoint was given up.", cause=Cause.ABORTED)
-        self._packer = Packer(folder, sequence, on_failure=self._stop_pump)
+        self._packer = Packer(folder, sequence, method, on_failure=self._stop_pump)
         self._pump = Pump(self._packer)
+        if previous:
+            chunks = shareable(previous, encrypted=method.encrypt, hurried=method.stopping())
+            self._packer.share(previous.packs, chunks)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         # Even a record whose write failed may have landed. Only collection can tell.
-        if not self._may_be_recorded:
+        if self._may_be_recorded:
+            self._packer.close(_SETTLE_SECONDS)
+        else:
             self._abort()
 
     @property
@@ -56,30 +71,40 @@ class Writer:
     def add_stream(self, name: str, fd: int) -> None:
         """Take over the read end of a pipe, and read it to its end in the background."""
         try:
-            stream = self._new_stream(name)
+            stream = self._enlist(Stream(name))
         except RepriseError:
             os.close(fd)
             raise
         self._pump.add(stream, fd)
 
     def add_bytes(self, name: str, data: Buffer) -> None:
-        stream, view = self._new_stream(name), memoryview(data)
-        for start in range(0, len(view), CHUNK_SIZE):
-            self._packer.add_small(stream, view[start : start + CHUNK_SIZE])
-        self._bytes_added += len(view)
+        self.add_pieces(name, len(data), [data])
+
+    def add_pieces(self, name: str, size: int, pieces: Iterable[Buffer]) -> None:
+        """Copy a stream of `size` bytes now. Each piece is done with before the next is taken."""
+        source, piece = iter(pieces), memoryview(b"")
+
+        def fill(_: int, into: memoryview) -> None:
+            nonlocal piece
+            while into:
+                piece = piece or memoryview(next(source))
+                count = min(len(piece), len(into))
+                into[:count] = piece[:count]
+                into, piece = into[count:], piece[count:]
+
+        self._add(name, size, fill)
 
     def add_file(self, name: str, fd: int, size: int) -> None:
         """Copy the first `size` bytes of a regular file now. The descriptor stays the caller's."""
-        stream = self._new_stream(name)
-        for start in range(0, size, BUFFER_SIZE):
-            buffer, length = self._packer.take_buffer(), min(BUFFER_SIZE, size - start)
-            try:
-                _read_exactly(name, fd, start, buffer[:length])
-            except RepriseError as error:
-                self._packer.fail(error)
-                raise
-            self._packer.add_buffer(stream, buffer, length)
-            self._bytes_added += length
+        self._add(name, size, lambda offset, into: _read_exactly(name, fd, offset, into))
+
+    def reuse(self, name: str, previous_name: str) -> bool:
+        """Add a stream of `previous` as it is. False if it must be added anew instead."""
+        former = self._previous_streams.get(previous_name)
+        stream = self._packer.known(name, chunks_of(former.index)) if former else None
+        if stream:
+            self._enlist(stream)
+        return stream is not None
 
     def drain(self) -> None:
         """Return when every pipe has ended and no byte of it refers to its writer's memory."""
@@ -99,7 +124,7 @@ class Writer:
         self.drain()
         self._pump.stop()
         self._pump.join()
-        packs = self._packer.finish()
+        self._packer.finish()
         manifest = Manifest(
             owner=self._folder.owner,
             job=self._folder.name,
@@ -110,9 +135,7 @@ class Writer:
         )
         stored = manifest.parts[0]
         del stored.streams[:], stored.packs[:]
-        stored.packs.extend(packs)
-        for stream in self._streams.values():
-            stored.streams.add(name=stream.name, size=stream.size, index=b"".join(stream.entries))
+        self._packer.describe(self._streams.values(), stored)
         stored.phases.add(name="flush", seconds=time.monotonic() - started)
         store_manifest(self._folder, manifest)
         summary = summarize(manifest)
@@ -120,10 +143,35 @@ class Writer:
         self._record(summary)
         return summary
 
-    def _new_stream(self, name: str) -> Stream:
-        stream = Stream(name)
-        if self._streams.setdefault(name, stream) is not stream:
-            raise RepriseError(f"the image has two streams named {name}.", cause=Cause.INTERNAL)
+    @cached_property
+    def _previous_streams(self) -> dict[str, Part.Stream]:
+        return {stream.name: stream for stream in self.previous.streams} if self.previous else {}
+
+    def _add(self, name: str, size: int, fill: Callable[[int, memoryview], None]) -> None:
+        stream = self._enlist(Stream(name))
+        try:
+            if size <= SMALL:
+                fill(0, data := memoryview(bytearray(size)))
+                self._packer.add_small(stream, data)
+                self._bytes_added += size
+                return
+            done, rest = 0, b""
+            while done < size:
+                buffer = self._packer.take_buffer()
+                used = min(BUFFER_SIZE, len(rest) + size - done)
+                buffer[: len(rest)] = rest
+                fill(done, buffer[len(rest) : used])
+                done += used - len(rest)
+                self._bytes_added += used - len(rest)
+                rest = self._packer.add_buffer(stream, buffer, used, ends=done == size)
+        except RepriseError as error:
+            self._packer.fail(error)
+            raise
+
+    def _enlist(self, stream: Stream) -> Stream:
+        if self._streams.setdefault(stream.name, stream) is not stream:
+            twice = f"the image has two streams named {stream.name}."
+            raise RepriseError(twice, cause=Cause.INTERNAL)
         return stream
 
     def _stop_pump(self) -> None:
@@ -132,7 +180,7 @@ class Writer:
     def _abort(self) -> None:
         self.close_pipes()
         self._pump.join()
-        self._packer.settle(_SETTLE_SECONDS)
+        self._packer.close(_SETTLE_SECONDS)
         if isinstance(self.error, Stalled):
             return  # Tidying would stall just as long.
         with suppress(RepriseError):  # What stays is garbage for the next collection.

@@ -12,7 +12,9 @@ from reprise_agent.linux.credentials import User
 from reprise_agent.linux.processes import Process
 from reprise_agent.planning.agenda import Agenda
 from reprise_agent.settings import Settings
+from reprise_agent.store.access import buckets_beside
 from reprise_agent.store.location import open_store
+from reprise_agent.store.protocol import Store
 
 
 @dataclass(frozen=True)
@@ -38,5 +40,8 @@ class Node:
     def name(self) -> str:
         return os.uname().nodename
 
+    def open_store(self, location: str, user: User) -> Store:
+        return open_store(location, user, buckets_beside(self.settings.key_file))
+
     def catalog(self, store: str, user: User) -> Catalog:
-        return Catalog(open_store(store, user), RootKey.load(self.settings.key_file), user.uid)
+        return Catalog(self.open_store(store, user), RootKey.load(self.settings.key_file), user.uid)

@@ -13,6 +13,7 @@ from reprise_agent.history.history import History
 from reprise_agent.jobs.node import Caller, Node
 from reprise_agent.linux.credentials import User
 from reprise_agent.store.location import open_store
+from reprise_agent.store.protocol import Store
 from reprise_agent.worker.suitability import all_misfits
 from reprise_agent.worker.task import gpus_of
 from reprise_proto.errors import Cause, RepriseError
@@ -163,9 +164,13 @@ class StoredJobs:
 
 
 def owners(store: str, root: User) -> list[User]:
+    return users_of(open_store(store, root))
+
+
+def users_of(store: Store) -> list[User]:
     """Everyone who has jobs in a store."""
     users = []
-    for entry in open_store(store, root).list(""):
+    for entry in store.list(""):
         if (name := entry.removesuffix("/")).isascii() and name.isdigit():
             try:
                 account = pwd.getpwuid(int(name))

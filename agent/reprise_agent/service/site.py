@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reprise_agent.image.keys import RootKey
-from reprise_agent.linux.credentials import User
 from reprise_agent.service.server import leave, serving
 from reprise_agent.settings import load_site_settings, site_path, store_from_flag
-from reprise_agent.store.location import open_store
+from reprise_agent.store.location import check_location
 from reprise_proto.errors import Cause, RepriseError
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -43,7 +42,7 @@ def initialize(named: Path | None, store: str | None) -> Site:
     config = site_path(named)
     if store is not None:
         store = store_from_flag(store)
-        open_store(store, User.current())
+        check_location(store)
     os.umask(0o022)
     try:
         if not config.exists():

@@ -5,9 +5,7 @@ are read. Nothing depends on locks, which network file systems fake or lack: cre
 `link`, which is atomic on all of them.
 """
 
-import ctypes
 import errno
-import fcntl
 import os
 import stat
 from collections.abc import Iterable, Iterator
@@ -15,7 +13,8 @@ from contextlib import contextmanager, suppress
 
 from reprise_agent.linux.credentials import User, acting_as
 from reprise_agent.store.failures import explain
-from reprise_agent.store.protocol import ALIGNMENT, UNFINISHED, Buffer, Missing, damaged
+from reprise_agent.store.protocol import UNFINISHED, Buffer, Missing, damaged, steps_of
+from reprise_agent.store.transfer import transfer
 from reprise_proto.errors import Cause, RepriseError
 
 _MOST_NAMES = 1_000_000
@@ -117,7 +116,7 @@ class DirectoryStore:
         with _closing(file):
             if not stat.S_ISREG(os.fstat(file).st_mode):
                 raise damaged(self, key, "it is not a regular file")
-            return _transfer(file, offset, into, write=False)
+            return transfer(file, offset, into, write=False)
 
     @contextmanager
     def _explained(self, action: str, key: str) -> Iterator[None]:
@@ -129,9 +128,7 @@ class DirectoryStore:
 
     @contextmanager
     def _folder_of(self, key: str, *, make: bool = False) -> Iterator[tuple[int, str]]:
-        *folders, name = key.split("/")
-        if "" in folders or "\0" in key or {".", ".."} & {*folders, name}:
-            raise RepriseError(f"{key!r} is not a key of a store.", cause=Cause.INVALID_ARGUMENT)
+        *folders, name = steps_of(key)
         # Links in the root are resolved as text and the result is walked. The kernel would follow
         # /proc/self/fd/N, for this process, to places that the owner cannot reach.
         root = self._real_root or os.path.realpath(self.location)
@@ -185,40 +182,12 @@ def _draft(folder: int, name: str, buffers: Iterable[Buffer]) -> Iterator[str]:
         with _closing(file):
             size = 0
             for buffer in buffers:
-                size += _transfer(file, size, memoryview(buffer), write=True)
+                size += transfer(file, size, memoryview(buffer), write=True)
             os.fsync(file)
         yield draft
     finally:
         with suppress(OSError):  # It was renamed, or is garbage for a later sweep.
             os.unlink(draft, dir_fd=folder)
-
-
-def _transfer(file: int, offset: int, view: memoryview, *, write: bool) -> int:
-    """Move all of `view`, or read to the end of the file. O_DIRECT is used wherever it works."""
-    move = os.pwritev if write else os.preadv
-    done, direct = 0, _is_aligned(offset, view)
-    while done < len(view):
-        try:
-            fcntl.fcntl(file, fcntl.F_SETFL, os.O_DIRECT if direct else 0)
-            count = move(file, [view[done:]], offset + done)
-        except OSError as error:
-            if not direct or error.errno != errno.EINVAL:
-                raise
-            direct = False
-            continue
-        if count == 0:
-            if write:
-                raise OSError(errno.EIO, os.strerror(errno.EIO))
-            break
-        done += count
-        direct = direct and count % ALIGNMENT == 0
-    return done
-
-
-def _is_aligned(offset: int, view: memoryview) -> bool:
-    if view.readonly or not view or offset % ALIGNMENT or len(view) % ALIGNMENT:
-        return False
-    return ctypes.addressof(ctypes.c_char.from_buffer(view)) % ALIGNMENT == 0
 
 
 def _sync_folder(folder: int) -> None:

@@ -5,7 +5,9 @@ import errno
 from reprise_proto.errors import Cause, RepriseError
 
 _ELSEWHERE = "or name another directory with --store."
-_FREE = f"Free some space (`reprise ls` and `reprise rm` show and drop checkpoints), {_ELSEWHERE}"
+MAKE_ROOM = (
+    f"Free some space (`reprise ls` and `reprise rm` show and drop checkpoints), {_ELSEWHERE}"
+)
 _DENIED = (
     "user {uid} has no permission",
     f"Give that user access (a store that users share has mode 1777), {_ELSEWHERE}",
@@ -17,8 +19,8 @@ _NO_FOLDER = (
     Cause.FAILED_PRECONDITION,
 )
 _MEANINGS = {
-    errno.ENOSPC: ("it is full", _FREE, Cause.RESOURCE_EXHAUSTED),
-    errno.EDQUOT: ("the quota of user {uid} is used up", _FREE, Cause.RESOURCE_EXHAUSTED),
+    errno.ENOSPC: ("it is full", MAKE_ROOM, Cause.RESOURCE_EXHAUSTED),
+    errno.EDQUOT: ("the quota of user {uid} is used up", MAKE_ROOM, Cause.RESOURCE_EXHAUSTED),
     errno.EFBIG: (
         "a limit on file size is in the way",
         f"Raise `ulimit -f`, {_ELSEWHERE}",

@@ -2,8 +2,10 @@
 
 import os
 import re
+from pathlib import Path
 
 from reprise_agent.linux.credentials import User
+from reprise_agent.store.access import CREDENTIALS, access_to
 from reprise_agent.store.directory import DirectoryStore
 from reprise_agent.store.protocol import Store
 from reprise_agent.store.watched import Watched
@@ -14,24 +16,47 @@ _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _LOCAL = re.compile(r"ext[234]|xfs|btrfs|bcachefs|zfs|f2fs|(dev)?tmpfs|ramfs|rootfs|overlay")
 
 
-def open_store(location: str, owner: User) -> Store:
-    """A store that is used with the rights of `owner`. Nothing is touched yet."""
-    if url := _URL.match(location):
+def is_bucket(location: str) -> bool:
+    return bool(_URL.match(location))
+
+
+def check_location(location: str) -> None:
+    if (url := _URL.match(location)) and url[1] not in CREDENTIALS:
         raise RepriseError(
-            f"this release cannot keep checkpoints at a {url[1]}:// address.",
-            "Name a directory that every node can reach with --store.",
+            f"checkpoints cannot be kept at a {url[1]}:// address.",
+            f"Name a directory with --store, or a bucket: {'://, '.join(CREDENTIALS)}://.",
             Cause.INVALID_ARGUMENT,
         )
     if not location or "\0" in location:
         raise RepriseError(
             f"{location!r} is not a path.", "Name a directory with --store.", Cause.INVALID_ARGUMENT
         )
-    return Watched(DirectoryStore(location, owner))
+
+
+def open_store(location: str, owner: User, buckets: Path | None = None) -> Store:
+    """A directory, used with the rights of `owner`, or a bucket that the file `buckets` lists.
+
+    Nothing is touched yet.
+    """
+    check_location(location)
+    if not is_bucket(location):
+        return Watched(DirectoryStore(location, owner))
+    if buckets is None:
+        raise RepriseError(f"{location} is not a directory.", cause=Cause.INVALID_ARGUMENT)
+    access = access_to(location, buckets)
+    try:
+        from reprise_agent.store.bucket import BucketStore
+    except ModuleNotFoundError:
+        raise RepriseError(
+            f"the store {location} needs the package obstore.",
+            "Install Reprise with the extra `cloud` or `all`.",
+        ) from None
+    return Watched(BucketStore(access))
 
 
 def looks_local(location: str) -> bool:
     """Whether the file system is of a type that other nodes do not usually see."""
-    if _URL.match(location):
+    if is_bucket(location):
         return False
     with open("/proc/self/mountinfo", "rb") as mounts:
         return bool(_LOCAL.fullmatch(file_system_type(os.path.realpath(location), mounts.read())))

@@ -1,5 +1,6 @@
 """What Reprise needs of a store: five operations that directories and buckets both offer."""
 
+import ctypes
 from collections.abc import Iterable
 from typing import Protocol
 
@@ -12,6 +13,8 @@ ALIGNMENT = 4096
 
 UNFINISHED = ".part"
 """A killed write may leave an object named by its key, then anything, then this."""
+
+_LARGEST_STEP = 4 << 20
 
 
 class Missing(RepriseError):
@@ -47,18 +50,34 @@ class Store(Protocol):
         """Remove an object or an empty folder, if it is there."""
 
 
+def steps_of(key: str) -> list[str]:
+    """The folders on the way to an object, and then its name, which is empty for a folder."""
+    steps = key.split("/")
+    if "" in steps[:-1] or "\0" in key or {".", ".."} & set(steps):
+        raise RepriseError(f"{key!r} is not a key of a store.", cause=Cause.INVALID_ARGUMENT)
+    return steps
+
+
+def address_of(view: memoryview) -> int:
+    """Of a writable view that is not empty."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(view))
+
+
 def read_whole(store: Store, key: str, limit: int) -> bytes:
     """An object's bytes. Its owner can make it any size, so `limit` bounds what that costs."""
-    size = min(16_000, limit) + 1
+    pieces: list[memoryview] = []
+    size, step = 0, 16_000
     while True:
-        view = memoryview(bytearray(size))
-        count = store.get(key, 0, view)
-        if count < size:
-            return bytes(view[:count])
+        view = memoryview(bytearray(min(step, limit + 1 - size)))
+        count = store.get(key, size, view)
+        pieces.append(view[:count])
+        size += count
+        if count < len(view):
+            return b"".join(pieces)
         # Asking for one byte at the limit spares the memory that would find it out by reading.
-        if size > limit or store.get(key, limit, view[:1]):
+        if size > limit or (len(pieces) == 1 and store.get(key, limit, memoryview(bytearray(1)))):
             raise damaged(store, key, "it is larger than Reprise ever writes it")
-        size = min(size * 8, limit + 1)
+        step = _LARGEST_STEP
 
 
 def damaged(store: Store, key: str, how: str, cure: str = "") -> RepriseError:

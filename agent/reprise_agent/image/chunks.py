@@ -1,0 +1,104 @@
+"""A chunk's entry in an index, and the table of all that a checkpoint can refer to."""
+
+import struct
+import threading
+from array import array
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import NamedTuple
+
+LARGEST_CHUNK = 1 << 20
+"""A restore holds a chunk for each open stream, and a job can have hundreds of processes."""
+
+ID_SIZE = 16
+_ENTRY = struct.Struct(f"<{ID_SIZE}s{ID_SIZE}sIIIIBB")
+
+
+class Codec(IntEnum):
+    PLAIN = 0
+    ZEROS = 1
+    ZSTD = 2
+    PLANES = 3
+
+
+class Cipher(IntEnum):
+    NONE = 0
+    AES_CTR = 1
+
+
+class Chunk(NamedTuple):
+    id: bytes
+    """The keyed hash of its plain bytes."""
+    tag: bytes
+    """The keyed hash of what the codec made of them, which is also the cipher's nonce."""
+    pack: int
+    offset: int
+    stored_length: int
+    length: int
+    codec: int = Codec.PLAIN
+    cipher: int = Cipher.NONE
+
+    @classmethod
+    def zeros(cls, length: int) -> "Chunk":
+        name = length.to_bytes(ID_SIZE, "little")
+        return cls(name, name, 0, 0, 0, length, Codec.ZEROS)
+
+    def encode(self) -> bytes:
+        return _ENTRY.pack(*self)
+
+
+def chunks_of(index: bytes) -> Iterator[Chunk]:
+    return map(Chunk._make, _ENTRY.iter_unpack(index))
+
+
+def unknown_feature(index: bytes) -> str | None:
+    for feature, known, column in (("codec", Codec, -2), ("cipher", Cipher, -1)):
+        highest = max(index[_ENTRY.size + column :: _ENTRY.size], default=0)
+        if highest >= len(known):
+            return f"{feature} {highest}"
+    return None
+
+
+class ChunkTable:
+    """Numbers distinct chunks. A dict of them would take five times the memory."""
+
+    def __init__(self) -> None:
+        self._entries = bytearray(_ENTRY.size)  # Number 0 marks a free slot.
+        self._slots = array("I", [0]) * 1024
+        self._lock = threading.Lock()
+
+    def __getitem__(self, number: int) -> Chunk:
+        with self._lock:
+            return Chunk._make(_ENTRY.unpack_from(self._entries, number * _ENTRY.size))
+
+    def __setitem__(self, number: int, chunk: Chunk) -> None:
+        with self._lock:
+            _ENTRY.pack_into(self._entries, number * _ENTRY.size, *chunk)
+
+    def find(self, name: bytes) -> int:
+        """0 if there is no such chunk."""
+        with self._lock:
+            return self._slots[self._slot(name)]
+
+    def add(self, chunk: Chunk) -> tuple[int, bool]:
+        """The number of the chunk with that id, and whether it is new."""
+        with self._lock:
+            slot = self._slot(chunk.id)
+            if number := self._slots[slot]:
+                return number, False
+            self._slots[slot] = number = len(self._entries) // _ENTRY.size
+            self._entries += chunk.encode()
+            if 2 * number > len(self._slots):
+                self._slots = array("I", [0]) * (2 * len(self._slots))
+                for known in range(1, number + 1):
+                    start = known * _ENTRY.size
+                    self._slots[self._slot(bytes(self._entries[start : start + ID_SIZE]))] = known
+            return number, True
+
+    def _slot(self, name: bytes) -> int:
+        slot = hash(name) % len(self._slots)
+        while (number := self._slots[slot]) and not self._entries.startswith(
+            name, number * _ENTRY.size
+        ):
+            slot = (slot + 1) % len(self._slots)
+        return slot

@@ -1,0 +1,41 @@
+"""Replacing the root key, which only its owner can do: root under a site, else the user."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+from reprise_agent.history.catalog import Catalog
+from reprise_agent.image.keys import RootKey
+from reprise_agent.jobs.stored import users_of
+from reprise_agent.linux.credentials import User
+from reprise_agent.settings import Settings
+from reprise_agent.store.access import buckets_beside
+from reprise_agent.store.location import open_store
+from reprise_proto.errors import RepriseError
+
+
+@dataclass
+class Rewrapping:
+    key: RootKey
+    changed: int = 0
+    current: int = 0
+    problems: list[RepriseError] = field(default_factory=list)
+
+
+def rewrap_store(settings: Settings) -> Rewrapping:
+    """Put the key of every job in the store under the newest root key. Safe while they run."""
+    done, me = Rewrapping(RootKey.load(settings.key_file)), User.current()
+    opened = partial(open_store, settings.store_location, buckets=buckets_beside(done.key.path))
+    for user in users_of(opened(me)) if settings.site else [me]:
+        catalog, names = Catalog(opened(user), done.key, user.uid), []
+        try:
+            names = catalog.names()
+        except RepriseError as error:
+            done.problems.append(error)
+        for name in names:
+            try:
+                changed = catalog.rewrap(name)
+                done.changed += changed
+                done.current += not changed
+            except RepriseError as error:
+                done.problems.append(error)
+    return done

@@ -1,0 +1,90 @@
+"""The buckets that an agent may use, and the credentials for each.
+
+Left without credentials, every cloud's client asks its metadata service for some. So a bucket that
+has none is refused here, unless its entry asks for just that.
+"""
+
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from reprise_agent.store.private import read_private
+from reprise_proto.errors import Cause, RepriseError
+
+CREDENTIALS: dict[str, list[tuple[str, ...]]] = {
+    "s3": [("access_key_id", "secret_access_key")],
+    "gs": [("service_account",), ("service_account_key",)],
+    "az": [("account_key",), ("sas_key",), ("client_id", "client_secret", "tenant_id")],
+}
+"""For each kind of bucket, the sets of keys that are enough."""
+
+_AMBIENT = "ambient_credentials"
+_SECRET_WORDS = ("key", "secret", "token", "proxy")
+
+
+@dataclass(frozen=True)
+class Access:
+    url: str
+    file: Path
+    settings: tuple[tuple[str, str | bool], ...] = field(default=(), repr=False)
+
+    @property
+    def secrets(self) -> list[str]:
+        return [
+            value
+            for key, value in self.settings
+            if isinstance(value, str) and any(word in key for word in _SECRET_WORDS)
+        ]
+
+    def refusal(self, why: str, cure: str = "Correct it.") -> RepriseError:
+        what = f"the entry for {self.url} in {self.file} cannot be used: {why}."
+        return RepriseError(what, cure, Cause.INVALID_ARGUMENT)
+
+
+def buckets_beside(key_file: Path) -> Path:
+    return key_file.with_name("buckets.toml")
+
+
+def access_to(url: str, file: Path) -> Access:
+    """The URL must be listed as it is. One below it could lie in another user's folder."""
+    url, entries = url.rstrip("/"), _entries(file)
+    if url not in entries:
+        listed = f"Choose one of {', '.join(entries)}, or have" if entries else "Have"
+        raise RepriseError(
+            f"the store {url} is not listed in {file}.",
+            f'{listed} a table ["{url}"] with its credentials added there.',
+            Cause.PERMISSION_DENIED,
+        )
+    settings, bare = entries[url], Access(url, file)
+    for key, value in settings.items():
+        if not isinstance(value, str | bool) or (isinstance(value, str) and not value.strip()):
+            raise bare.refusal(f"{key} must be true, false, or text in quotes that is not empty")
+    choices = CREDENTIALS[url.partition(":")[0]]
+    ambient = settings.pop(_AMBIENT, False) is True
+    if not ambient and not any(settings.keys() >= set(keys) for keys in choices):
+        named = ", or ".join(" and ".join(keys) for keys in choices)
+        cure = f"Give it {named}. To ask the cloud's metadata service, set {_AMBIENT} = true."
+        raise bare.refusal("it has no credentials", cure)
+    return Access(url, file, tuple(settings.items()))
+
+
+def _entries(file: Path) -> dict[str, dict[str, str | bool]]:
+    try:
+        tables = tomllib.loads(read_private(file, "the list of buckets").decode("utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:  # Its lines are secret, so none is quoted.
+        where = str(error).rpartition(" (")[2].rstrip(")") if "(at " in str(error) else "in UTF-8"
+        raise RepriseError(
+            f"{file} is not valid TOML ({where}).",
+            'Write a table for each bucket, named in quotes: ["s3://bucket/prefix"]',
+            Cause.INVALID_ARGUMENT,
+        ) from None
+    for name, table in tables.items():
+        if not isinstance(table, dict):
+            raise RepriseError(
+                f"{file} has the key {name} outside any table.",
+                'Put it below a heading such as ["s3://bucket/prefix"].',
+                Cause.INVALID_ARGUMENT,
+            )
+    return {url.rstrip("/"): table for url, table in tables.items()}
