@@ -9,6 +9,7 @@
  *     -U                 make a user namespace instead
  *     -C MASK            keep these capabilities
  *     -k LINK -i INIT -l LAST_PID -t OFFSETS    run it under a keeper, in fresh namespaces
+ *     -p FOLDER          and mount a tmpfs of the user's there
  *
  * The steps from -c to -o, and -U, happen in the order given. */
 #include "native.h"
@@ -71,9 +72,9 @@ int enter_main(int argc, char **argv) {
     int group_count = 0;
     bool joined = false;
     uint64_t capabilities = 0;
-    const char *last_pid = "1", *offsets = NULL;
+    const char *last_pid = "1", *offsets = NULL, *private_folder = NULL;
     cpu_set_t *cpus = calloc(1, CPU_ALLOC_SIZE(8192));
-    for (int option; (option = getopt(argc, argv, "c:n:r:a:o:u:g:G:UC:k:i:l:t:")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "c:n:r:a:o:u:g:G:UC:k:i:l:t:p:")) != -1;) {
         switch (option) {
         case 'c': join_cgroup(atoi(optarg)); break;
         case 'n': join_namespace(atoi(optarg)), joined = true; break;
@@ -89,6 +90,7 @@ int enter_main(int argc, char **argv) {
         case 'i': init = atol(optarg); break;
         case 'l': last_pid = optarg; break;
         case 't': offsets = optarg; break;
+        case 'p': private_folder = optarg; break;
         default: return EXIT_REFUSED;
         }
     }
@@ -100,6 +102,8 @@ int enter_main(int argc, char **argv) {
         start_keeper(offsets, last_pid);
     else if (joined)
         continue_in_child();
+    if (link >= 0 && private_folder)
+        mount_private(private_folder, uid >= 0 ? uid : geteuid());
     if (uid >= 0)
         become(uid, gid, groups, group_count);
     if (geteuid() != 0)

@@ -9,6 +9,7 @@
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
@@ -36,6 +37,13 @@ void start_keeper(const char *clock_offsets, const char *last_pid) {
         die("cannot mount /proc for the job");
     /* CRIU and its hooks must not take an id that the job needs back. */
     write_file("/proc/sys/kernel/ns_last_pid", last_pid);
+}
+
+void mount_private(const char *folder, uid_t owner) {
+    char options[64];
+    snprintf(options, sizeof options, "mode=0700,uid=%u", owner);
+    if (mount("reprise", folder, "tmpfs", MS_NOSUID | MS_NODEV, options) < 0)
+        die("cannot mount %s for the job", folder);
 }
 
 static unsigned char await_criu(pid_t criu, int link) {

@@ -31,4 +31,5 @@ void deny_io_uring(void);
 
 /* keeper.c */
 void start_keeper(const char *clock_offsets, const char *last_pid);
+void mount_private(const char *folder, uid_t owner);
 void start_criu_and_keep(int link, pid_t init);

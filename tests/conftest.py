@@ -6,12 +6,16 @@ from testbed import Site
 from tests.desk import REPRISE, Desk
 
 
+def add_hosts(site):
+    for name in "ab":
+        site.add_host(name).run(["mount", "-t", "tmpfs", "tmpfs", "/tmp"])
+
+
 @pytest.fixture(scope="session")
 def site():
     """The hosts "a" and "b", with site agents that no test may disturb."""
     with Site(REPRISE, agent_config='heartbeat = "8s"') as site:
-        site.add_host("a")
-        site.add_host("b")
+        add_hosts(site)
         yield site
 
 
@@ -19,8 +23,7 @@ def site():
 def no_site():
     """The same hosts without agents."""
     with Site() as site:
-        site.add_host("a")
-        site.add_host("b")
+        add_hosts(site)
         yield site
 
 
@@ -44,7 +47,7 @@ def desk(site, new_desk):
 
 @pytest.fixture
 def elsewhere(site, desk):
-    """The same user and folder, on a host with another name, uptime and /dev/shm."""
+    """The same user and folder, on a host with another name, uptime, /tmp and /dev/shm."""
     return desk.at(site.hosts["b"])
 
 

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import textwrap
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,6 +18,19 @@ WORKLOADS = Path(os.environ.get("TESTBED_WORKLOADS", "/opt/reprise-test/workload
 PYTHON = "/usr/bin/python3"
 PROGRAMS = Path(__file__).with_name("programs")
 PATIENCE = 120
+
+_PRELUDE = """\
+import os, sys, time
+HOME = os.getcwd()
+with open("starts", "a") as starts:
+    starts.write("x")
+def pause(number):
+    sys.stdout.flush()
+    if not os.path.exists(f"{HOME}/paused-{number}"):
+        os.mknod(f"{HOME}/paused-{number}")
+    while not (os.path.exists(f"{HOME}/go-{number}") or os.path.exists(f"{HOME}/go")):
+        time.sleep(0.01)
+"""
 
 
 def stages(count, megabytes=2):
@@ -157,9 +171,27 @@ class Desk:
         self.write("go")
         return self.start(command, *flags).expect(0)
 
+    def script(self, text, name="job.py"):
+        """The command for a Python job, which can `pause(N)` until the test writes `go-N`."""
+        self.write(name, _PRELUDE + textwrap.dedent(text))
+        return [PYTHON, name]
+
+    def reach(self, running, pause):
+        """Lets a script run up to that pause."""
+        for earlier in range(pause):
+            self.write(f"go-{earlier}")
+        return running.wait_for("", self.folder / f"paused-{pause}")
+
+    def crash(self, running):
+        """SIGKILL, as at a node's failure, but without the wait for its heartbeat."""
+        running.kill()
+        wait_until(lambda: self.show()["state"] == "interrupted", PATIENCE, "the release")
+
     def uninterrupted(self, command):
         other = Desk.new(self.host, self.user)
         other.write("go")
+        for script in self.folder.glob("job*"):
+            other.write(script.name, script.read_text())
         return other.run(command).stdout
 
     def assert_continued(self, command):
@@ -171,26 +203,7 @@ class Desk:
         job = self.show()
         return sorted(Path(job["store"], str(job["owner"]), self.name).glob(pattern))
 
-    def outside_pid(self, pid):
-        """The number by which the test knows a process that the site knows as `pid`."""
-        wanted = os.readlink(f"/proc/{self.host.pid}/ns/pid")
-        depth = len(_numbers(self.host.pid))
-        inside = os.readlink(self.host.path(f"/proc/{pid}/ns/pid"))
-        for entry in filter(str.isdigit, os.listdir("/proc")):
-            try:
-                same = os.readlink(f"/proc/{entry}/ns/pid") in (wanted, inside)
-                if same and _numbers(entry)[depth - 1] == pid:
-                    return int(entry)
-            except OSError:
-                continue
-        raise ProcessLookupError(pid)
-
     def clear(self):
         for process in self.started:
             process.kill()
             process.wait()
-
-
-def _numbers(pid):
-    status = Path(f"/proc/{pid}/status").read_text(errors="replace")
-    return [int(word) for word in status.partition("\nNSpid:")[2].splitlines()[0].split()]

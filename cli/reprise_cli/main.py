@@ -5,7 +5,19 @@ from typing import Annotated
 
 import typer
 
-from reprise_cli import agent, checkpoint, doctor, drill, ls, rm, run, setup, show, verify
+from reprise_cli import (
+    agent,
+    calibrate,
+    checkpoint,
+    doctor,
+    drill,
+    ls,
+    rm,
+    run,
+    setup,
+    show,
+    verify,
+)
 from reprise_proto.errors import EXIT_REFUSED, RepriseError
 
 # The first word that is not an option begins the job's command, whose options are its own.
@@ -17,6 +29,7 @@ app.command(context_settings=_TAKES_A_COMMAND)(run.run)
 for verb in (checkpoint.checkpoint, ls.ls, show.show, verify.verify, rm.rm):
     app.command()(verb)
 app.command(context_settings=_TAKES_A_COMMAND)(drill.drill)
+app.command()(calibrate.calibrate)
 app.command()(setup.setup)
 app.command()(doctor.doctor)
 app.add_typer(agent.app, name="agent")

@@ -113,8 +113,7 @@ def test_a_rebuilt_library_of_the_same_size_is_refused(record, folder):
     ("change", "broken"),
     [
         (lambda path: write(path, b"dada"), ["file-content"]),
-        (lambda path: write(path, b"longer").chmod(0o755), ["file-content", "file-mode"]),
-        (lambda path: path.chmod(0o664), ["file-mode"]),
+        (lambda path: write(path, b"longer").chmod(0o755), ["file-content"]),
         (lambda path: path.unlink(), ["file-present"]),
         (lambda path: (path.unlink(), os.mkfifo(path)), ["file-present"]),
         (lambda path: (path.unlink(), path.mkdir()), ["file-present"]),

@@ -8,9 +8,9 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
 
 from reprise_agent.criu import stream
+from reprise_agent.criu.images import Source
 from reprise_agent.criu.invocation import STALL_SECONDS, CriuFailed, Invocation, Toolkit, invoked
 from reprise_agent.linux import clocks, processes
 from reprise_agent.linux.entry import Entry
@@ -20,12 +20,6 @@ from reprise_proto.v1.process_pb2 import ProcessState
 
 _CREDENTIALS = struct.Struct("3i")
 _END_SECONDS = 60
-
-
-class Source(Protocol):
-    def has(self, name: str) -> bool: ...
-    def read(self, name: str) -> Iterator[memoryview]:
-        """Only bytes that are authentic."""
 
 
 @dataclass(frozen=True)
@@ -51,9 +45,13 @@ def restored(
     arguments: Sequence[str],
     fds: Sequence[int],
     source: Source,
-    report: Callable[[int], None],
+    report: Callable[[int], int],
+    furnish: Callable[[Process], None],
 ) -> Iterator[Restored]:
-    """Inside, the job is whole and held until it is resumed. It stays only if all goes well."""
+    """Inside, the job is whole and held until it is resumed. It stays only if all goes well.
+
+    `furnish` is given the keeper before CRIU gets a byte.
+    """
     link, keepers_link = socket.socketpair(type=socket.SOCK_SEQPACKET)
     link.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
     link.settimeout(STALL_SECONDS)
@@ -66,6 +64,7 @@ def restored(
         criu.process.wait(STALL_SECONDS)
         keeper = _meet_keeper(link, criu)
         try:
+            furnish(keeper)
             criu.serve_until_held(listener, feeders.serve, feeders.progress)
             feeders.progress()
             yield Restored(keeper, _find_init(keeper, state), criu, link)
@@ -98,7 +97,7 @@ def _find_init(keeper: Process, state: ProcessState) -> Process:
 class _Feeders:
     """A thread for each file that CRIU has open."""
 
-    def __init__(self, source: Source, report: Callable[[int], None]) -> None:
+    def __init__(self, source: Source, report: Callable[[int], int]) -> None:
         self._report = report
         self._source = source
         self._bytes = 0
@@ -115,8 +114,7 @@ class _Feeders:
     def progress(self) -> int:
         if self._error:
             raise self._error
-        self._report(self._bytes)
-        return self._bytes
+        return self._report(self._bytes)
 
     def close(self) -> None:
         self._closed.set()

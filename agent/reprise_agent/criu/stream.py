@@ -6,7 +6,7 @@ import socket
 import struct
 
 from reprise_proto.errors import Cause, RepriseError
-from reprise_proto.v1.worker_pb2 import ImageReply, ImageRequest
+from reprise_proto.v1.criu_pb2 import StreamReply, StreamRequest
 
 _LENGTH = struct.Struct("=I")
 _LONGEST_REQUEST = 4096
@@ -22,11 +22,11 @@ def next_name(connection: socket.socket) -> str | None:
     body = connection.recv(min(length, _LONGEST_REQUEST), socket.MSG_WAITALL)
     if len(body) != length:
         raise RepriseError("CRIU broke off a request for an image file.", cause=Cause.INTERNAL)
-    return ImageRequest.FromString(body).name
+    return StreamRequest.FromString(body).name
 
 
 def answer(connection: socket.socket, exists: bool) -> None:
-    body = ImageReply(exists=exists).SerializeToString()
+    body = StreamReply(exists=exists).SerializeToString()
     connection.sendall(_LENGTH.pack(len(body)) + body)
 
 

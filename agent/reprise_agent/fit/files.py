@@ -12,7 +12,6 @@ from reprise_proto.v1.node_pb2 import Fingerprint, MappedFile
 REASONS = {
     "file-present": "The image leaves out what the job can map again from its files.",
     "file-content": "The job's memory holds addresses and data from the file as it was.",
-    "file-mode": "CRIU refuses a file whose permissions have changed.",
 }
 
 
@@ -42,8 +41,6 @@ def _differences(saved: MappedFile, root: int) -> Iterator[tuple[str, str]]:
         yield "file-content", f"had build id {saved.build_id.hex()}, and has {now} here"
     elif saved.sample_hash and here.sample_hash != saved.sample_hash:
         yield "file-content", "has other contents here"
-    if here.mode != saved.mode:
-        yield "file-mode", f"had mode {saved.mode:o}, and has {here.mode:o} here"
 
 
 def _printable(path: bytes) -> str:

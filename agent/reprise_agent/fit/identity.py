@@ -46,7 +46,7 @@ def identify(root: int, path: bytes) -> MappedFile:
         status = os.fstat(handle)
         if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EINVAL, "Not a plain file")
-        file = MappedFile(path=path, size_bytes=status.st_size, mode=stat.S_IMODE(status.st_mode))
+        file = MappedFile(path=path, size_bytes=status.st_size)
         # O_NONBLOCK, or a lease on the file would hold the call up.
         with opened(b"/proc/self/fd/%d" % handle, os.O_RDONLY | os.O_NONBLOCK) as descriptor:
             if build_id := _build_id(descriptor, status.st_size):

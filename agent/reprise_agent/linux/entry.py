@@ -18,8 +18,10 @@ from reprise_proto.errors import Cause, RepriseError
 SHARED_NAMESPACES = ("user", "cgroup", "ipc", "uts", "net", "mnt")
 ALL_NAMESPACES = ("user", "cgroup", "ipc", "uts", "net", "pid", "time", "mnt")
 
-_RESOURCES = range(16)
-_NO_LIMIT = 2**64 - 1
+CONTAINER_CURE = (
+    "Put Reprise inside the container, without /etc/reprise: `apptainer exec --underlay --bind "
+    "REPRISE,/opt/reprise IMAGE REPRISE/bin/reprise run -- CMD`."
+)
 
 
 def privileged() -> bool:
@@ -66,18 +68,14 @@ class Entry:
         check_owned(process, self._user)
 
     def copy_limits(self, process: Process) -> None:
-        # Not prlimit, which needs CAP_SYS_RESOURCE even to read another user's.
-        rows = Path(f"/proc/{process.pid}/limits").read_text().splitlines()[1:]
-        for number, row in zip(_RESOURCES, rows, strict=False):
-            soft, hard = (_NO_LIMIT if w == "unlimited" else int(w) for w in row[25:].split()[:2])
+        for number, (soft, hard) in enumerate(processes.limits(process.pid)):
             if number != resource.RLIMIT_NOFILE:
                 self._options += ["-r", f"{number}:{soft}:{hard}"]
             else:  # CRIU keeps descriptors of its own above the job's.
                 self._options += ["-r", f"{number}:{hard}:{hard}"]
         for cpu in os.sched_getaffinity(process.pid):
             self._options += ["-a", cpu]
-        score = Path(f"/proc/{process.pid}/oom_score_adj").read_text()
-        if score != Path("/proc/self/oom_score_adj").read_text():
+        if (score := processes.oom_score(process.pid)) != processes.oom_score(os.getpid()):
             self._options += ["-o", score]
         check_owned(process, self._user)
 
@@ -88,7 +86,7 @@ class Entry:
             if kind == "user" and privileged():
                 raise RepriseError(
                     "the job is in a user namespace of its own, where root's agent cannot work.",
-                    "Start `reprise run` outside the container or sandbox.",
+                    CONTAINER_CURE,
                 )
             self._open("-n", Path(f"/proc/{process.pid}/ns/{kind}"), os.O_RDONLY)
         check_owned(process, self._user)
@@ -101,6 +99,10 @@ class Entry:
 
     def keep_capabilities(self, numbers: Sequence[int]) -> None:
         self._options += ["-C", sum(1 << number for number in numbers)]
+
+    def mount_private(self, folder: Path) -> None:
+        """Under a keeper: a file system of the user's that only the job has."""
+        self._options += ["-p", folder]
 
     def start_keeper(self, link: int, init_pid: int, spare_pid: int, offsets: str | None) -> None:
         self._options += ["-k", link, "-i", init_pid, "-l", spare_pid]

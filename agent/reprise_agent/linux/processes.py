@@ -2,12 +2,24 @@
 
 import contextlib
 import os
+import re
 import signal
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 GONE = (FileNotFoundError, ProcessLookupError)
+NO_LIMIT = 2**64 - 1
+
+_MAPPING = re.compile(rb"^\S+ .(.).(.) \S+ \S+ (\d+) +(\S.*)", re.MULTILINE)
+
+
+class Mapping(NamedTuple):
+    path: bytes
+    inode: int
+    writable: bool
+    shared: bool
 
 
 @dataclass(frozen=True)
@@ -96,3 +108,62 @@ def resident_bytes(pids: list[int]) -> int:
     """Roughly what an image of them would hold: their memory, less what files back."""
     kinds = ("RssAnon", "RssShmem", "VmSwap")
     return sum(1024 * int(s.get(kind, ["0"])[0]) for s in map(status, pids) for kind in kinds)
+
+
+def ancestry(pid: int) -> list[int]:
+    """It, its parent, and so on."""
+    line = []
+    while pid:
+        line.append(pid)
+        pid = int(status(pid).get("PPid", ["0"])[0])
+    return line
+
+
+def owned_by(uid: int) -> list[int]:
+    found = []
+    for entry in os.scandir("/proc"):
+        with contextlib.suppress(*GONE):
+            if entry.name.isdigit() and entry.stat().st_uid == uid:
+                found.append(int(entry.name))
+    return found
+
+
+def descriptors(pid: int) -> dict[int, str]:
+    """What each names. Empty if the process has ended, or may not be inspected."""
+    found = {}
+    with contextlib.suppress(OSError):
+        for fd in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(*GONE):
+                found[int(fd)] = os.readlink(f"/proc/{pid}/fd/{fd}")
+    return found
+
+
+def mappings(pid: int) -> set[Mapping]:
+    """Those that have a name."""
+    return {
+        Mapping(path.replace(b"\\012", b"\n"), int(inode), writable == b"w", shared == b"s")
+        for writable, shared, inode, path in _MAPPING.findall(_read(pid, "maps"))
+    }
+
+
+def environment(pid: int) -> dict[bytes, bytes]:
+    """As it was when the program started."""
+    entries = (entry.partition(b"=") for entry in _read(pid, "environ").split(b"\0"))
+    return {name: value for name, _, value in entries}
+
+
+def limits(pid: int) -> list[list[int]]:
+    """Soft and hard, by number. Not by prlimit, which needs CAP_SYS_RESOURCE even to read."""
+    rows = Path(f"/proc/{pid}/limits").read_text().splitlines()[1:]
+    return [[NO_LIMIT if w == "unlimited" else int(w) for w in r[25:].split()[:2]] for r in rows]
+
+
+def oom_score(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/oom_score_adj").read_text())
+
+
+def _read(pid: int, name: str) -> bytes:
+    try:
+        return Path(f"/proc/{pid}/{name}").read_bytes()
+    except (*GONE, PermissionError):
+        return b""

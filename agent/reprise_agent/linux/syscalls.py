@@ -14,8 +14,6 @@ _SETGROUPS = {"x86_64": 116, "aarch64": 159, "ppc64le": 81}
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _IO_URING_SETUP = 425
-_FSOPEN, _FSCONFIG, _FSMOUNT = 430, 431, 432
-_FSCONFIG_CREATE = 6
 _QUOTACTL_FD, _GET_USER_QUOTA = 443, 0x800007 << 8
 _CAPABILITY_VERSION = 0x20080522
 _SO_PEERGROUPS = 59
@@ -70,17 +68,6 @@ def kernel_offers_io_uring() -> bool:
     """A call with no arguments fails with EFAULT only if it was let through."""
     _libc.syscall(_IO_URING_SETUP, ctypes.c_long(0), None)
     return ctypes.get_errno() == errno.EFAULT
-
-
-def unattached_tmpfs() -> int:
-    """The root of a new file system that has no path, and lasts as long as something uses it."""
-    zero, close_on_exec = ctypes.c_long(0), ctypes.c_long(1)
-    context = _checked(_libc.syscall(_FSOPEN, b"tmpfs", close_on_exec))
-    try:
-        _checked(_libc.syscall(_FSCONFIG, context, _FSCONFIG_CREATE, None, None, zero))
-        return _checked(_libc.syscall(_FSMOUNT, context, close_on_exec, zero))
-    finally:
-        os.close(context)
 
 
 def peer_groups(connection: int) -> tuple[int, ...]:

@@ -1,14 +1,22 @@
 """What of a job's surroundings goes with it."""
 
+import os
+import stat
 from typing import Annotated
 
 from pydantic import BaseModel
 
-from reprise_agent.options.values import AGENT_ONLY, PATH, Flag, Location, Switch
-from reprise_proto.v1.process_pb2 import ProcessPolicy
+from reprise_agent.options.values import AGENT_ONLY, PATH, Flag, Location, Switch, Texts
+from reprise_proto.v1.process_pb2 import FoundFile, ProcessPolicy
 
 
 class ProcessOptions(BaseModel):
+    carry: Annotated[
+        Texts, PATH, Flag("A file or folder that travels with the job.", "PATH", repeatable=True)
+    ] = ()
+    exclude: Annotated[
+        Texts, PATH, Flag("A path or pattern that must not travel.", "PATH", repeatable=True)
+    ] = ()
     io_uring: Annotated[
         Switch, Flag("Allow io_uring and setuid programs. A ring cannot be saved.")
     ] = False
@@ -17,4 +25,17 @@ class ProcessOptions(BaseModel):
     gpu_memory_headroom: Annotated[Switch, AGENT_ONLY] = False
 
     def process_policy(self) -> ProcessPolicy:
-        return ProcessPolicy()
+        """Asked in the shim, before it writes anything."""
+        return ProcessPolicy(
+            carry=[os.fsencode(os.path.realpath(path)) for path in self.carry],
+            exclude=[os.fsencode(os.path.realpath(path)) for path in self.exclude],
+            outputs=[
+                FoundFile(
+                    path=os.readlink(b"/proc/self/fd/%d" % fd),
+                    size=status.st_size,
+                    mtime_ns=status.st_mtime_ns,
+                )
+                for fd in (1, 2)
+                if stat.S_ISREG((status := os.fstat(fd)).st_mode)
+            ],
+        )

@@ -1,77 +1,125 @@
-"""What keeps a job from being checkpointed, found in /proc without disturbing it."""
+"""What keeps a job from being checkpointed, found in /proc without disturbing it.
 
+These are warnings, and explanations of a failure. They never keep CRIU from trying.
+"""
+
+import contextlib
 import os
-from collections.abc import Iterator
+import re
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
-from reprise_agent.linux import processes
+from reprise_agent.linux import network, processes
 from reprise_agent.linux.credentials import User
-from reprise_agent.linux.entry import ALL_NAMESPACES, namespace
-from reprise_agent.linux.processes import GONE, Process
-from reprise_proto.errors import Cause, RepriseError
+from reprise_agent.linux.entry import privileged
+from reprise_agent.linux.processes import Process
+from reprise_agent.survey.strangers import find_strangers
+from reprise_proto.errors import RepriseError
+
+Finding = tuple[str, str]
+"""What a process does, and the cure."""
+
+_SITE_AGENT = "Only a site agent can save that: ask an administrator to run `reprise agent`."
+_SAVE_ITSELF = "Let the program save its own state, and use --notify to warn it in time."
+
+# By the start of a descriptor's name.
+_DESCRIPTORS: dict[str, Finding] = {
+    "anon_inode:[io_uring]": (
+        "uses io_uring",
+        "Under a site agent, and without --io-uring, programs are told that there is none.",
+    ),
+    "anon_inode:[perf_event]": ("uses performance counters", "Run it without the profiler."),
+    "anon_inode:[userfaultfd]": ("handles its own page faults", _SAVE_ITSELF),
+    "anon_inode:bpf": ("holds a BPF object", "Run it without the tracer."),
+    "/dev/infiniband/": (
+        "uses InfiniBand",
+        "On one node use shared memory: UCX_TLS=sm,self OMPI_MCA_btl=self,vader NCCL_IB_DISABLE=1",
+    ),
+}
+_PLAIN_DEVICES = re.compile(r"/dev/(null|zero|full|u?random|tty\d*|ptmx|pts/.*|net/tun)|.*nvidia.*")
 
 
 def find_obstacles(init: Process, keeper: Process, user: User) -> list[RepriseError]:
-    return list(_strangers(init, keeper, user))
+    """One process is named for each, however many share it."""
+    found: dict[Finding, int] = {}
+    pids = init.tree()[1:]
+    for pid in pids:
+        for check in _CHECKS if privileged() else (*_CHECKS, _needs_root, _overlaid):
+            with contextlib.suppress(OSError):  # It has ended, or is a stranger.
+                for finding in check(pid):
+                    found.setdefault(finding, pid)
+    if pids and not privileged():
+        found |= _inner_connections(pids)
+    return [
+        *find_strangers(init, keeper, user),
+        *(
+            RepriseError(f"{processes.describe(pid)} {what}.", cure)
+            for (what, cure), pid in found.items()
+        ),
+    ]
 
 
-def refuse_obstacles(init: Process, keeper: Process, user: User) -> None:
-    if not init.alive():
-        raise RepriseError("the job ended first.", cause=Cause.ABORTED)
-    for obstacle in find_obstacles(init, keeper, user):
-        raise obstacle
+def _descriptors(pid: int) -> Iterator[Finding]:
+    for fd, name in processes.descriptors(pid).items():
+        known = next((f for start, f in _DESCRIPTORS.items() if name.startswith(start)), None)
+        if known:
+            yield known
+        elif name == "anon_inode:inotify":
+            if "inotify wd:" in Path(f"/proc/{pid}/fdinfo/{fd}").read_text():
+                yield "watches files with inotify", "Have it poll instead, or start it outside."
+        elif name.startswith("/dev/") and not _PLAIN_DEVICES.fullmatch(name):
+            mode = os.stat(f"/proc/{pid}/fd/{fd}").st_mode
+            if stat.S_ISCHR(mode) or stat.S_ISBLK(mode):
+                yield f"has the device {name} open", _SAVE_ITSELF
 
 
-def refuse_strangers(init: Process, keeper: Process, user: User) -> None:
-    """The checks that rights depend on, to be made again once the job cannot change."""
-    for obstacle in _strangers(init, keeper, user):
-        raise obstacle
-
-
-def _strangers(init: Process, keeper: Process, user: User) -> Iterator[RepriseError]:
-    for pid in init.tree():
-        try:
-            if _has_other_rights(pid, user):
-                yield RepriseError(
-                    f"{processes.describe(pid)} has rights that its user lacks, or hides its "
-                    "memory from its user.",
-                    "Start setuid programs and key agents outside the job.",
-                    Cause.PERMISSION_DENIED,
-                )
-            elif own := [k for k in ALL_NAMESPACES if namespace(pid, k) != namespace(init.pid, k)]:
-                yield RepriseError(
-                    f"{processes.describe(pid)} has namespaces of its own ({', '.join(own)}).",
-                    "Run the program without its container or sandbox.",
-                )
-        except GONE:
-            continue
-        except PermissionError:
-            if Process.find(pid):
-                yield RepriseError(f"{processes.describe(pid)} cannot be inspected by its user.")
-    for pid in processes.children(keeper.pid) if keeper.alive() else ():
-        if pid != init.pid and Process.find(pid):
-            yield RepriseError(
-                f"{processes.describe(pid)} belongs to the job but has left its process tree, and "
-                "a checkpoint would lose it.",
-                "End that process.",
+def _memory(pid: int) -> Iterator[Finding]:
+    for mapping in processes.mappings(pid):
+        if mapping.path.startswith(b"/SYSV"):
+            yield (
+                f"uses System V shared memory (id {mapping.inode})",
+                "Have it use POSIX shared memory, or a mapped file in /dev/shm.",
             )
 
 
-def _has_other_rights(pid: int, user: User) -> bool:
-    """Its memory would go into an image that the user can read, and its rights into a restore."""
-    if user.uid == 0:
-        return False
-    for thread in processes.threads(pid):
-        status = processes.status(thread)
-        if "VmSize" not in status:  # It has ended, and has no memory.
-            continue
-        groups = {int(group) for group in status["Gid"] + status["Groups"]}
-        if (
-            set(status["Uid"]) != {str(user.uid)}
-            or not groups <= {user.gid, *user.groups}
-            or int(status["CapPrm"][0], 16)
-        ):
-            return True
-        # The kernel gives these files to root when a process makes itself undumpable.
-        if os.stat(f"/proc/{thread}/status").st_uid != user.uid:
-            return "VmSize" in processes.status(thread)
-    return False
+def _tracer(pid: int) -> Iterator[Finding]:
+    if tracer := int(processes.status(pid).get("TracerPid", ["0"])[0]):
+        yield f"is being traced by {processes.describe(tracer)}", "Detach the debugger or tracer."
+
+
+def _needs_root(pid: int) -> Iterator[Finding]:
+    if processes.status(pid).get("Seccomp", ["0"]) != ["0"]:
+        yield "has a seccomp filter", _SITE_AGENT
+    for mapping in processes.mappings(pid):
+        if mapping.path.endswith(b" (deleted)") and not mapping.path.startswith(b"/SYSV"):
+            name = os.fsdecode(mapping.path).removesuffix(" (deleted)")
+            yield "maps shared memory or a deleted file, such as " + name, _SITE_AGENT
+            return
+
+
+def _overlaid(pid: int) -> Iterator[Finding]:
+    """Without root CRIU finds a mapped file by its path, and wants the device to match."""
+    first = Path(f"/proc/{pid}/maps").read_bytes().split(maxsplit=5)
+    program = os.stat(f"/proc/{pid}/exe")
+    if first[4:5] == [b"%d" % program.st_ino]:
+        device = os.makedev(*(int(number, 16) for number in first[3].split(b":")))
+        if device != program.st_dev and b" - overlay " in Path("/proc/self/mountinfo").read_bytes():
+            yield "runs from an overlay file system", f"In Apptainer, add --underlay. {_SITE_AGENT}"
+
+
+def _inner_connections(pids: list[int]) -> dict[Finding, int]:
+    holders = {name: pid for pid in pids for name in processes.descriptors(pid).values()}
+    own = {
+        (found.own, found.peer): holders[name]
+        for found in network.tcp_sockets(pids[0])
+        if (name := f"socket:[{found.inode}]") in holders
+    }
+    for (here, there), pid in own.items():
+        if (there, here) in own:
+            port = min(here[1], there[1])
+            return {(f"has a TCP connection inside the job, on port {port}", _SITE_AGENT): pid}
+    return {}
+
+
+_CHECKS: tuple[Callable[[int], Iterator[Finding]], ...] = (_descriptors, _memory, _tracer)

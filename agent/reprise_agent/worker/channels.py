@@ -6,9 +6,10 @@ import os
 import select
 import stat
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from reprise_agent.linux import syscalls
-from reprise_agent.linux.native import STATUS_FD
+from reprise_agent.linux.native import CONTROL_FD, STATUS_FD
 from reprise_agent.linux.processes import Process
 from reprise_proto.v1.process_pb2 import Channel, ProcessState
 
@@ -29,37 +30,43 @@ def replacements(state: ProcessState, descriptors: Mapping[str, int]) -> dict[st
     return {c.key: descriptors[str(fd)] for fd, c in enumerate(state.channels) if c.key}
 
 
-def capture_input(init: Process, state: ProcessState) -> None:
+def capture_input(init: Process, shim: Process, state: ProcessState) -> None:
     """CRIU saves what waits in the input pipe, but does not put it into the new one."""
     if state.channels[0].kind != Channel.KIND_PIPE:
         return
-    with opened_pipe(init, 0) as pipe:
+    with opened_pipe(init.pid, 0) as pipe:
         # Asked first: what is written before the end is then sure to be in the pipe.
         state.input_ended = _has_ended(pipe)
         state.unread_input = syscalls.peek(pipe)
+    with contextlib.suppress(OSError):  # The shim may have been killed.
+        if stat.S_ISREG(os.stat(f"/proc/{shim.pid}/fd/0").st_mode):
+            state.input_offset = int(Path(f"/proc/{shim.pid}/fdinfo/0").read_text().split()[1])
+            state.input_path = os.readlink(f"/proc/{shim.pid}/fd/0".encode())
 
 
 def take_input(init: Process, state: ProcessState) -> None:
     """It is the checkpoint's now. Left in the pipe, the next run could be given it twice."""
     if state.unread_input:
-        with contextlib.suppress(OSError), opened_pipe(init, 0) as pipe:
+        with contextlib.suppress(OSError), opened_pipe(init.pid, 0) as pipe:
             os.read(pipe, len(state.unread_input))
 
 
-def refill_input(state: ProcessState, descriptors: Mapping[str, int]) -> None:
-    if state.channels[0].kind != Channel.KIND_PIPE:
-        return
-    pipe = descriptors["input"]
-    if left_by_failed_restore := syscalls.peek(descriptors["0"]):
-        os.read(descriptors["0"], len(left_by_failed_restore))
-    if len(state.unread_input) > fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ):
-        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, len(state.unread_input))
-    os.write(pipe, state.unread_input)
+def refill(state: ProcessState, descriptors: Mapping[str, int]) -> None:
+    """Empties the pipes of what a restore that failed left there, and puts the input back."""
+    for fd, channel in enumerate(state.channels):
+        if channel.kind == Channel.KIND_PIPE and fd != CONTROL_FD:
+            with opened_pipe(os.getpid(), descriptors[str(fd)]) as pipe:
+                os.read(pipe, len(syscalls.peek(pipe)))
+    if state.unread_input:
+        pipe = descriptors["input"]
+        if len(state.unread_input) > fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, len(state.unread_input))
+        os.write(pipe, state.unread_input)
 
 
 @contextlib.contextmanager
-def opened_pipe(init: Process, fd: int) -> Iterator[int]:
-    pipe = os.open(f"/proc/{init.pid}/fd/{fd}", os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+def opened_pipe(pid: int, fd: int) -> Iterator[int]:
+    pipe = os.open(f"/proc/{pid}/fd/{fd}", os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     try:
         yield pipe
     finally:

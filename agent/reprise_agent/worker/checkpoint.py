@@ -1,17 +1,23 @@
 """The checkpoint, top to bottom. Leaving any block, for any reason, lets the job run again."""
 
 import contextlib
+import time
 from collections.abc import Iterator
 from functools import partial
 
+from reprise_agent.carried.neighbours import find_neighbours
+from reprise_agent.criu.connections import Unsettled
 from reprise_agent.criu.dump import dumped
+from reprise_agent.criu.images import FILES, Image
 from reprise_agent.criu.invocation import CriuFailed
+from reprise_agent.fit import portable
 from reprise_agent.fit.fingerprint import mapped_files, node_fingerprint
 from reprise_agent.gpu.errors import RetryCheckpoint
 from reprise_agent.image.writer import Writer
 from reprise_agent.linux import processes
-from reprise_agent.survey.obstacles import refuse_obstacles, refuse_strangers
-from reprise_agent.worker import channels, init_program, outputs
+from reprise_agent.survey.obstacles import find_obstacles
+from reprise_agent.survey.strangers import find_strangers
+from reprise_agent.worker import channels, files, outputs, sockets
 from reprise_agent.worker.failures import explained
 from reprise_agent.worker.identity import describe_tree
 from reprise_agent.worker.journal import process_of
@@ -19,77 +25,115 @@ from reprise_agent.worker.storage import new_writer
 from reprise_agent.worker.task import Task
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import ReleaseResponse
+from reprise_proto.v1.criu_pb2 import File
 from reprise_proto.v1.image_pb2 import Part
 
-_ARGUMENTS = ("--file-locks", "--ghost-limit=1G")
+_PAUSES = (0.0, 0.1, 0.3, 1.0)
+"""Before each try. A process that is starting, or connecting, can spoil one."""
 
 
 def checkpoint(task: Task) -> None:
-    try:
-        _checkpoint(task)
-    except RetryCheckpoint:
+    for pause in _PAUSES:
+        time.sleep(pause)
         del task.outcome.phases[:]
-        _checkpoint(task)
+        try:
+            return _checkpoint(task)
+        except (RetryCheckpoint, Unsettled) as error:
+            failure: RepriseError = error
+        except CriuFailed as error:
+            if not task.init.alive():
+                raise _ended() from None
+            obstacles = find_obstacles(task.init, process_of(task.run.keeper), task.user)
+            failure = explained(task, error, obstacles)
+            if obstacles or error.cause is Cause.DEADLINE_EXCEEDED:
+                break
+    raise failure
 
 
 def _checkpoint(task: Task) -> None:
-    task.expected_bytes = processes.resident_bytes(task.init.tree())
-    refuse_obstacles(task.init, process_of(task.run.keeper), task.user)
-    part = Part(fingerprint=node_fingerprint(task.toolkit.criu.version))
-    part.predicted_seconds = task.order.checkpoint.predicted_seconds
-    part.process.channels.extend(channels.describe(task.init))
+    pids = task.init.tree()
+    if not pids:
+        raise _ended()
+    _refuse_strangers(task)
+    task.expected_bytes = processes.resident_bytes(pids)
+    part = _new_part(task)
     journal_gpu = partial(task.journal.save_undo, "gpu")
     devices = task.run.request.devices
 
     with new_writer(task.order, task.history) as writer:
         with task.gpus.suspended(task.init.tree, journal_gpu, task.phase, devices) as gpus:
             part.gpu.CopyFrom(gpus.state)
-            arguments = [
-                *channels.dump_arguments(part.process),
-                *init_program.carry(task.init, task.user, writer, part.process),
-                *gpus.criu_arguments,
-            ]
-            with _frozen(task, writer, arguments):
-                _capture(task, writer, part)
-                if task.journal.stop():
-                    _commit(task, writer, part, task.journal.stop())
-                    channels.take_input(task.init, part.process)
-                    _end(task)
+            with _frozen(task, writer, part, gpus.criu_arguments) as images:
+                _capture(task, writer, part, images)
+                if reason := task.journal.stop():
+                    _commit(task, writer, part, reason)
+                    _end(task, part)
                     gpus.job_ended()
         journal_gpu("")
         if not task.outcome.HasField("checkpoint"):
             _commit(task, writer, part, task.order.checkpoint.reason)
 
 
+def _new_part(task: Task) -> Part:
+    part = Part(fingerprint=node_fingerprint(task.toolkit.criu.version))
+    if task.run.request.portable:
+        portable.narrow(part.fingerprint)
+    part.predicted_seconds = task.order.checkpoint.predicted_seconds
+    part.process.channels.extend(channels.describe(task.init))
+    return part
+
+
+def _refuse_strangers(task: Task) -> None:
+    for stranger in find_strangers(task.init, process_of(task.run.keeper), task.user):
+        raise stranger
+
+
 @contextlib.contextmanager
-def _frozen(task: Task, writer: Writer, arguments: list[str]) -> Iterator[None]:
-    check = partial(refuse_strangers, task.init, process_of(task.run.keeper), task.user)
-    sink = _Sink(task, writer)
+def _frozen(
+    task: Task, writer: Writer, part: Part, for_gpus: list[str]
+) -> Iterator[dict[str, bytes]]:
+    arguments = [
+        *files.DUMP_ARGUMENTS,
+        *sockets.dump_arguments(task.init.tree()),
+        *channels.dump_arguments(part.process),
+        *for_gpus,
+    ]
+    sink, check = _Sink(task, writer), partial(_refuse_strangers, task)
     with contextlib.ExitStack() as stack:
-        try:
-            with task.phase("dump"):
-                dump = dumped(
-                    task.toolkit, task.init, task.user, [*_ARGUMENTS, *arguments], sink, check
-                )
-                stack.enter_context(dump)
-        except CriuFailed as failure:
-            if not task.init.alive():
-                raise RepriseError("the job ended first.", cause=Cause.ABORTED) from None
-            raise explained(task, failure) from None
-        yield
+        with task.phase("dump"):
+            dump = dumped(task.toolkit, task.init, task.user, arguments, sink, check)
+            images = stack.enter_context(dump)
+        yield images
 
 
-def _capture(task: Task, writer: Writer, part: Part) -> None:
+def _capture(task: Task, writer: Writer, part: Part, images: dict[str, bytes]) -> None:
     """What CRIU leaves out, as it is at the moment of the image."""
-    with task.phase("capture"):
-        pids = task.init.tree()
+    with task.phase("capture"), _whole_throughout(task) as pids:
+        listed = Image.parse(images[FILES], File)
+        neighbours = find_neighbours(task.user.uid, task.shim.pid, pids)
         describe_tree(pids, part.process)
-        part.fingerprint.mapped_files.extend(mapped_files(pids[1:], task.user))
-        channels.capture_input(task.init, part.process)
-        outputs.capture(task, writer, part.process)
-        # A job that was killed in mid-dump may have left an image that only looks whole.
-        if task.init.tree() != pids or not pids:
-            raise RepriseError("the job ended first.", cause=Cause.ABORTED)
+        part.fingerprint.mapped_files.extend(mapped_files(pids, task.user))
+        sockets.settle(task.init, listed.entries, images)
+        channels.capture_input(task.init, task.shim, part.process)
+        outputs.capture(task, writer, part.process, neighbours)
+        files.carry(task, writer, part, listed.entries, images, neighbours)
+        for name, data in (images | {FILES: bytes(listed)}).items():
+            writer.add_bytes(name, data)
+
+
+@contextlib.contextmanager
+def _whole_throughout(task: Task) -> Iterator[list[int]]:
+    """A job that is killed in mid-dump can leave an image that only looks whole."""
+    pids = task.init.tree()
+    try:
+        yield pids
+    finally:
+        if not pids or task.init.tree() != pids:
+            raise _ended()
+
+
+def _ended() -> RepriseError:
+    return RepriseError("the job ended first.", cause=Cause.ABORTED)
 
 
 def _commit(task: Task, writer: Writer, part: Part, reason: str) -> None:
@@ -98,10 +142,11 @@ def _commit(task: Task, writer: Writer, part: Part, reason: str) -> None:
         task.outcome.checkpoint.CopyFrom(writer.commit(part, reason))
 
 
-def _end(task: Task) -> None:
+def _end(task: Task, part: Part) -> None:
     """The outcome comes first: whoever sees the job die will ask why."""
     task.outcome.ending = ReleaseResponse.ENDING_STOPPED
     task.journal.save_outcome(task.outcome)
+    channels.take_input(task.init, part.process)
     task.init.kill_tree()
 
 
@@ -116,5 +161,4 @@ class _Sink:
     def progress(self) -> int:
         if self._writer.error:
             raise self._writer.error
-        self._task.moved(self._writer.bytes_read)
-        return self._writer.bytes_read
+        return self._task.moved(self._writer.bytes_read)

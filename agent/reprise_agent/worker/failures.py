@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from reprise_agent.criu.diagnosis import diagnose
@@ -12,11 +13,17 @@ from reprise_proto.errors import RepriseError
 _LOGS_KEPT = 20
 
 
-def explained(task: Task, failure: CriuFailed) -> RepriseError:
+def explained(
+    task: Task, failure: CriuFailed, obstacles: Sequence[RepriseError] = ()
+) -> RepriseError:
+    """An obstacle names the process and the cure, which CRIU's log seldom does."""
     what, cure = diagnose(failure.log)
+    what = f"{failure.what.removesuffix('.')}: {what}." if what else failure.what
+    if obstacles:
+        what, cure = obstacles[0].what, obstacles[0].cure
     path = _keep_log(task, failure.log)
     return RepriseError(
-        f"{failure.what.removesuffix('.')}: {what}." if what else failure.what,
+        what,
         f"{cure}\nCRIU's log is {path} on {os.uname().nodename}.".strip(),
         failure.cause,
     )

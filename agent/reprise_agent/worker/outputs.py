@@ -14,20 +14,23 @@ import time
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from reprise_agent.carried.changes import Changes
+from reprise_agent.carried.neighbours import Neighbours
+from reprise_agent.carried.rollback import LastRun
+from reprise_agent.carried.view import shown, view_of
 from reprise_agent.image.reader import Reader
 from reprise_agent.image.writer import Writer
 from reprise_agent.linux.credentials import acting_as
 from reprise_agent.worker.channels import opened_pipe
 from reprise_agent.worker.task import Task
 from reprise_proto.units import format_size
-from reprise_proto.v1.agent_pb2 import RestoreResponse
 from reprise_proto.v1.process_pb2 import Channel, OutputFile, ProcessState
 
 LARGEST_KEPT = 256 << 20
 _RELAY_SECONDS = 10
 
 
-def capture(task: Task, writer: Writer, state: ProcessState) -> None:
+def capture(task: Task, writer: Writer, state: ProcessState, neighbours: Neighbours) -> None:
     for fd in (1, 2):
         with _output(task, fd, "rb") as file:
             if file is None or any(_path(file) == output.path for output in state.outputs):
@@ -35,23 +38,44 @@ def capture(task: Task, writer: Writer, state: ProcessState) -> None:
             if state.channels[fd].kind == Channel.KIND_PIPE:
                 _await_relay(task, fd)
             output = state.outputs.add(path=_path(file), size=os.fstat(file.fileno()).st_size)
+            output.shared = output.path in neighbours.written
             if output.size <= LARGEST_KEPT:
                 output.stream = f"reprise-output-{fd}"
                 writer.add_file(output.stream, file.fileno(), output.size)
 
 
-def put_back(task: Task, reader: Reader, response: RestoreResponse) -> None:
+def put_back(task: Task, reader: Reader, before: LastRun) -> list[str]:
+    """Returns what the user should know. Trouble here is no reason to lose the job."""
     saved = {output.path: output for output in reader.manifest.parts[0].process.outputs}
+    notices = []
     for fd in (1, 2):
         with _output(task, fd, "r+b") as file:
-            if file is None:
+            if file is None or (output := saved.pop(_path(file), None)) is None:
                 continue
-            output = saved.pop(_path(file), None)
-            if output and not _begins_with(file, output, reader):
-                if output.stream:
+            try:
+                if _begins_with(file, output, reader):
+                    notices += _cut_repeats(task, output, before)
+                elif output.stream:
                     _prepend(task, file, reader.read_bytes(output.stream))
                 else:
-                    response.notices.append(_too_large(output))
+                    notices.append(_too_large(output))
+            except OSError as error:
+                notices.append(f"cannot put {shown(output.path)} in order: {error.strerror}.")
+    return notices
+
+
+def _cut_repeats(task: Task, output: OutputFile, before: LastRun) -> list[str]:
+    """The job is about to print again what it printed after the checkpoint."""
+    found = next((f for f in task.run.request.process.outputs if f.path == output.path), None)
+    if not before.ran_on or found is None or found.size <= output.size:
+        return []
+    name = shown(output.path)
+    if output.shared or before.since(output.path, found.mtime_ns).others_wrote:
+        return [f"others write to {name} too, so it was not cut: lines may repeat."]
+    with view_of(task.shim.pid, task.user) as view, Changes(view) as changes:
+        beside = changes.cut(output.path, output.size, found.size)
+    size = format_size(found.size - output.size)
+    return [f"cut {size} of later writing off {name}, into {shown(beside)}."]
 
 
 @contextlib.contextmanager
@@ -76,7 +100,7 @@ def _path(file: BinaryIO) -> bytes:
 def _await_relay(task: Task, fd: int) -> None:
     """The shim takes bytes out of the pipe only once they are in the file."""
     deadline = time.monotonic() + _RELAY_SECONDS
-    with opened_pipe(task.init, fd) as pipe:
+    with opened_pipe(task.init.pid, fd) as pipe:
         while any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))) and time.monotonic() < deadline:
             time.sleep(0.002)
 
@@ -101,7 +125,7 @@ def _prepend(task: Task, file: BinaryIO, earlier: bytes) -> None:
 
 def _too_large(output: OutputFile) -> str:
     return (
-        f"{output.path.decode(errors='replace')} has lost its first {format_size(output.size)}: "
+        f"{shown(output.path)} has lost its first {format_size(output.size)}: "
         f"it was emptied, and a checkpoint keeps at most {format_size(LARGEST_KEPT)} of output.\n"
         "Append to it instead: `>>` in a shell, --open-mode=append in Slurm."
     )

@@ -4,14 +4,17 @@ import contextlib
 from collections.abc import Iterator
 from functools import partial
 
+from reprise_agent.carried.rollback import LastRun
+from reprise_agent.criu.images import FILES, TREE, Edited, Image
 from reprise_agent.criu.invocation import CriuFailed
+from reprise_agent.criu.orphans import give_own_sessions
 from reprise_agent.criu.restore import Restored, restored
 from reprise_agent.fit.misfit import describe
 from reprise_agent.gpu.errors import RetryRestore
 from reprise_agent.image.reader import Reader
 from reprise_agent.linux import processes
 from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, privileged
-from reprise_agent.worker import channels, init_program, outputs
+from reprise_agent.worker import channels, files, limits, outputs, sockets
 from reprise_agent.worker.failures import explained
 from reprise_agent.worker.identity import former_self
 from reprise_agent.worker.journal import identity_of
@@ -19,9 +22,8 @@ from reprise_agent.worker.suitability import all_misfits
 from reprise_agent.worker.task import Task
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import printable
+from reprise_proto.v1.criu_pb2 import File, Process
 from reprise_proto.v1.image_pb2 import Part
-
-_ARGUMENTS = ("--file-locks",)
 
 
 def restore(task: Task) -> None:
@@ -57,17 +59,22 @@ def _restore_from(task: Task, reader: Reader) -> None:
     part = reader.manifest.parts[0]
     del task.outcome.phases[:]
     _refuse_misfits(task, part)
+    before = files.last_run(task, reader.manifest.sequence)
     journal_gpu = partial(task.journal.save_undo, "gpu")
     with (
+        files.rolled_back(task, reader, before) as homecoming,
         task.gpus.restoring(part.gpu, task.run.request.devices, journal_gpu) as gpus,
-        _running(task, reader, gpus.criu_arguments, gpus.descriptors) as job,
+        _running(task, reader, homecoming, gpus.criu_arguments, gpus.descriptors) as job,
     ):
         gpus.resume({processes.inner_pid(pid): pid for pid in job.init.tree()}, task.phase)
-        outputs.put_back(task, reader, task.outcome.restored)
-        task.outcome.restored.input_ended = part.process.input_ended
-        task.outcome.init.CopyFrom(identity_of(job.init))
-        task.outcome.keeper.CopyFrom(identity_of(job.keeper))
+        notices = outputs.put_back(task, reader, before)
     journal_gpu("")
+    task.outcome.init.CopyFrom(identity_of(job.init))
+    task.outcome.keeper.CopyFrom(identity_of(job.keeper))
+    told = task.outcome.restored
+    told.notices.extend(map(printable, [*homecoming.rollback.notices, *notices]))
+    told.input_ended = part.process.input_ended
+    told.input_path, told.input_offset = part.process.input_path, part.process.input_offset
 
 
 def _refuse_misfits(task: Task, part: Part) -> None:
@@ -77,28 +84,51 @@ def _refuse_misfits(task: Task, part: Part) -> None:
         raise RepriseError(f"it does not fit this node:\n{describe(found)}")
 
 
+def _adapted(task: Task, reader: Reader, homecoming: files.Homecoming) -> Edited:
+    """The image, made to suit this node and this allocation."""
+    image, listed = Edited(reader), Image.parse(reader.read_bytes(FILES), File)
+    homecoming.edit(listed.entries, image)
+    sockets.rehome(task.shim, listed.entries)
+    limits.follow_shim(task.shim, reader.manifest.parts[0].process.init_pid, reader, image)
+    image.replace(FILES, bytes(listed))
+    tree = Image.parse(reader.read_bytes(TREE), Process)
+    give_own_sessions(tree.entries)
+    image.replace(TREE, bytes(tree))
+    return image
+
+
 @contextlib.contextmanager
 def _running(
-    task: Task, reader: Reader, arguments: list[str], fds: list[int]
+    task: Task, reader: Reader, homecoming: files.Homecoming, for_gpus: list[str], fds: list[int]
 ) -> Iterator[Restored]:
     state = reader.manifest.parts[0].process
+    inherited = channels.replacements(state, task.descriptors)
+    arguments = [*files.RESTORE_ARGUMENTS, *sockets.ARGUMENTS, *for_gpus]
+    arguments += [f"--inherit-fd=fd[{fd}]:{key}" for key, fd in inherited.items()]
+    fds = [*fds, *inherited.values()]
     with Entry(former_self(state, task.user)) as entry, contextlib.ExitStack() as stack:
-        inherited = channels.replacements(state, task.descriptors)
-        inherited |= stack.enter_context(init_program.provided(reader, state))
-        arguments = [*_ARGUMENTS, *arguments]
-        arguments += [f"--inherit-fd=fd[{fd}]:{key}" for key, fd in inherited.items()]
-        fds = [*fds, *inherited.values()]
         entry.join_cgroups(task.shim)
         entry.copy_limits(task.shim)
         entry.join_namespaces(task.shim, SHARED_NAMESPACES)
         if not privileged():
             entry.make_user_namespace()
+        entry.mount_private(files.private_folder(task))
         try:
             with task.phase("restore"):
+                image = _adapted(task, reader, homecoming)
                 job = stack.enter_context(
-                    restored(task.toolkit, entry, state, arguments, fds, reader, task.moved)
+                    restored(
+                        task.toolkit,
+                        entry,
+                        state,
+                        arguments,
+                        fds,
+                        image,
+                        task.moved,
+                        homecoming.furnish,
+                    )
                 )
-                channels.refill_input(state, task.descriptors)
+                channels.refill(state, task.descriptors)
                 job.resume()
         except CriuFailed as failure:
             raise explained(task, failure) from None
@@ -112,7 +142,9 @@ def _put_back_newest_output(task: Task) -> None:
             contextlib.suppress(RepriseError, OSError),
             task.history.open_checkpoint(summary.sequence) as reader,
         ):
-            outputs.put_back(task, reader, task.outcome.restored)
+            outputs.put_back(
+                task, reader, LastRun(ran_on=False, ended_by=0, written_by_others=set())
+            )
             return
 
 

@@ -16,7 +16,7 @@ from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import Entry
 from reprise_agent.linux.processes import Process
 from reprise_agent.worker.journal import Journal, process_of, user_of
-from reprise_agent.worker.pacing import pacing
+from reprise_agent.worker.pacing import bytes_paced, pacing
 from reprise_agent.worker.storage import open_history
 from reprise_proto.v1.agent_pb2 import Event
 from reprise_proto.v1.worker_pb2 import Order, Outcome
@@ -55,7 +55,8 @@ class Task:
         yield
         self.outcome.phases.add(name=name, seconds=time.monotonic() - started)
 
-    def moved(self, total: int) -> None:
+    def moved(self, total: int) -> int:
+        """Returns a count that also grows while the pacer lets only a trickle through."""
         if time.monotonic() - self._reported > _PROGRESS_SECONDS:
             self._reported = time.monotonic()
             self._report(
@@ -65,6 +66,7 @@ class Task:
                     total_bytes=max(total, self.expected_bytes),
                 )
             )
+        return total + bytes_paced()
 
     def _report(self, event: Event) -> None:
         with contextlib.suppress(OSError):  # The work goes on without the agent.

@@ -1,0 +1,98 @@
+"""Which folders a job's closed files are looked for in, and which files there are the job's.
+
+The kernel does not record who made a file. In a folder that jobs share, a file counts as the
+job's if its user owns it, it changed during the run, and no other process is using it.
+"""
+
+import fnmatch
+import os
+import re
+import stat
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from reprise_agent.carried.view import View
+
+_SHARED = (b"/tmp", b"/dev/shm")
+_SYSTEM = (b"/usr", b"/lib", b"/lib64", b"/bin", b"/sbin", b"/etc", b"/var/lib", b"/var/cache")
+_MOST_OLD_ENTRIES = 50_000
+"""The job is frozen while folders are searched, and a user's old files can be countless."""
+
+
+@dataclass(frozen=True)
+class Places:
+    own: frozenset[bytes]
+    """All in them is the job's."""
+    shared: frozenset[bytes]
+    excluded: tuple[bytes, ...]
+
+    def is_excluded(self, path: bytes) -> bool:
+        return inside(path, self.excluded) or any(map(self._pattern.match, lineage(path)))
+
+    @cached_property
+    def _pattern(self) -> "re.Pattern[bytes]":
+        patterns = (fnmatch.translate(pattern.decode("latin-1")) for pattern in self.excluded)
+        return re.compile("|".join(patterns).encode("latin-1"))
+
+    def is_local(self, path: bytes) -> bool:
+        return inside(path, self.own | self.shared) and not self.is_excluded(path)
+
+
+def scratch_folders(
+    environments: Iterable[Mapping[bytes, bytes]],
+) -> tuple[set[bytes], set[bytes]]:
+    """Those that a scheduler made for the job, and those that it shares."""
+    own: set[bytes] = set()
+    shared = set(_SHARED)
+    for environment in environments:
+        job = environment.get(b"SLURM_JOB_ID")
+        for name in (b"TMPDIR", b"SLURM_TMPDIR"):
+            folder = os.path.normpath(environment.get(name, b""))
+            if folder.startswith(b"/") and folder != b"/" and folder not in _SHARED:
+                made_for_job = name == b"SLURM_TMPDIR" or job in re.findall(rb"\d+", folder)
+                (own if made_for_job else shared).add(folder)
+    return own, shared - own
+
+
+def lineage(path: bytes) -> Iterator[bytes]:
+    """The path, and each folder above it but the root."""
+    while path.strip(b"/"):
+        yield path
+        path = os.path.dirname(path)
+
+
+def inside(path: bytes, folders: Iterable[bytes]) -> bool:
+    return any(path == folder or path.startswith(folder + b"/") for folder in folders)
+
+
+def is_system(path: bytes) -> bool:
+    """Packages own it, so an update may replace it."""
+    return inside(path, _SYSTEM)
+
+
+def closed_files(
+    view: View, places: Places, since_ns: int, known: set[bytes], foreign: set[bytes]
+) -> Iterator[tuple[bytes, os.stat_result]]:
+    """`known` were the job's at its last checkpoint. `foreign` are in use by others alone."""
+    roots = {root for root in places.own | places.shared if not places.is_excluded(root)}
+    yield from ((r, status) for r in roots & places.own if (status := view.status(r)))
+    old_entries, pending = 0, deque(sorted(roots))
+    while pending:
+        folder = pending.popleft()
+        entries, own = view.entries(folder), inside(folder, places.own)
+        for path, status in () if _is_in_a_store(entries) else entries:
+            others = not own and (status.st_uid != view.user.uid or path in foreign)
+            if others or path in roots or places.is_excluded(path):
+                continue
+            if own or status.st_ctime_ns >= since_ns or path in known:
+                yield path, status
+            elif (old_entries := old_entries + 1) > _MOST_OLD_ENTRIES:
+                continue
+            if stat.S_ISDIR(status.st_mode):
+                pending.append(path)
+
+
+def _is_in_a_store(entries: list[tuple[bytes, os.stat_result]]) -> bool:
+    return {b"key", b"records"} <= {os.path.basename(path) for path, _ in entries}

@@ -1,0 +1,64 @@
+"""What to do about one file, given how it was and how it is. A pure decision."""
+
+import enum
+import stat
+from dataclasses import dataclass
+
+from reprise_proto.v1.process_pb2 import SavedFile
+
+
+class Found(enum.Enum):
+    SAME = enum.auto()
+    GROWN = enum.auto()
+    """All that it held is still at its beginning."""
+    CHANGED = enum.auto()
+    MISSING = enum.auto()
+
+
+class Action(enum.Enum):
+    LEAVE = enum.auto()
+    CREATE = enum.auto()
+    CUT = enum.auto()
+    REWRITE = enum.auto()
+    COPY_PRIVATELY = enum.auto()
+    WARN_SHARED = enum.auto()
+    WARN_CHANGED = enum.auto()
+    REFUSE = enum.auto()
+
+
+@dataclass(frozen=True)
+class Since:
+    """What is known of the time since the checkpoint."""
+
+    job_ran_on: bool
+    others_wrote: bool
+
+
+def decide(file: SavedFile, found: Found, since: Since) -> Action:
+    held = bool(file.stream) or not stat.S_ISREG(file.mode)
+    if file.role == SavedFile.ROLE_PRIVATE:
+        return Action.COPY_PRIVATELY
+    if found is Found.SAME:
+        return Action.LEAVE
+    if found is Found.MISSING and file.local:
+        return Action.CREATE
+    if file.role == SavedFile.ROLE_NEARBY:
+        return Action.WARN_CHANGED if since.job_ran_on else Action.LEAVE
+    if file.role == SavedFile.ROLE_READ:
+        if found is Found.GROWN:
+            return Action.LEAVE
+        return Action.COPY_PRIVATELY if file.stream else Action.REFUSE
+    return _for_own(file, found, since, held)
+
+
+def _for_own(file: SavedFile, found: Found, since: Since, held: bool) -> Action:
+    shared = file.appending and (file.shared or since.others_wrote)
+    if found is Found.GROWN and (file.at_end or held):
+        if file.appending and not since.job_ran_on:
+            return Action.LEAVE
+        return Action.WARN_SHARED if shared else Action.CUT
+    if not held:
+        return Action.REFUSE
+    if found is Found.MISSING:
+        return Action.CREATE
+    return Action.WARN_CHANGED if file.appending and file.shared else Action.REWRITE

@@ -1,0 +1,111 @@
+"""Files as the job sees them, used with its user's rights.
+
+Rights are taken for one call at a time, since reading or writing the image starts threads.
+"""
+
+import contextlib
+import hashlib
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from typing import ParamSpec, TypeVar
+
+from reprise_agent.linux.credentials import User, acting_as
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_BLOCK = 1 << 20
+_SAMPLE_BLOCK = 16 << 10
+_SAMPLE_BLOCKS = 4
+
+
+class View:
+    def __init__(self, root: int, user: User) -> None:
+        self.user = user
+        self._root = f"/proc/self/fd/{root}".encode()
+
+    def do(
+        self, action: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Result:
+        """Paths among the arguments must come from `at`."""
+        with acting_as(self.user):
+            return action(*args, **kwargs)
+
+    def at(self, path: bytes) -> bytes:
+        return self._root + path
+
+    def status(self, path: bytes) -> os.stat_result | None:
+        try:
+            return self.do(os.lstat, self.at(path))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def entries(self, folder: bytes) -> list[tuple[bytes, os.stat_result]]:
+        """Empty if it cannot be read."""
+        found = []
+        with contextlib.suppress(OSError), acting_as(self.user):
+            for entry in os.scandir(self.at(folder)):
+                with contextlib.suppress(OSError):  # Another process has just removed it.
+                    found.append(
+                        (os.path.join(folder, entry.name), entry.stat(follow_symlinks=False))
+                    )
+        return sorted(found, key=lambda item: item[0])
+
+    def may_write(self, folder: bytes) -> bool:
+        """Not os.access, which under a root agent would ask for root."""
+        try:
+            os.close(self.do(os.open, self.at(folder), os.O_TMPFILE | os.O_WRONLY, 0o600))
+        except OSError:
+            return False
+        return True
+
+    @contextlib.contextmanager
+    def opened(self, path: bytes, flags: int = os.O_RDONLY) -> Iterator[int]:
+        """A regular file. One that is created is private until it is given a mode."""
+        flags |= os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+        fd = self.do(os.open, self.at(path), flags, 0o600)
+        try:
+            if not stat.S_ISREG(os.fstat(fd).st_mode):
+                raise OSError(0, "it is not a regular file")
+            yield fd
+        finally:
+            os.close(fd)
+
+    def write(self, fd: int, offset: int, chunks: Iterable[bytes | memoryview]) -> int:
+        """Returns the offset after the last byte."""
+        for chunk in chunks:
+            done = 0
+            while done < len(chunk):
+                done += self.do(os.pwrite, fd, memoryview(chunk)[done:], offset + done)
+            offset += done
+        return offset
+
+
+@contextlib.contextmanager
+def view_of(pid: int, user: User) -> Iterator[View]:
+    root = os.open(f"/proc/{pid}/root", os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield View(root, user)
+    finally:
+        os.close(root)
+
+
+def blocks(fd: int, start: int = 0, end: int | None = None) -> Iterator[bytes]:
+    while block := os.pread(fd, _BLOCK if end is None else min(_BLOCK, end - start), start):
+        start += len(block)
+        yield block
+
+
+def sample(fd: int, size: int) -> bytes:
+    """Stands for the first `size` bytes of a file that is too large to read."""
+    length, digest = min(size, _SAMPLE_BLOCK), hashlib.blake2b(digest_size=16)
+    for offset in sorted(
+        {(size - length) * n // (_SAMPLE_BLOCKS - 1) for n in range(_SAMPLE_BLOCKS)}
+    ):
+        digest.update(os.pread(fd, length, offset))
+    return digest.digest()
+
+
+def shown(path: bytes) -> str:
+    return path.decode(errors="backslashreplace")

@@ -1,0 +1,123 @@
+"""Sockets in a fresh image: connections inside the job are settled, and the others are cut.
+
+CRIU would rather restore every connection or none, behind firewall rules that do not travel to
+another node. Here each inner connection has what was in flight moved into its receiver's queue.
+Nothing is then left to send, so neither end can reset the other while only one of them exists.
+"""
+
+import socket
+from collections.abc import MutableMapping, Sequence
+
+from reprise_agent.criu.images import Image
+from reprise_agent.linux.network import End, address
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.criu_pb2 import File, Inet, TcpStream
+
+ESTABLISHED, FIN_WAIT2, CLOSED, CLOSE_WAIT, LISTENING = 1, 5, 7, 8, 10
+_SHUT_BOTH_WAYS = 3
+_OUTSIDE = 1
+"""CRIU's mark on a Unix socket that is not the job's."""
+_SEQUENCE_SPACE = 1 << 32
+
+
+class Unsettled(RepriseError):
+    """The job was frozen at a bad moment. Another moment will do."""
+
+    def __init__(self, port: int) -> None:
+        what = f"a connection inside the job, on port {port}, was being made or ended."
+        super().__init__(what, cause=Cause.UNAVAILABLE)
+
+
+def ends(inet: Inet) -> tuple[End, End]:
+    """Its own, and its peer's."""
+    return (address(inet.source), inet.source_port), (address(inet.target), inet.target_port)
+
+
+def tcp_connections(files: Sequence[File]) -> dict[tuple[End, End], Inet]:
+    sockets = (file.inet for file in files if file.inet.protocol == socket.IPPROTO_TCP)
+    return {ends(inet): inet for inet in sockets if inet.target_port}
+
+
+def settle_tcp(
+    files: Sequence[File], images: MutableMapping[str, bytes], orphans: set[tuple[End, End]]
+) -> None:
+    """`orphans` are sockets on this node that have been closed, but still have bytes to deliver."""
+    connections = tcp_connections(files)
+    listening = {file.inet.source_port for file in files if file.inet.state == LISTENING}
+    for (own, peer), inet in connections.items():
+        local = own[0] == peer[0] or peer[0].is_loopback
+        if other := connections.get((peer, own)):
+            if _stream_name(inet) not in images and inet.state != CLOSED:
+                raise RepriseError(
+                    f"the job has a TCP connection to itself, on port {min(own[1], peer[1])}, "
+                    "which only a site agent can save.",
+                    "Ask an administrator to run `reprise agent`.",
+                )
+            if own < peer and CLOSED not in (inet.state, other.state):
+                _deliver(inet, other, images)
+                _deliver(other, inet, images)
+        elif (peer, own) in orphans or (
+            local and peer[1] in listening and inet.state not in (CLOSED, CLOSE_WAIT, FIN_WAIT2)
+        ):
+            raise Unsettled(peer[1])
+        elif inet.state == CLOSE_WAIT and _stream_name(inet) in images:
+            _drop_output(inet, images)  # The peer has said all, and the job may still read it.
+        else:
+            _disconnect(inet)
+    for inet in connections.values():
+        if inet.state == CLOSED:
+            _disconnect(inet)
+
+
+def cut_unix(files: list[File]) -> None:
+    """To the job it looks as if the peer had closed its end."""
+    outside = {file.unix.inode for file in files if file.unix.marks & _OUTSIDE}
+    files[:] = [file for file in files if not file.unix.marks & _OUTSIDE]
+    for unix in (file.unix for file in files if file.unix.peer in outside):
+        unix.peer = 0
+        if unix.type == socket.SOCK_DGRAM:
+            unix.state = CLOSED
+        else:
+            unix.shutdown = _SHUT_BOTH_WAYS
+
+
+def _disconnect(inet: Inet) -> None:
+    inet.state, inet.shutdown = CLOSED, _SHUT_BOTH_WAYS
+    inet.source_port = inet.target_port = 0
+    inet.ClearField("interface")
+
+
+def _deliver(sender: Inet, receiver: Inet, images: MutableMapping[str, bytes]) -> None:
+    sent, received = _stream(sender, images), _stream(receiver, images)
+    out, into = sent.entries[0], received.entries[0]
+    # The sockets were saved one after the other, while the kernel went on moving their bytes.
+    missing = (out.out_end - into.in_end) % _SEQUENCE_SPACE
+    if sender.state not in (ESTABLISHED, CLOSE_WAIT):  # It has sent its FIN, which counts as one.
+        if sender.state == FIN_WAIT2 and receiver.state == CLOSE_WAIT:
+            return
+        raise Unsettled(min(sender.source_port, sender.target_port))
+    if missing > out.out_length:
+        raise Unsettled(min(sender.source_port, sender.target_port))
+    in_flight = sent.rest[len(sent.rest) - missing :]
+    sent.rest = sent.rest[: out.in_length]
+    out.out_length = out.unsent_length = 0
+    received.rest = received.rest[: into.in_length] + in_flight + received.rest[into.in_length :]
+    into.in_length += missing
+    into.in_end = into.window_offered_at = into.window_updated_at = out.out_end
+    out.send_window = min(into.receive_window, out.largest_window)
+    images[_stream_name(sender)], images[_stream_name(receiver)] = bytes(sent), bytes(received)
+
+
+def _drop_output(inet: Inet, images: MutableMapping[str, bytes]) -> None:
+    image = _stream(inet, images)
+    image.rest = image.rest[: image.entries[0].in_length]
+    image.entries[0].out_length = image.entries[0].unsent_length = 0
+    images[_stream_name(inet)] = bytes(image)
+
+
+def _stream(inet: Inet, images: MutableMapping[str, bytes]) -> Image[TcpStream]:
+    return Image.parse(images[_stream_name(inet)], TcpStream, most=1)
+
+
+def _stream_name(inet: Inet) -> str:
+    return f"tcp-stream-{inet.inode:x}.img"

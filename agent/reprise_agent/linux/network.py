@@ -1,0 +1,53 @@
+"""A process's network namespace, as /proc shows it."""
+
+import contextlib
+import ipaddress
+import re
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+End = tuple[Address, int]
+
+
+@dataclass(frozen=True)
+class TcpSocket:
+    own: End
+    peer: End
+    state: int
+    undelivered: int
+    inode: int
+    """0 once no process has it."""
+
+
+def tcp_sockets(pid: int) -> list[TcpSocket]:
+    return [
+        TcpSocket(_end(row[1]), _end(row[2]), int(row[3], 16), int(row[4][:8], 16), int(row[9]))
+        for table in ("tcp", "tcp6")
+        for row in map(str.split, _read(pid, table).splitlines()[1:])
+    ]
+
+
+def local_addresses(pid: int) -> set[Address]:
+    four = re.findall(r"-- ([\d.]+)\n\s+/32 host LOCAL", _read(pid, "fib_trie"))
+    six = [bytes.fromhex(row[:32]) for row in _read(pid, "if_inet6").splitlines()]
+    return {*map(ipaddress.ip_address, four), *map(ipaddress.ip_address, six)}
+
+
+def address(words: Sequence[int]) -> Address:
+    """From the kernel's 32-bit words. An IPv4 address is the same whichever socket holds it."""
+    found = ipaddress.ip_address(struct.pack(f"={len(words)}I", *words))
+    return getattr(found, "ipv4_mapped", None) or found
+
+
+def _end(text: str) -> End:
+    host, port = text.split(":")
+    return address([int(word, 16) for word in re.findall(".{8}", host)]), int(port, 16)
+
+
+def _read(pid: int, table: str) -> str:
+    with contextlib.suppress(FileNotFoundError):  # IPv6 may be switched off.
+        return Path(f"/proc/{pid}/net/{table}").read_text()
+    return ""

@@ -1,0 +1,166 @@
+"""The job's files, at a checkpoint and at a restore."""
+
+import contextlib
+import glob
+import os
+import stat
+import time
+from collections.abc import Iterator, MutableMapping
+from pathlib import Path
+
+from reprise_agent.carried import capture, usage
+from reprise_agent.carried.changes import Changes
+from reprise_agent.carried.neighbours import Neighbours, find_neighbours
+from reprise_agent.carried.places import Places, scratch_folders
+from reprise_agent.carried.rollback import LastRun, Rollback, saved_files
+from reprise_agent.carried.view import View, view_of
+from reprise_agent.criu.images import REMAPS, Edited, Image
+from reprise_agent.image.reader import Reader
+from reprise_agent.image.writer import Writer
+from reprise_agent.linux import processes
+from reprise_agent.linux.processes import Process
+from reprise_agent.store.location import looks_local
+from reprise_agent.worker.task import Task
+from reprise_proto.errors import RepriseError
+from reprise_proto.v1.criu_pb2 import File, Ghost, Remap
+from reprise_proto.v1.image_pb2 import Part
+from reprise_proto.v1.process_pb2 import SavedFile
+
+DUMP_ARGUMENTS = ("--file-locks", "--link-remap", "--ghost-limit=1024G")
+RESTORE_ARGUMENTS = ("--file-locks", "--skip-file-rwx-check")
+_COARSE_CLOCK = 0.05
+
+
+def private_folder(task: Task) -> Path:
+    """Empty, except in a restored job's mount namespace."""
+    return task.toolkit.folder.with_name("private")
+
+
+def carry(
+    task: Task,
+    writer: Writer,
+    part: Part,
+    files: list[File],
+    images: MutableMapping[str, bytes],
+    neighbours: Neighbours,
+) -> None:
+    pids, outputs = task.init.tree(), {output.path for output in part.process.outputs}
+    remaps = Image.parse(images.get(REMAPS, b""), Remap)
+    with (
+        view_of(task.init.pid, task.user) as view,
+        usage.links_resolved(view, files, remaps.entries) as nameless,
+    ):
+        uses = usage.find_uses(view, pids, files, remaps.entries, nameless)
+        scene = capture.Scene(
+            view=view,
+            places=_places(task, pids, outputs),
+            uses={path: use for path, use in uses.items() if path not in outputs},
+            neighbours=neighbours,
+            since_ns=int(1e9 * (_began(task) - _COARSE_CLOCK)),
+            earlier=_earlier(task),
+            init_program=os.readlink(b"/proc/%d/exe" % task.init.pid),
+            private=bytes(private_folder(task)),
+        )
+        saved = capture.capture(scene, writer)
+    if REMAPS in images:
+        images[REMAPS] = bytes(remaps)
+    held = {file.path for file in saved.files if file.stream}
+    left_behind = [file for file in part.fingerprint.mapped_files if file.path not in held]
+    del part.fingerprint.mapped_files[:]
+    part.fingerprint.mapped_files.extend(left_behind)
+
+
+def last_run(task: Task, sequence: int) -> LastRun:
+    told = task.run.request.process
+    stopped_here = told.was_stopped and sequence == task.run.checkpoints[0].sequence
+    neighbours = find_neighbours(task.user.uid, task.shim.pid, [])
+    return LastRun(not stopped_here, told.ran_until, neighbours.written)
+
+
+class Homecoming:
+    """The files made to agree with a checkpoint, and CRIU's list made to agree with them."""
+
+    def __init__(self, task: Task, reader: Reader, view: View, before: LastRun) -> None:
+        self._task = task
+        self._reader = reader
+        self._view = view
+        self._private = bytes(private_folder(task))
+        self.rollback = Rollback(view, reader, before)
+        self._copies = {
+            file.path: (file, b"%s/%d/%s" % (self._private, number, os.path.basename(file.path)))
+            for number, file in enumerate(self.rollback.private)
+        }
+
+    def edit(self, files: list[File], image: Edited) -> None:
+        ghosts = self._move_ghosts(files, image)
+        checked = {file.path for file in self.rollback.files}
+        for entry in (file.regular for file in files if file.id not in ghosts):
+            if entry.name in checked:  # It may rightly have grown, which CRIU would refuse.
+                entry.ClearField("size")
+                entry.ClearField("build_id")
+            if entry.name in self._copies:
+                entry.name = self._copies[entry.name][1]
+                entry.ClearField("mode")
+
+    def furnish(self, keeper: Process) -> None:
+        with view_of(keeper.pid, self._task.user) as view, Changes(view) as changes:
+            for file, path in self._copies.values():
+                view.do(os.mkdir, view.at(os.path.dirname(path)))
+                copy = SavedFile(mode=stat.S_IFREG | 0o700, mtime_ns=file.mtime_ns)
+                changes.create(copy, path, self.rollback.content(file))
+
+    def _move_ghosts(self, files: list[File], image: Edited) -> set[int]:
+        """CRIU makes a deleted file again where it was, which for an old library is root's."""
+        if not self._reader.has(REMAPS):
+            return set()
+        remaps = Image.parse(self._reader.read_bytes(REMAPS), Remap).entries
+        by_id = {file.id: file.regular for file in files}
+        ghosts = [remap for remap in remaps if remap.kind == usage.GHOST]
+        folders = {os.path.dirname(by_id[ghost.file].name) for ghost in ghosts}
+        closed = {folder for folder in folders if not self._view.may_write(folder)}
+        moved = {g.stand_in for g in ghosts if os.path.dirname(by_id[g.file].name) in closed}
+        for ghost in (ghost for ghost in ghosts if ghost.stand_in in moved):
+            name = os.path.basename(by_id[ghost.file].name)[:200]
+            by_id[ghost.file].name = b"%s/%s.%d" % (self._private, name, ghost.file)
+
+        def make_own(ghost: Ghost) -> None:
+            ghost.uid, ghost.gid = self._task.user.uid, self._reader.manifest.parts[0].process.gid
+
+        image.edit_first("ghost-file-", Ghost, make_own)
+        return {remap.file for remap in remaps}
+
+
+@contextlib.contextmanager
+def rolled_back(task: Task, reader: Reader, before: LastRun) -> Iterator[Homecoming]:
+    private_folder(task).mkdir(0o755, exist_ok=True)
+    with view_of(task.shim.pid, task.user) as view:
+        homecoming = Homecoming(task, reader, view, before)
+        with homecoming.rollback.applied():
+            yield homecoming
+
+
+def _places(task: Task, pids: list[int], outputs: set[bytes]) -> Places:
+    own, shared = scratch_folders(map(processes.environment, [task.shim.pid, *pids]))
+    own, shared = (
+        {path for path in map(os.path.realpath, folders) if looks_local(os.fsdecode(path))}
+        for folders in (own, shared)
+    )
+    told = task.run.request.process
+    store = os.fsencode(os.path.realpath(task.run.request.job.store))
+    ours = [store, b"/tmp/reprise-%d" % task.user.uid, os.fsencode(task.order.key_file), *outputs]
+    excluded = (*told.exclude, *map(glob.escape, ours))
+    return Places(frozenset({*own, *told.carry}), frozenset(shared), excluded)
+
+
+def _began(task: Task) -> float:
+    return time.time() - (time.monotonic() - task.run.registered)
+
+
+def _earlier(task: Task) -> dict[bytes, SavedFile]:
+    for summary in task.run.checkpoints[:1]:
+        with (
+            contextlib.suppress(RepriseError),  # Then every file is read again.
+            task.history.open_checkpoint(summary.sequence) as reader,
+        ):
+            return {file.path: file for file in saved_files(reader)}
+    return {}

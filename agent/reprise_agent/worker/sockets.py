@@ -1,0 +1,70 @@
+"""The job's sockets, at a checkpoint and at a restore."""
+
+import ipaddress
+import secrets
+import time
+from collections.abc import MutableMapping
+
+from reprise_agent.criu import addresses, connections
+from reprise_agent.linux import network, processes
+from reprise_agent.linux.entry import privileged
+from reprise_agent.linux.processes import Process
+from reprise_proto.errors import RepriseError
+from reprise_proto.v1.criu_pb2 import File, Inet
+
+# Without real root CRIU can read no connection, but may leave them all out.
+ARGUMENTS = ("--network-lock=skip", "--tcp-established" if privileged() else "--tcp-close")
+_TIME_WAIT_SECONDS = 65
+
+
+def dump_arguments(pids: list[int]) -> list[str]:
+    """CRIU heeds the mark only on a Unix socket whose peer is outside the job."""
+    names = {name for pid in pids for name in processes.descriptors(pid).values()}
+    marks = [f"--external=unix{name[7:]}" for name in names if name.startswith("socket:[")]
+    return [*ARGUMENTS, "--skip-in-flight", *marks]
+
+
+def settle(init: Process, files: list[File], images: MutableMapping[str, bytes]) -> None:
+    connections.cut_unix(files)
+    if connections.tcp_connections(files):
+        # A closed socket's last "byte" is its FIN.
+        orphans = [s for s in network.tcp_sockets(init.pid) if not s.inode and s.undelivered > 1]
+        connections.settle_tcp(files, images, {(s.own, s.peer) for s in orphans})
+
+
+def rehome(shim: Process, files: list[File]) -> None:
+    if not any(file.inet.source_port for file in files):
+        return
+    local = network.local_addresses(shim.pid)
+
+    def is_local(address: network.Address) -> bool:
+        anywhere = address.is_unspecified or address.is_multicast
+        return anywhere or address in local or (address.version == 4 and address.is_loopback)
+
+    in_use = {(found.own, found.peer) for found in network.tcp_sockets(shim.pid)}
+    spare = ipaddress.IPv4Address("127.1.0.1") + secrets.randbelow(1 << 23)
+    addresses.readdress(files, is_local, in_use, spare)
+    for listener in addresses.listeners(files):
+        _await_port(shim, listener)
+
+
+def _await_port(shim: Process, listener: Inet) -> None:
+    """After the job's last run on this node, its old connections keep the port for a minute."""
+    address, port = network.address(listener.source), listener.source_port
+    deadline = time.monotonic() + _TIME_WAIT_SECONDS
+    while True:
+        rivals = [
+            found
+            for found in network.tcp_sockets(shim.pid)
+            if found.own[1] == port
+            and (address == found.own[0] or address.is_unspecified or found.own[0].is_unspecified)
+        ]
+        if any(rival.state == connections.LISTENING for rival in rivals):
+            raise RepriseError(
+                f"the job listens on TCP port {port}, which another program has here.",
+                "End that program, or continue the job on another node.",
+            )
+        lingering = [rival for rival in rivals if not rival.inode]
+        if not lingering or listener.options.reuse_address or time.monotonic() > deadline:
+            return
+        time.sleep(0.5)
