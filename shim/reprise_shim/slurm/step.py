@@ -8,9 +8,21 @@ from reprise_proto.errors import RepriseError
 from reprise_shim.slurm.words import Grammar
 
 _SHORT = {
-    **{"n": "ntasks", "c": "cpus-per-task", "N": "nodes", "G": "gpus", "O": "overcommit"},
-    **{"i": "input", "o": "output", "e": "error", "l": "label", "D": "chdir", "t": "time"},
-    **{"K": "kill-on-bad-exit", "J": "job-name", "h": "help", "V": "version"},
+    "n": "ntasks",
+    "c": "cpus-per-task",
+    "N": "nodes",
+    "G": "gpus",
+    "O": "overcommit",
+    "i": "input",
+    "o": "output",
+    "e": "error",
+    "l": "label",
+    "D": "chdir",
+    "t": "time",
+    "K": "kill-on-bad-exit",
+    "J": "job-name",
+    "h": "help",
+    "V": "version",
 }
 # They choose among nodes and cores, or only concern an allocation.
 _HARMLESS_SHORT = "AbBCEHIkLmpqQrsSTuvwWxX"
