@@ -46,7 +46,6 @@ def ls(
     rows = [_HEADINGS]
     for job in jobs:
         last = job.checkpoints[0] if job.checkpoints else None
-        stored = sum(checkpoint.stored_bytes for checkpoint in job.checkpoints)
         rows.append(
             (
                 job.name,
@@ -55,7 +54,7 @@ def ls(
                 report.ago(last.created) if last else "-",
                 report.at_risk(job),
                 format_size(last.logical_bytes) if last else "-",
-                format_size(stored) if last else "-",
+                format_size(report.stored_bytes(job)) if last else "-",
                 report.command_of(job)[:60],
             )
         )

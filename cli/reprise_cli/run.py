@@ -27,10 +27,10 @@ def run(
     settings = load_settings(config, as_json=as_json, **flags)
     say = Voice(settings.as_json)
     try:
-        if not command:
+        if not command and not settings.source:
             raise RepriseError("there is no command to run.", "Try: reprise run -- python train.py")
-        batch.run_plainly_if_within(command)
-        status = shim.run(settings, command, say)
+        batch.run_plainly_if_within(settings, command or [])
+        status = shim.run(settings, command or [], say)
     except RepriseError as error:
         say(str(error), "error")
         status = EXIT_REFUSED

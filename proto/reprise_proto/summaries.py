@@ -19,6 +19,7 @@ def as_json(checkpoint: CheckpointSummary) -> dict[str, object]:
         "reason": checkpoint.reason,
         "logical_bytes": checkpoint.logical_bytes,
         "stored_bytes": checkpoint.stored_bytes,
+        "written_bytes": checkpoint.written_bytes,
         "seconds": seconds(checkpoint),
         "predicted_seconds": round(checkpoint.predicted_seconds, 3) or None,
         "phases": {phase.name: round(phase.seconds, 3) for phase in checkpoint.phases},

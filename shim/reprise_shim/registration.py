@@ -19,7 +19,9 @@ def request_for(
         directory = os.getcwdb()
     except FileNotFoundError:
         raise RepriseError("the current folder has been deleted.", "Change to another.") from None
-    name = settings.name or default_name(command, directory, allocation)
+    name = settings.name or default_name(
+        command or [f"from-{settings.source}"], directory, allocation
+    )
     description = JobDescription(
         command=map(os.fsencode, command),
         directory=directory,
@@ -38,4 +40,5 @@ def request_for(
         requeued=scheduler.requeued(name),
         devices=inheritance.allocated_devices(),
         portable=settings.portable,
+        source=settings.source or "",
     )

@@ -73,7 +73,8 @@ def _prepare(settings: Settings, scheduler: Scheduler, say: Voice) -> None:
 def _run_once(
     around: Surroundings, request: api.RegisterRequest, settings: Settings, requeue: Requeue
 ) -> tuple[int, api.ReleaseResponse]:
-    unstartable = launch.why_unstartable(list(map(os.fsdecode, request.description.command)))
+    command = list(map(os.fsdecode, request.description.command))
+    unstartable = None if request.source else launch.why_unstartable(command)
     request.continue_only = unstartable is not None
     with contextlib.closing(Session(around, request)) as session:
         registered = time.monotonic()

@@ -20,7 +20,7 @@ class Admission:
 def admit(record: JobRecord | None, request: RegisterRequest) -> Admission:
     name, job = request.job.name, request.description
     restarted = record is not None and _restarts(job, record.job)
-    same_command = record is not None and record.job.command == job.command
+    same_command = record is not None and job.command in (record.job.command, [])
 
     if record and record.state == JobRecord.FINISHED and restarted and same_command:
         notice = f'"{name}" has already finished, with status {record.exit_status}.'
@@ -53,6 +53,8 @@ def admit(record: JobRecord | None, request: RegisterRequest) -> Admission:
     if request.continue_only:
         return Admission(RegisterResponse.PLAN_NOTHING)
     notice = "" if job.scheduling.notify_signal else _why_from_zero(record, name)
+    if request.source:
+        notice = notice.replace("from zero", "over", 1)
     return Admission(RegisterResponse.PLAN_START, notice, follows_on=restarted)
 
 
@@ -67,6 +69,8 @@ def _restarts(job: JobDescription, former: JobDescription) -> bool:
 def _why_from_zero(record: JobRecord | None, name: str) -> str:
     if record is None:
         return ""
+    if record.expired:
+        return f'starting "{name}" from zero, since its checkpoints have expired.'
     if record.state != JobRecord.FINISHED:
         why = "as --fresh asks" if record.checkpoints else "since it had no checkpoint yet"
         return f'starting "{name}" from zero, {why}.'

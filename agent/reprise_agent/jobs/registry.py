@@ -9,12 +9,14 @@ from pathlib import Path
 
 from reprise_agent.criu.features import kernel_features
 from reprise_agent.criu.locate import find_criu
-from reprise_agent.history.history import History
+from reprise_agent.history.claim import Claim
 from reprise_agent.jobs import slices
 from reprise_agent.jobs.admission import admit
+from reprise_agent.jobs.housekeeping import prepare_store
 from reprise_agent.jobs.minder import Minder
 from reprise_agent.jobs.node import Caller, Node
 from reprise_agent.jobs.run import Run
+from reprise_agent.jobs.source import Source
 from reprise_agent.linux import processes
 from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, check_owned, privileged
 from reprise_agent.linux.processes import Process
@@ -31,7 +33,6 @@ from reprise_proto.v1.agent_pb2 import (
     RegisterResponse,
     ReleaseRequest,
 )
-from reprise_proto.v1.process_pb2 import Channel
 from reprise_proto.v1.record_pb2 import JobRecord
 
 _RUN_ID = re.compile(r"[A-Za-z0-9-]{1,64}")
@@ -97,7 +98,9 @@ class Registry:
         return found[0] if found else None
 
     def register(self, caller: Caller, request: RegisterRequest) -> RegisterResponse:
-        if not _RUN_ID.fullmatch(request.run_id) or not request.description.command:
+        if not (
+            _RUN_ID.fullmatch(request.run_id) and (request.description.command or request.source)
+        ):
             raise RepriseError("a run needs an id and a command.", cause=Cause.INVALID_ARGUMENT)
         if known := self._runs.get((caller.user.uid, request.run_id)):
             return known.state.response
@@ -138,32 +141,32 @@ class Registry:
             return response
 
         check_owned(caller.process, caller.user)  # It may have left during the wait.
-        history = history or catalog.open_or_create(job.name)
         continues = admission.plan == RegisterResponse.PLAN_CONTINUE
-        request.process.was_stopped = bool(
-            record and continues and record.state == JobRecord.STOPPED
-        )
-        request.process.ran_until = history.last_alive(record) if record else 0
-        slices.apply_ceilings(request.description.scheduling, node.settings, say)
+        source = Source.find(catalog, request, say) if request.source and not continues else None
+        prepare_store(catalog, caller.user, request, record, continues, say)
+        history = history or catalog.open_or_create(job.name)
+        state = worker_pb2.Run(shim=identity_of(caller.process), registered=arrived)
+        if record:
+            request.process.was_stopped = continues and record.state == JobRecord.STOPPED
+            request.process.ran_until = history.last_alive(record)
+        if begun := source or (Source(history, record) if record and continues else None):
+            begun.pass_on(request, response)
+        if record and continues:
+            state.checkpoints.extend(record.checkpoints)
+        account = request.description.scheduling
+        account.portable = request.portable
+        slices.apply_ceilings(account, node.settings, say)
         former = record if admission.follows_on else None
         slices.open_slice(request.description, former, request.process.ran_until, time.time())
-        response.scheduling.CopyFrom(request.description.scheduling)
-        state = worker_pb2.Run(request=request, shim=identity_of(caller.process))
-        if record and continues:
-            response.channels.extend(_channels(history, record))
-            state.checkpoints.extend(record.checkpoints)
-        beat = node.settings.heartbeat
-        claim = history.claim(record, request.description, node.name, beat, continues)
+        response.scheduling.CopyFrom(account)
+        state.request.CopyFrom(request)
         state.response.CopyFrom(response)
-        state.uid, state.gid = caller.user.uid, caller.user.gid
-        state.groups.extend(caller.user.groups)
-        state.claim_id, state.registered = claim.id, arrived
-        journal = Journal(self._folder / f"{caller.user.uid}-{request.run_id}")
-        journal.folder.mkdir(exist_ok=True)
-        journal.save_run(state)
-        run = Run(node, state, journal)
-        run.claim = claim
-        self._adopt(run)
+
+        beat, policy = node.settings.heartbeat, request.storage
+        claim = history.claim(record, request.description, node.name, beat, continues, policy)
+        run = self._begin(caller, state, claim)
+        if source:
+            source.copy_into(run)
         vouched_for = node.settings.site and job.store == node.settings.store
         if request.description.identity and not vouched_for and looks_local(job.store):
             say(
@@ -171,6 +174,17 @@ class Registry:
                 "to another node.\nName a shared folder with --store."
             )
         return response
+
+    def _begin(self, caller: Caller, state: worker_pb2.Run, claim: Claim) -> Run:
+        state.uid, state.gid, state.claim_id = caller.user.uid, caller.user.gid, claim.id
+        state.groups.extend(caller.user.groups)
+        journal = Journal(self._folder / f"{caller.user.uid}-{state.request.run_id}")
+        journal.folder.mkdir(exist_ok=True)
+        journal.save_run(state)
+        run = Run(self._node, state, journal)
+        run.claim = claim
+        self._adopt(run)
+        return run
 
     def _check_node(self, caller: Caller) -> None:
         """What every checkpoint here would fail on is refused before the job starts."""
@@ -213,14 +227,3 @@ def store_of(job: JobName, node: Node) -> str:
 
 def _same_store(one: str, other: str) -> bool:
     return one.rstrip("/") == other.rstrip("/")
-
-
-def _channels(history: History, record: JobRecord) -> list[Channel]:
-    """Their kinds never change. If no manifest opens, the restore will say why."""
-    for checkpoint in record.checkpoints:
-        try:
-            with history.open_checkpoint(checkpoint.sequence) as reader:
-                return list(reader.manifest.parts[0].process.channels)
-        except RepriseError:
-            continue
-    return []

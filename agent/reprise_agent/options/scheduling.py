@@ -35,7 +35,9 @@ Notice = Annotated[int, PlainValidator(_notice)]
 class SchedulingOptions(BaseModel):
     name: Annotated[Name | None, Flag("What to know the job by.", "NAME")] = None
     fresh: Annotated[Switch, Flag("Drop the job's checkpoints and start from zero.")] = False
-    source: Text | None = None
+    source: Annotated[
+        Text | None, Flag("Begin as a copy of that job's newest checkpoint.", "NAME")
+    ] = None
     total_time: Annotated[
         Duration | None, Flag("Stop for good after this much, over all requeues.", "TIME")
     ] = None

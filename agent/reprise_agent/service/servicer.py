@@ -10,7 +10,7 @@ import structlog
 from reprise_agent.jobs.inspection import obstacles_of
 from reprise_agent.jobs.node import Caller, Node
 from reprise_agent.jobs.registry import Registry, store_of
-from reprise_agent.jobs.stored import StoredJobs, owners
+from reprise_agent.jobs.stored import StoredJobs, users_of
 from reprise_agent.linux import processes
 from reprise_agent.service.door import Door
 from reprise_proto.client import REFUSAL_KEY, TOKEN_KEY
@@ -84,7 +84,9 @@ class Servicer(AgentServicer):
             store = request.store or self._node.settings.store_location
             if not request.stranded_by_driver:
                 return api.ListResponse(jobs=StoredJobs(self._node, store, caller.user).all())
-            users = owners(store, caller.user) if caller.user.uid == 0 else [caller.user]
+            users = [caller.user]
+            if caller.user.uid == 0:
+                users = users_of(self._node.open_store(store, caller.user))
             return api.ListResponse(
                 jobs=(
                     job

@@ -16,6 +16,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from reprise_agent.settings import Settings
 from reprise_proto.errors import RepriseError
 from reprise_shim import inheritance
 from reprise_shim import run as shim
@@ -65,9 +66,14 @@ def run(wrapper: Path, words: Sequence[str]) -> int:
         return shim.run(settings, [*interpreter, str(path), *arguments], Voice(settings.as_json))
 
 
-def run_plainly_if_within(command: Sequence[str]) -> None:
+def run_plainly_if_within(settings: Settings, command: Sequence[str]) -> None:
     """A `reprise run` in a script that is checkpointed whole has nothing to add."""
     if allocation.is_within(os.environ):
+        if settings.source:
+            raise RepriseError(
+                "--from cannot be used in a script that is checkpointed whole.",
+                "Submit this script with plain sbatch.",
+            )
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them.
             signal.signal(number, signal.SIG_DFL)
         try:

@@ -50,7 +50,7 @@ class Partition:
 
     def __init__(self, command: Commands, job: Job) -> None:
         self.nodes: dict[str, Hardware] = {}
-        options = ("--noheader", "--all", "--Node", f"--partition={job.partition}")
+        options = ("--noheader", "--Node", f"--partition={job.partition}")
         for line in command("sinfo", *options, "--format=%N|%c|%G|%f").splitlines():
             name, cpus, gres, features = line.split("|", 3)
             gpu_types = frozenset(re.findall(r"(?:^|,)gpu:([^:,(]+):", gres))

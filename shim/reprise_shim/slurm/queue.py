@@ -13,7 +13,7 @@ _FOR_WANT_OF_NODES = ("Resources", "Priority")
 
 def is_wanted(command: Commands, job: Job, node: str) -> bool:
     """Whether a job waits that could run on `node`, and lacks nothing else."""
-    options = ("--noheader", "--all", "--states=PENDING", f"--partition={job.partition}")
+    options = ("--noheader", "--states=PENDING", f"--partition={job.partition}")
     for line in dict.fromkeys(command("squeue", *options, "--format=%r|%n|%x").splitlines()):
         reason, required, excluded = line.rsplit("|", 2)
         if reason in _FOR_WANT_OF_NODES and node not in hosts(command, excluded):
