@@ -16,13 +16,22 @@ _FIELD = re.compile(r"(?:^|\s+)([A-Z][\w:/]*)=")
 
 
 class Cluster(Site):
-    """`slurm_conf` is appended to slurm.conf, where the last value of a key wins."""
+    """`slurm_conf` is appended to slurm.conf, where the last value of a key wins.
+
+    `nodes` adds to each node's line, and `files` to the folder of slurm.conf. `accounting` starts
+    slurmdbd and its database. `release` is a folder from unpack_slurm.sh, whose Slurm is used
+    instead of the system's.
+    """
 
     def __init__(
         self,
         reprise: Path | None = None,
         *,
         slurm_conf: str = "",
+        nodes: Mapping[str, str] | None = None,
+        files: Mapping[str, str] | None = None,
+        accounting: bool = False,
+        release: Path | None = None,
         agent_config: str = "",
         agent_env: Mapping[str, str] | None = None,
         keep: bool = False,
@@ -34,7 +43,11 @@ class Cluster(Site):
             )
         cgroups.require_v1()
         super().__init__(reprise, agent_config=agent_config, agent_env=agent_env, keep=keep)
-        self._slurm_conf = slurm_conf
+        self._slurm_conf = slurm_conf + (f"\nPluginDir={release}/plugins" if release else "")
+        self._node_settings = nodes or {}
+        self._files = files or {}
+        self._accounting = accounting
+        self._release = release
 
     @property
     def login(self) -> Host:
@@ -73,16 +86,24 @@ class Cluster(Site):
 
     def _bring_up(self) -> None:
         super()._bring_up()
+        for program in self._release.glob("programs/*") if self._release else ():
+            if installed := shutil.which(program.name, path=SYSTEM_PATH):
+                self._mount(program, Path(installed))
         self.add_host("login")
         for name in slurm_config.NODES:
             self.add_host(name, own_cgroups=True)
         folder = self.state / "slurm"
-        slurm_config.write(self.login.path("/etc/slurm"), folder, self.logs, self._slurm_conf)
+        etc = self.login.path("/etc/slurm")
+        slurm_config.write(etc, folder, self.logs, self._slurm_conf, self._node_settings)
+        for name, text in self._files.items():
+            (etc / name).write_text(text.format(state=self.state))
 
         munge = folder / "munge"
         files = [f"--{name}-file={munge / name}" for name in ("key", "pid", "seed")]
         munged = ["munged", "--foreground", f"--socket={munge / 'socket'}", *files]
         self._add_daemon(self.login, munged, (munge / "socket").exists).start()
+        if self._accounting:
+            self._start_accounting(etc, folder)
         self._add_daemon(self.login, ["slurmctld", "-D"], self._controller_answers).start()
         slurmds = [
             self._add_daemon(node, ["slurmd", "-D", "-N", node.name], partial(self._is_up, node))
@@ -92,6 +113,20 @@ class Cluster(Site):
             slurmd.start(wait=False)
         for slurmd in slurmds:
             slurmd.wait_ready()
+
+    def _start_accounting(self, etc: Path, folder: Path) -> None:
+        slurm_config.add_accounting(etc, folder, self._release)
+        database = [
+            *("mariadbd", "--no-defaults", "--user=root", f"--datadir={folder}/database"),
+            *(f"--socket={folder}/database/socket", "--bind-address=127.0.0.1"),
+            *("--skip-grant-tables", "--innodb-log-file-size=16M"),
+            "--innodb-flush-log-at-trx-commit=0",
+        ]
+        self._add_daemon(self.login, database, partial(self._listens, 3306)).start()
+        self._add_daemon(self.login, ["slurmdbd", "-D"], partial(self._listens, 6819)).start()
+
+    def _listens(self, port: int) -> bool:
+        return bool(self.login.run(["ss", "-Hltn", f"sport = {port}"]).stdout)
 
     def _controller_answers(self) -> bool:
         return self.login.run(["scontrol", "ping"], check=False).stdout.rstrip().endswith("UP")

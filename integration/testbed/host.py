@@ -4,6 +4,9 @@ Commands are direct children of the caller, with no wrapper left in between, so 
 and exit status are the command's own. The command itself sees a parent pid of 0.
 """
 
+import contextlib
+import os
+import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -47,6 +50,15 @@ class Host:
     def path(self, inside: str | Path) -> Path:
         """Where the caller finds a file that is private to this host, such as one in /run."""
         return Path(f"/proc/{self.pid}/root/{inside}")
+
+    def crash(self) -> None:
+        """End all its processes, none of which sees another end. It must have its own cgroups."""
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for members in self.cgroups[0].rglob("cgroup.procs"):
+                with contextlib.suppress(FileNotFoundError):  # its last member has ended
+                    for pid in set(map(int, members.read_text().split())) - {self.pid}:
+                        with contextlib.suppress(ProcessLookupError):
+                            os.kill(pid, number)
 
     @staticmethod
     def pid_of(process: "subprocess.Popen[Any]") -> int:

@@ -163,6 +163,12 @@ class Site:
         self._namespaces = self._hold(["unshare", "--net", "--mount", "--uts", "--ipc"], script)
         users.create(self.state / "home", Path(f"/proc/{self._namespaces}/root/etc"))
 
+    def _mount(self, source: Path, target: Path) -> None:
+        """For the hosts that are added from now on."""
+        mount = self._spawn([*entering(self._namespaces), "mount", "--bind", source, target])
+        if mount.wait():
+            raise RuntimeError(f"The testbed could not mount {source} on {target}.")
+
     def _add_agent(self, host: Host, reprise: Path) -> Daemon:
         if len(self.hosts) == 1:
             host.run([reprise, "agent", "init", "--store", self.store], env=self._agent_env)

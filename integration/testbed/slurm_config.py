@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Mapping
 from pathlib import Path
 
 NODES = ("n1", "n2")
@@ -37,8 +38,8 @@ TaskPlugin=task/cgroup
 JobAcctGatherType=jobacct_gather/cgroup
 
 GresTypes=gpu
-NodeName=n1 Port=6821 CPUs=32 RealMemory=65536 Gres=gpu:2
-NodeName=n2 Port=6822 CPUs=32 RealMemory=65536 Gres=gpu:2
+NodeName=n1 Port=6821 CPUs=32 RealMemory=65536 Gres=gpu:2 {n1}
+NodeName=n2 Port=6822 CPUs=32 RealMemory=65536 Gres=gpu:2 {n2}
 PartitionName=low Nodes=ALL Default=YES PriorityTier=1 GraceTime=20
 PartitionName=high Nodes=ALL PriorityTier=10 PreemptMode=OFF
 """
@@ -48,10 +49,25 @@ CgroupPlugin=cgroup/v1
 ConstrainRAMSpace=yes
 """
 
+_ACCOUNTING = """\
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=login
+AccountingStoragePass={folder}/munge/socket
+"""
+
+_SLURMDBD_CONF = """\
+AuthInfo=socket={folder}/munge/socket
+DbdHost=login
+SlurmUser=root
+StorageType=accounting_storage/mysql
+StorageHost=127.0.0.1
+PidFile=/run/slurmdbd.pid
+"""
+
 _UNASSIGNED_MAJOR = 240  # reserved for local use, so no driver answers
 
 
-def write(etc: Path, folder: Path, logs: Path, extra: str) -> None:
+def write(etc: Path, folder: Path, logs: Path, extra: str, nodes: Mapping[str, str]) -> None:
     """Configure Slurm in `etc`, to keep its state in `folder`."""
     for made in (etc, folder / "controller", folder / "munge"):
         made.mkdir(parents=True, exist_ok=True)
@@ -59,6 +75,16 @@ def write(etc: Path, folder: Path, logs: Path, extra: str) -> None:
         os.mknod(folder / f"gpu{index}", stat.S_IFCHR, os.makedev(_UNASSIGNED_MAJOR, index))
     (folder / "munge/key").touch(0o600)
     (folder / "munge/key").write_bytes(os.urandom(128))
-    (etc / "slurm.conf").write_text(_SLURM_CONF.format(folder=folder, logs=logs) + extra + "\n")
+    text = _SLURM_CONF.format(folder=folder, logs=logs, **dict.fromkeys(NODES, "") | dict(nodes))
+    (etc / "slurm.conf").write_text(f"{text}{extra}\n")
     (etc / "cgroup.conf").write_text(_CGROUP_CONF)
     (etc / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-1]\n")
+
+
+def add_accounting(etc: Path, folder: Path, release: Path | None) -> None:
+    (folder / "database").mkdir()
+    with (etc / "slurm.conf").open("a") as conf:
+        conf.write(_ACCOUNTING.format(folder=folder))
+    plugins = f"PluginDir={release}/plugins\n" if release else ""
+    (etc / "slurmdbd.conf").touch(0o600)
+    (etc / "slurmdbd.conf").write_text(_SLURMDBD_CONF.format(folder=folder) + plugins)
