@@ -38,7 +38,7 @@ def why_last(scheduling: Scheduling, spent: Slice) -> str | None:
         scheduling.scheduler
         and spent.limit
         and overhead > _MOST_OVERHEAD * spent.limit
-        and spent.worked < _LEAST_WORK * spent.limit
+        and spent.worked < _LEAST_WORK * max(spent.limit, spent.lasted)
     ):
         return (
             f"starting and saving it took {format_duration(overhead)} of a limit of "
