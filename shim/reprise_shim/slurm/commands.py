@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from reprise_proto.errors import Cause, RepriseError
 
 _COMMAND_SECONDS = 30  # Slurm's clients retry a busy controller for about this long
+_BRIEF_SECONDS = 10
 _PAUSE_SECONDS = 3
 _AWAY = re.compile("Unable to contact|Socket timed out|Zero Bytes|temporarily unavailable")
 _MISLEADING = ("SQUEUE_", "SCONTROL_", "SINFO_", "SLURM_CLUSTERS", "SLURM_JSON")
@@ -29,14 +30,18 @@ class Commands:
         deadline = time.monotonic() + self._patience
         while True:
             try:
-                return self._once(argv, script)
+                return self._once(argv, script, _COMMAND_SECONDS)
             except RepriseError as error:
                 away = error.cause is Cause.DEADLINE_EXCEEDED or _AWAY.search(error.what)
                 if not away or time.monotonic() > deadline:
                     raise
             time.sleep(_PAUSE_SECONDS)
 
-    def _once(self, argv: tuple[str, ...], script: str) -> str:
+    def briefly(self, *argv: str) -> str:
+        """For an answer that is not worth holding a job up."""
+        return self._once(argv, "", _BRIEF_SECONDS)
+
+    def _once(self, argv: tuple[str, ...], script: str, seconds: float) -> str:
         action = f"`{' '.join(argv[:2]) if argv[0] == 'scontrol' else argv[0]}`"
         action += f" for Slurm job {self._job_id}" if self._job_id else ""
         try:
@@ -47,10 +52,10 @@ class Commands:
             ) from error
         with process:
             try:
-                output, complaint = process.communicate(script.encode(), _COMMAND_SECONDS)
+                output, complaint = process.communicate(script.encode(), seconds)
             except subprocess.TimeoutExpired:
                 raise RepriseError(
-                    f"{action} did not answer in {_COMMAND_SECONDS} s.",
+                    f"{action} did not answer in {seconds} s.",
                     "Check the controller with `scontrol ping`.",
                     Cause.DEADLINE_EXCEEDED,
                 ) from None

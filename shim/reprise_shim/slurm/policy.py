@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from reprise_proto.errors import RepriseError
+from reprise_proto.units import parse_duration
 from reprise_shim.slurm.commands import Commands
 from reprise_shim.slurm.record import Job
 
@@ -40,14 +41,14 @@ class Policy:
 
 
 def _grace(command: Commands, preemption: str, job: Job) -> int | None:
-    if preemption.endswith("qos"):
-        subject = ["assoc_mgr", "flags=qos", f"qos={job.qos}"]
-    elif preemption.endswith("partition_prio"):
-        subject = ["partition", job.partition]
-    else:
-        return 0
     try:
-        found = re.search(r"\bGraceTime=(\d+)\b(?!:)", command("scontrol", "-a", "show", *subject))
-    except RepriseError:
+        if preemption.endswith("qos"):  # Only slurmdbd tells, and a node may not reach it.
+            shown = command.briefly("sacctmgr", "-nP", "show", "qos", job.qos, "format=GraceTime")
+            return round(parse_duration(shown))
+        if preemption.endswith("partition_prio"):
+            shown = command.briefly("scontrol", "--all", "show", "partition", job.partition)
+            found = re.search(r"\bGraceTime=(\d+)", shown)
+            return int(found[1]) if found else None
+    except (RepriseError, ValueError):
         return None
-    return int(found[1]) if found else None
+    return 0
