@@ -1,6 +1,7 @@
 """What cannot work is named early, and is never tried."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -56,6 +57,17 @@ def test_an_old_driver_is_named_before_the_job_touches_it(start, node, gpus_on):
     node.configure(driver="550.54.14")
     (obstacle,) = gpus_on(node).obstacles(start(node, "--late", visible="0").pids())
     assert "550.54.14" in obstacle.what
+
+
+def test_a_cuda_job_is_left_alone_if_nvml_is_missing(start, node, gpus_on, standin, tmp_path):
+    job, gpus = start(node), gpus_on(node)
+    shutil.copy(standin.folder / "libcuda.so.1", tmp_path)
+    os.environ["LD_LIBRARY_PATH"] = str(tmp_path)  # `gpus_on` puts it back.
+    (obstacle,) = gpus.obstacles(job.pids())
+    assert "REPRISE_LD_LIBRARY_PATH" in obstacle.cure
+    with pytest.raises(RepriseError, match="cannot load NVML"), job.suspended(gpus):
+        pass
+    assert node.calls() == []
 
 
 def test_managed_memory_too_small_to_notice_is_left_to_the_driver(start, node, gpus_on):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from reprise_agent.gpu import allocation
 from reprise_agent.gpu.inventory import Device, Inventory
-from reprise_agent.gpu.rules import RULES, Offer, gpu_misfits, stranded_by
+from reprise_agent.gpu.rules import RULES, Offer, gpu_misfits, gpu_warnings, stranded_by
 from reprise_proto.v1.gpu_pb2 import GpuState
 
 pytestmark = pytest.mark.gpu
@@ -82,6 +82,27 @@ def test_the_map_is_complete_and_keeps_the_job_within_its_allocation(data, count
 def test_every_difference_is_listed(driver, here, visible, broken):
     misfits = gpu_misfits(state_of(devices("a", 4), "0,1"), Offer(Inventory(driver, here), visible))
     assert [misfit.rule for misfit in misfits] == broken
+
+
+@pytest.mark.parametrize(
+    ("had", "given", "warning"),
+    [
+        ("0", "0", None),
+        ("0,1", "1,0", None),
+        ("0", None, None),
+        ("", None, None),
+        ("0", "GPU-b0", None),
+        ("0", "1", "not this job's"),
+        ("0,1", "1,2", "not this job's"),
+        ("", "0,1,2", "not this job's"),
+        ("GPU-a0", "GPU-b0", "will not find"),
+    ],
+)
+def test_the_user_is_warned_if_a_later_process_would_miss_the_allocation(had, given, warning):
+    state = state_of(devices("a", 4), had or "0")
+    state.visible_devices = had
+    warnings = gpu_warnings(state, Offer(Inventory(DRIVER, devices("b", 4)), given))
+    assert [warning in text for text in warnings] == ([True] if warning else [])
 
 
 def test_a_driver_upgrade_strands_only_cuda_checkpoints():

@@ -51,7 +51,7 @@ class Callers:
             return json.loads(line)
         except TimeoutError:
             answer = None
-        except ValueError:
+        except (ValueError, RecursionError):
             answer = {"trouble": children.last_line(complaint) or "the calling process died"}
         self._pool.remove(child)
         children.end([child])

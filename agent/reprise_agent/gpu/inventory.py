@@ -39,7 +39,7 @@ def take_inventory(callers: Callers, timeout: float) -> Inventory:
         )
     try:
         return Inventory(str(answer["driver_version"]), [*map(_device, answer["devices"])])
-    except (LookupError, TypeError, ValueError, AttributeError):
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
         trouble = answer.get("trouble") if isinstance(answer, dict) else None
         raise RepriseError(
             f"cannot list the GPUs: {trouble or 'the answer made no sense'}.",

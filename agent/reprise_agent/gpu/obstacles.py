@@ -23,14 +23,20 @@ def find_obstacles(
     inventory: Inventory, processes: Sequence[Holder], visible: str | None
 ) -> list[RepriseError]:
     """`processes` are those that have loaded CUDA; there are none early in a job."""
-    found = [*_old_driver(inventory, processes), *_mig(inventory, processes, visible)]
+    found = [*_driver(inventory, processes), *_mig(inventory, processes, visible)]
     for process in processes:
         found += _of_process(inventory, process)
     return found
 
 
-def _old_driver(inventory: Inventory, processes: Sequence[Holder]) -> Iterator[RepriseError]:
+def _driver(inventory: Inventory, processes: Sequence[Holder]) -> Iterator[RepriseError]:
     version = inventory.driver_version
+    if processes and not version:
+        # Going on would copy an unknown amount into RAM, and restore it onto the same GPUs.
+        yield RepriseError(
+            f"{_subject(processes)} uses CUDA, but Reprise cannot load NVML to see its GPUs.",
+            "Set REPRISE_LD_LIBRARY_PATH, for the agent, to the folder of libnvidia-ml.so.1.",
+        )
     if version and driver_branch(version) < OLDEST_DRIVER:
         yield RepriseError(
             f"{_subject(processes)} runs on NVIDIA driver {version}, which is too old to "

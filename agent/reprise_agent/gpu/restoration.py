@@ -17,6 +17,8 @@ class Restoration:
     driver: Driver | None = None
     """None if the job had no CUDA process."""
     moves: Mapping[str, str] = field(default_factory=dict)
+    notices: Sequence[str] = ()
+    """For the user, once the job runs."""
     descriptors: list[int] = field(default_factory=list)
 
     def resume(self, pids: Mapping[int, int], phase: Phase) -> None:

@@ -124,6 +124,28 @@ def gpu_misfits(state: GpuState, offer: Offer) -> list[Misfit]:
     return [misfit for rule in RULES for misfit in rule.misfits(state, offer)]
 
 
+def gpu_warnings(state: GpuState, offer: Offer) -> list[str]:
+    """What the user must know of a restore that fits. The driver moves only running processes."""
+    if not state.cuda_pids:
+        return []
+    remembered = state.visible_devices or None
+    reached = allocation.allocated(offer.inventory.devices, remembered)
+    if any(device not in offer.own for device in reached):
+        outcome = "can take a GPU that is not this job's"
+    elif len(reached) < sum(gpu.allocated for gpu in state.gpus):
+        outcome = "will not find the job's GPUs"
+    else:
+        return []
+    had = f"{allocation.VARIABLE}={remembered}" if remembered else f"no {allocation.VARIABLE}"
+    return [
+        f"the job remembers {had}, and this allocation has {offer.visible or 'every GPU'}.\n"
+        f"Its running CUDA processes were moved, but one that it starts from now on {outcome}.\n"
+        "With Slurm's ConstrainDevices=yes every allocation is numbered from 0."
+    ]
+
+
 def stranded_by(state: GpuState, driver_version: str) -> list[Misfit]:
     """Why no node with this driver could restore the checkpoint, whatever its GPUs."""
-    return _DRIVER.misfits(state, Offer(Inventory(driver_version, []), None))
+    difference = f"it was made with driver {state.driver_version}, not {driver_version}"
+    found = _DRIVER.misfits(state, Offer(Inventory(driver_version, []), None))
+    return [Misfit(misfit.rule, difference, misfit.reason) for misfit in found]

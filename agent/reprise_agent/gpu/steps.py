@@ -26,7 +26,7 @@ from reprise_agent.gpu.inventory import Inventory, take_inventory
 from reprise_agent.gpu.obstacles import find_obstacles
 from reprise_agent.gpu.program import Program
 from reprise_agent.gpu.restoration import Restoration
-from reprise_agent.gpu.rules import Offer, gpu_misfits
+from reprise_agent.gpu.rules import Offer, gpu_misfits, gpu_warnings
 from reprise_agent.gpu.suspension import Phase, Suspender, Suspension
 from reprise_agent.gpu.undo import Undo, resume_all
 from reprise_proto.errors import RepriseError
@@ -119,7 +119,8 @@ class Gpus:
                 return
             moves = allocation.device_map(state, offer.inventory.devices, offer.own)
             with self._room_to_restore(state, callers.pid, journal):
-                yield Restoration(state, arguments, self._patience, self._driver(callers), moves)
+                driver, notices = self._driver(callers), gpu_warnings(state, offer)
+                yield Restoration(state, arguments, self._patience, driver, moves, notices)
 
     def obstacles(self, pids: list[int]) -> list[RepriseError]:
         """What would break a checkpoint now. It asks NVML and /proc, never the job's processes."""
