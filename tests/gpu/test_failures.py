@@ -153,3 +153,19 @@ def test_without_the_bindings_the_program_on_the_path_is_used(
     monkeypatch.setenv("PATH", str(standin.folder), prepend=os.pathsep)
     with job.suspended(gpus_on(node)) as suspension:
         assert suspension.state.cuda_pids
+
+
+@both_back_ends
+@pytest.mark.parametrize("evicted", [False, True])
+def test_a_process_that_finishes_before_it_answers(start, node, gpus_on, undisturbed, evicted):
+    job, gpus = start(node), gpus_on(node)
+    node.fault("unlock", "mute")
+    if evicted:
+        state = job.evict(gpus, node)
+        job.allow(6)
+        job.restore(gpus, node, state, {})
+    else:
+        with job.suspended(gpus):
+            job.allow(6)
+    assert [call.result for call in node.calls() if call.name == "unlock"] == [304]
+    assert job.finish() == undisturbed()

@@ -15,7 +15,8 @@ _UNIFIED_MEMORY = "/dev/nvidia-uvm"
 _MAPPING = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) [^/\n]*(/dev/nvidia\S*)", re.M)
 
 # Columns of /proc/PID/stat, counted from the one after the name.
-_STATE, _PARENT, _STARTED, _STACK = 0, 1, 19, 25
+_STATE, _FLAGS, _STARTED, _STACK = 0, 6, 19, 25
+_PF_EXITING = 4
 
 
 @dataclass(frozen=True)
@@ -62,15 +63,12 @@ def find_holders(pids: Iterable[int]) -> list[Holder]:
     return holders
 
 
-def launch_variable(pids: list[int], name: str) -> str | None:
-    """A variable as the root of the job was started with it. A restore does not update it."""
-    for pid in pids:
-        with contextlib.suppress(*GONE, PermissionError):
-            if int(_stat(pid)[_PARENT]) not in pids:
-                entries = Path(f"/proc/{pid}/environ").read_bytes().decode(errors="replace")
-                pairs = (entry.partition("=") for entry in entries.split("\0"))
-                return next((value for key, _, value in pairs if key == name), None)
-    return None
+def is_ending(pid: int) -> bool:
+    """Or has ended. Giving back its memory can take a process seconds after its last answer."""
+    try:
+        return bool(int(_stat(pid)[_FLAGS]) & _PF_EXITING)
+    except GONE:
+        return True
 
 
 def runs_nccl(holder: Holder) -> bool:

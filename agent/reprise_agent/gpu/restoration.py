@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from reprise_agent.gpu.driver import Call, Driver, Patience
+from reprise_agent.gpu.driver import Call, Driver, Patience, Reply
 from reprise_agent.gpu.errors import RetryRestore
+from reprise_agent.gpu.holders import is_ending
 from reprise_agent.gpu.suspension import Phase
 from reprise_proto.v1.gpu_pb2 import GpuState
 
@@ -29,16 +30,16 @@ class Restoration:
         targets = [pids[pid] for pid in self.state.cuda_pids if pid in pids]
         size = sum(gpu.used_bytes for gpu in self.state.gpus)
         with phase("gpu-restore"):
-            self._call("restore", targets, self.patience.to_copy(size), self.moves)
-            self._call("unlock", targets, self.patience.query, {})
+            timeout = self.patience.to_copy(size)
+            _check("restore", self.driver.call("restore", targets, timeout, moves=self.moves))
+            replies = self.driver.call("unlock", targets, self.patience.query)
+            # Once unlocked, a process can run to its end before it has answered.
+            _check("unlock", {pid: reply for pid, reply in replies.items() if not is_ending(pid)})
 
-    def _call(
-        self, call: Call, pids: Sequence[int], timeout: float, moves: Mapping[str, str]
-    ) -> None:
-        assert self.driver
-        replies = self.driver.call(call, pids, timeout, moves=moves)
-        if failed := [f"pid {pid}: {reply}" for pid, reply in replies.items() if not reply.ok]:
-            raise RetryRestore(
-                f"CUDA could not {call} {'; '.join(failed)}.",
-                "The checkpoint is unharmed. Check with nvidia-smi that the job's GPUs are free.",
-            )
+
+def _check(call: Call, replies: Mapping[int, Reply]) -> None:
+    if failed := [f"pid {pid}: {reply}" for pid, reply in replies.items() if not reply.ok]:
+        raise RetryRestore(
+            f"CUDA could not {call} {'; '.join(failed)}.",
+            "The checkpoint is unharmed. Check with nvidia-smi that the job's GPUs are free.",
+        )

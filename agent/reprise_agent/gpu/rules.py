@@ -139,7 +139,7 @@ def gpu_warnings(state: GpuState, offer: Offer) -> list[str]:
     had = f"{allocation.VARIABLE}={remembered}" if remembered else f"no {allocation.VARIABLE}"
     return [
         f"the job remembers {had}, and this allocation has {offer.visible or 'every GPU'}.\n"
-        f"Its running CUDA processes were moved, but one that it starts from now on {outcome}.\n"
+        f"Its running CUDA processes were moved, but a new one that inherits this {outcome}.\n"
         "With Slurm's ConstrainDevices=yes every allocation is numbered from 0."
     ]
 

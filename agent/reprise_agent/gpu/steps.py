@@ -21,7 +21,8 @@ from reprise_agent.gpu.callers import Callers
 from reprise_agent.gpu.census import Census
 from reprise_agent.gpu.children import Spawn
 from reprise_agent.gpu.driver import Driver, Patience
-from reprise_agent.gpu.holders import Holder, find_holders, launch_variable
+from reprise_agent.gpu.environment import at_launch, remembered
+from reprise_agent.gpu.holders import Holder, find_holders
 from reprise_agent.gpu.inventory import Inventory, take_inventory
 from reprise_agent.gpu.obstacles import find_obstacles
 from reprise_agent.gpu.program import Program
@@ -65,9 +66,8 @@ class Gpus:
         after a restore may be out of date.
         """
         pids = list_pids()
-        remembered = launch_variable(pids, allocation.VARIABLE)
-        visible = remembered if environment is None else environment.get(allocation.VARIABLE)
-        state = GpuState(visible_devices=",".join(allocation.entries(remembered or "")))
+        visible = at_launch(pids) if environment is None else environment.get(allocation.VARIABLE)
+        state = GpuState(visible_devices=remembered(pids))
         suspension = Suspension(state)
         holders = find_holders(pids)
         with contextlib.closing(Callers(self._spawn)) as callers, contextlib.ExitStack() as stack:
@@ -124,7 +124,7 @@ class Gpus:
 
     def obstacles(self, pids: list[int]) -> list[RepriseError]:
         """What would break a checkpoint now. It asks NVML and /proc, never the job's processes."""
-        visible = launch_variable(pids, allocation.VARIABLE)
+        visible = at_launch(pids)
         processes = [holder for holder in find_holders(pids) if holder.loaded_cuda]
         if not processes and not allocation.entries(visible or ""):
             return []

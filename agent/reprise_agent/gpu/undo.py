@@ -11,6 +11,7 @@ from typing import Self
 
 from reprise_agent.gpu.driver import Code, Driver, Patience, Reply, State
 from reprise_agent.gpu.errors import Wrecked
+from reprise_agent.gpu.holders import is_ending
 from reprise_agent.linux.processes import Process
 
 
@@ -28,7 +29,7 @@ class Target:
 
     @property
     def alive(self) -> bool:
-        return Process(self.pid, self.started).alive()
+        return Process(self.pid, self.started).alive() and not is_ending(self.pid)
 
 
 @dataclass

@@ -29,6 +29,8 @@ static void *serve(void *unused) {
     while (read(requests[0], &request, sizeof request) == sizeof request) {
         Answer answer = {.tag = request.tag};
         answer.result = obey(&request, &answer.state);
+        if (request.call == UNLOCK && fault("unlock", getpid(), "mute", NULL))
+            continue;
         if (write(answers[1], &answer, sizeof answer) < 0)
             break;
     }
