@@ -7,11 +7,24 @@ import psutil
 import pytest
 
 from testbed import Cluster, Site, wait_until
-from tests.desk import PATIENCE, PYTHON, REPRISE
+from tests.desk import PATIENCE, PRODUCT, PYTHON, REPRISE, WORKLOADS
 from tests.gpu.bench import Progress
 from tests.gpu.standin import GpuNode
+from tests.gpu.standin.node import DRIVER, MODEL
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu-site")]
+
+STATUS = """
+import sys
+from reprise_proto.client import Client
+from reprise_proto.v1.agent_pb2 import JobName, StatusRequest
+
+with Client("/run/reprise") as client:
+    devices = {"CUDA_VISIBLE_DEVICES": sys.argv[2]}
+    request = StatusRequest(job=JobName(name=sys.argv[1]), devices=devices)
+    status = client.call(client.stub.Status, request)
+print(status.fits, *(misfit.rule for misfit in status.misfits))
+"""
 
 
 @contextlib.contextmanager
@@ -143,12 +156,69 @@ def test_a_node_that_does_not_fit_keeps_the_checkpoint(desks, nodes, standin, ne
     job.reach(job.run(desks[0], 1), 1).evict()
     nodes[1].configure(driver="590.44.01", models=["NVIDIA L4"] * 2)
     refusal = job.run(desks[1], 6).expect(125).said
-    shown = desks[1].reprise("show", desks[1].name, check=False).stdout
+    shown = desks[1].reprise("show", desks[1].name).stdout
+    assert "does not fit" in shown
     for rule in ("gpu-driver", "gpu-model"):
         assert rule in refusal
         assert rule in shown
     job.run(desks[0], 6).expect(0)
     job.assert_continued(new_desk, desks[0].read("out"))
+
+
+def test_show_and_status_judge_the_allocation_that_they_are_given(desks, nodes, standin):
+    job = Training(desks[0], standin)
+    job.reach(job.run(desks[0], 1), 1).evict()
+    nodes[1].configure(models=["NVIDIA L4", MODEL])
+    for visible, rules in {"1": [], "0": ["gpu-model"], "NoDevFiles": ["gpu-count"]}.items():
+        shown = desks[1].json("show", desks[1].name, env={"CUDA_VISIBLE_DEVICES": visible})
+        assert (shown["fits"], [each["rule"] for each in shown["misfits"]]) == (not rules, rules)
+        answer = desks[1].run([PRODUCT / "bin/python", "-c", STATUS, desks[1].name, visible])
+        assert answer.stdout.split() == [str(not rules), *rules]
+
+
+def test_listing_what_a_driver_upgrade_would_strand(desks, nodes, standin, new_desk):
+    alice, host = desks[0], desks[0].host
+    bob, root = new_desk(host, "bob"), new_desk(host, "root")
+    without_cuda, finished = new_desk(host), new_desk(host)
+    for desk, options in ((alice, []), (bob, []), (without_cuda, ["--late"])):
+        desk.env.update(standin.env)
+        job = Training(desk, standin, *options)
+        job.reach(job.run(desk, 1), 1).evict()
+    finished.env.update(standin.env)
+    job = Training(finished, standin)
+    running = job.reach(job.run(finished, 1), 1)
+    finished.checkpoint()
+    job.reach(running, 6).expect(0)
+
+    def stranded(desk, driver):
+        ours = {each.name for each in (alice, bob, without_cuda, finished)}
+        return {job["name"] for job in desk.json("ls", "--stranded-by", driver)["jobs"]} & ours
+
+    assert stranded(alice, "590.44.01") == {alice.name}
+    assert stranded(root, "590.44.01") == {alice.name, bob.name}
+    assert stranded(root, DRIVER) == set()
+    line = f"{bob.name} (uid {bob.folder.stat().st_uid}): it was made with driver {DRIVER}, not 590"
+    assert line in root.reprise("ls", "--stranded-by", "590.44.01").stdout
+    assert "newest" in alice.refused("ls", "--stranded-by", "newest")
+
+
+def test_a_real_data_loader_moves_with_its_gpu(desks, nodes, new_desk, pytestconfig):
+    source = (pytestconfig.rootpath / "benchmarks/gpu_check/job.py").read_text()
+    command = [WORKLOADS / "bin/python", "job.py", "4", "--workers=2", "--monitor"]
+    alone = new_desk(desks[0].host)
+    alone.write("allowed", "4")
+    for desk in (desks[0], alone):
+        desk.write("job.py", source)
+    for step, desk in enumerate(desks, start=1):
+        desk.write("allowed", str(step))
+        running = desk.start(command, env={"CUDA_VISIBLE_DEVICES": str(step % 2)})
+        running.wait_for(f"step {step}:")
+        assert "gpu-checkpoint" in desk.checkpoint("--stop")["phases"]
+        running.expect(85)
+    desks[0].write("allowed", "4")
+    desks[0].start(command).expect(0)
+    assert desks[0].read("out") == alone.run(command, env=desks[0].env).stdout
+    assert desks[0].read("starts").split() == ["cpu"]
 
 
 def test_a_job_that_has_yet_to_touch_its_gpu_never_takes_another(desks, nodes, standin, new_desk):

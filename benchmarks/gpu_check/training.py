@@ -1,0 +1,124 @@
+"""One run of `job.py`, bare or under Reprise, and what it has done so far."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+from outcomes import Failed
+
+STEPS = 4
+
+
+class Training(contextlib.AbstractContextManager):
+    def __init__(self, machine, name, *options):
+        self.name = name
+        self.folder = machine.logs / name
+        self.folder.mkdir()
+        self._machine = machine
+        self._command = [machine.python, machine.work / "job.py", str(STEPS), *options]
+        self.process = None
+        self.allow(1)
+
+    def __exit__(self, *_):
+        if self.process and self.process.poll() is None:
+            for process in self._tree():
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(5)
+
+    def start_bare(self):
+        return self._start(self._command)
+
+    def start(self):
+        flags = ["--json", "--name", self.name]
+        return self._start([self._machine.reprise, "run", *flags, "--", *self._command])
+
+    def allow(self, step):
+        # In place and in one write: a checkpoint may catch the job with this file open.
+        allowed = os.open(self.folder / "allowed", os.O_WRONLY | os.O_CREAT, 0o644)
+        os.write(allowed, b"%4d" % step)
+        os.close(allowed)
+
+    def reach(self, step):
+        self.allow(step)
+        self._wait_for(lambda: f"step {step}:" in self.read("out"))
+        return self
+
+    def finish(self):
+        """All that it printed."""
+        self.reach(STEPS)
+        self._expect(0)
+        return self.read("out")
+
+    def checkpoint(self, *flags):
+        try:
+            return self._machine.ask("checkpoint", self.name, *flags)["checkpoint"]
+        finally:
+            self._keep_criu_logs()
+
+    def stop(self):
+        checkpoint = self.checkpoint("--stop")
+        self._expect(85)
+        return checkpoint
+
+    def restore(self):
+        """Its phases. Only for a job that was stopped once."""
+        self.start()
+        try:
+            self._wait_for(lambda: self._events("continued"))
+        finally:
+            self._keep_criu_logs()
+        return self._events("continued")[0]["checkpoint"]["phases"]
+
+    def read(self, name):
+        return (self.folder / name).read_text(errors="replace")
+
+    def _start(self, argv):
+        with (self.folder / "out").open("a") as out, (self.folder / "err").open("a") as err:
+            self.process = subprocess.Popen(
+                argv,
+                cwd=self.folder,
+                env=self._machine.env,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+            )
+        return self
+
+    def _tree(self):
+        with contextlib.suppress(psutil.Error):
+            root = psutil.Process(self.process.pid)
+            return [root, *root.children(recursive=True)]
+        return []
+
+    def _events(self, kind):
+        lines = self.read("err").split("\n")[:-1]
+        return [json.loads(line) for line in lines if line.startswith(f'{{"reprise": "{kind}"')]
+
+    def _wait_for(self, condition):
+        while True:
+            ended = self.process.poll() is not None
+            if condition():
+                return
+            if ended:
+                raise self._ended()
+            time.sleep(0.02)
+
+    def _expect(self, status):
+        if self.process.wait() != status:
+            raise self._ended()
+
+    def _ended(self):
+        return Failed(f"The job exited with {self.process.returncode}: {self.read('err').strip()}")
+
+    def _keep_criu_logs(self):
+        for log in Path(f"/tmp/reprise-{os.geteuid()}").glob("logs/*.log"):
+            with contextlib.suppress(OSError):
+                shutil.copy(log, self._machine.logs)

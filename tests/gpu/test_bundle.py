@@ -1,0 +1,88 @@
+"""`make gpu-check` on a host with no network, from what `make gpu-bundle` built."""
+
+import contextlib
+import json
+import os
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from testbed import Site
+from tests.gpu.standin import GpuNode
+
+pytestmark = [pytest.mark.gpu, pytest.mark.slow, pytest.mark.timeout(600)]
+
+MACHINE = Path(os.environ.get("TESTBED_TOOLS", "/opt/reprise-test"), "gpu-machine")
+NO_CAPABILITIES = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+
+
+@pytest.fixture
+def machine():
+    with Site() as site:
+        host = site.add_host("a")
+        host.run(["mount", "-t", "tmpfs", "no-criu", "/opt/reprise"])
+        with contextlib.closing(GpuNode(host.pid, 1)) as node:
+            yield host, node
+
+
+@pytest.fixture
+def gpu_check(machine, new_desk, standin, pytestconfig):
+    """Runs it, and gives its report."""
+
+    def run(user, arguments, prefix=()):
+        desk = new_desk(machine[0], user)
+        for name in ("benchmarks/gpu.mk", "build/gpu-bundle.pyz"):
+            shutil.copyfile(pytestconfig.rootpath / name, desk.write(Path(name).name))
+        assert (desk.folder / "gpu-bundle.pyz").stat().st_size < 60 << 20
+        env = {"PATH": f"{MACHINE}/bin:/usr/bin:/bin", "LD_LIBRARY_PATH": str(standin.folder)}
+        make = ["make", "--silent", "--file=gpu.mk", "gpu-check", "GPU_BUNDLE=gpu-bundle.pyz"]
+        argv = [*prefix, *make, f"ARGS=--scratch=. {arguments}"]
+        done = desk.run(argv, env=env, check=False, timeout=490)
+        print(done.stdout, done.stderr)
+        assert not [*desk.folder.glob("reprise-gpu-check-*")]
+        with tarfile.open(desk.folder / "build/gpu-check/logs.tar.gz") as logs:
+            assert "logs/round-trip/out" in logs.getnames()
+        report = json.loads(desk.read("build/gpu-check/report.json"))
+        assert (done.returncode == 0) == (named(report, "passed") == [*report])
+        return report
+
+    return run
+
+
+def named(report, status):
+    return [name for name, check in report.items() if check["status"] == status]
+
+
+def test_every_check_passes_as_root(gpu_check):
+    report = gpu_check("root", "--gigabytes 0.1")
+    assert named(report, "passed") == [
+        *("machine", "driver", "round-trip", "criu", "training", "workers", "monitor"),
+        *("reprise-0.1GB", "plain-0.1GB"),
+    ]
+    assert {"gpu-checkpoint", "dump"} <= report["reprise-0.1GB"]["found"]["stop"].keys()
+    assert {"gpu-checkpoint", "dump"} <= report["plain-0.1GB"]["found"]["stop"].keys()
+    assert "gpu-restore" in report["reprise-0.1GB"]["found"]["restore"]
+
+
+def test_an_ordinary_user_is_told_what_could_not_run(gpu_check):
+    report = gpu_check("alice", "--only round-trip training times --gigabytes 0.01 1")
+    assert named(report, "could not run") == ["plain-0.01GB", "reprise-1GB", "plain-1GB"]
+    assert named(report, "failed") == []
+    assert "needs root" in report["plain-0.01GB"]["reason"]
+    assert "free GPU memory" in report["reprise-1GB"]["reason"]
+
+
+def test_without_capabilities_the_round_trip_still_runs(gpu_check):
+    report = gpu_check("root", "--only driver round-trip training", NO_CAPABILITIES)
+    assert named(report, "could not run") == ["criu", "training"]
+    assert named(report, "failed") == []
+
+
+def test_one_failure_does_not_stop_the_other_checks(gpu_check, machine):
+    machine[1].fault("checkpoint", "error", 801, once=True)
+    report = gpu_check("root", "--only driver round-trip")
+    assert named(report, "failed") == ["driver"]
+    assert "returned 801" in report["driver"]["reason"]
+    assert report["round-trip"]["status"] == "passed"
