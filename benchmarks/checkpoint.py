@@ -5,11 +5,13 @@ import time
 from contextlib import ExitStack
 from functools import cached_property
 
+from benchmarks import stages
 from benchmarks.contenders import Plain, Reprised
 from benchmarks.meters import AgentMeter, compare, row
 from testbed import Site
 from tests.desk import REPRISE
 
+CAP = 100
 SETTLE_SECONDS = 2
 """After a start, for the agent to have its next worker loaded, as it has in any real run."""
 
@@ -54,7 +56,62 @@ def local(bench, meter):
     bench.nonzero_bytes = plain.nonzero_bytes()
 
 
-SCENARIOS = {scenario.__name__: scenario for scenario in (local,)}
+def capped(bench, meter):
+    """Stop with a cap on the store."""
+    seconds, stored = [], []
+    for _ in bench.runs:
+        with bench.jobs:
+            job = bench.reprised(f"--max-bandwidth={CAP}MB/s")
+            seconds.append(job.stop())
+            stored.append(sum(job.files().values()) / 1e6)
+    least = [megabytes / CAP for megabytes in stored]
+    compare(f"Signal to durable at {CAP} MB/s, to stored bytes / cap", seconds, least, "s", 1.1)
+    compare("Bytes stored, to non-zero pages", stored, [bench.nonzero_bytes / 1e6], "MB", 0.85)
+
+
+def freeze(bench, meter):
+    """A whole checkpoint to a capped store that lets the job go on."""
+    job, taken = bench.reprised(f"--max-bandwidth={CAP}MB/s"), []
+    for _ in bench.runs:
+        job.drop_checkpoints()
+        taken.append(job.checkpoint())
+    frozen, uploads = [one.freeze for one in taken], [one.seconds for one in taken]
+    compare(f"Freeze at {CAP} MB/s, to the upload", frozen, uploads, "s", 0.2)
+
+
+def second(bench, meter):
+    """What a checkpoint adds to the one before it."""
+    for title, method, order, must in (
+        ("5% changed", "full", "scribble", 0.1),
+        ("a step of full training", "full", "train", None),
+        ("a step of LoRA", "lora", "train", None),
+    ):
+        with bench.jobs:
+            job, firsts, seconds = bench.reprised(method=method), [], []
+            for _ in bench.runs:
+                job.drop_checkpoints()
+                firsts.append(job.checkpoint().megabytes)
+                job.tell(order)
+                seconds.append(job.checkpoint().megabytes)
+        compare(f"Second checkpoint after {title}, to the first", seconds, firsts, "MB", must)
+
+
+def idle(bench, meter):
+    """The agent and its workers between two checkpoints."""
+    bench.reprised("--every=1h").checkpoint()
+    time.sleep(SETTLE_SECONDS)
+    shares = [100 * meter.idle_share(10) for _ in bench.runs]
+    compare("CPU between checkpoints, to one core", shares, [100], "%", 0.01)
+
+
+def threads(bench, meter):
+    """Which stage limits the speed."""
+    plain = bench.plain()
+    plain.stop()
+    stages.report(plain.largest_image(), bench.runs)
+
+
+SCENARIOS = {one.__name__: one for one in (local, capped, freeze, second, idle, threads)}
 
 
 def main():

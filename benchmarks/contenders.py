@@ -6,11 +6,18 @@ import subprocess
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from reprise_agent.criu.locate import find_criu
 from tests.desk import PATIENCE, WORKLOADS, Desk
 
 PAGE = 4096
+
+
+class Taken(NamedTuple):
+    seconds: float
+    freeze: float
+    megabytes: float
 
 
 def timed(action):
@@ -57,6 +64,7 @@ class Plain(Trainer):
     def __init__(self, host, gigabytes):
         super().__init__(host, "root", gigabytes, "full")
         self._images = self.desk.folder / "images"
+        self._alive = True
         with self.obeying("answer"):
             script = 'setsid "$@" </dev/null >/dev/null 2>&1 & echo $!'
             self._pid = self.desk.run(["sh", "-c", script, "sh", *self.command]).stdout.strip()
@@ -70,6 +78,7 @@ class Plain(Trainer):
             self._criu("dump", f"--tree={self._pid}")
             subprocess.run(["sync", "--file-system", self._images], check=True)
 
+        self._alive = False
         return timed(dump)
 
     def restore(self):
@@ -78,7 +87,12 @@ class Plain(Trainer):
                 self._criu("restore", "--restore-detached")
 
         forget(self._images.iterdir())
-        return timed(restore)
+        seconds = timed(restore)
+        self._alive = True
+        return seconds
+
+    def largest_image(self):
+        return max(self._images.iterdir(), key=lambda path: path.stat().st_size)
 
     def nonzero_bytes(self):
         """Of the pages in the last dump."""
@@ -89,7 +103,8 @@ class Plain(Trainer):
         return total
 
     def end(self):
-        self.desk.run(["kill", "-KILL", self._pid], check=False)
+        if self._alive:
+            self.desk.run(["kill", "-KILL", self._pid])
         shutil.rmtree(self.desk.folder)
 
     def _criu(self, *arguments):
@@ -121,10 +136,13 @@ class Reprised(Trainer):
         return seconds
 
     def checkpoint(self):
-        """Its phases, and the bytes that it added to the store."""
+        """One that lets the job go on. The freeze is as the job saw it."""
         before = set(self.files())
-        phases = self.desk.checkpoint()["phases"]
-        return phases, sum(size for path, size in self.files().items() if path not in before)
+        self.tell("answer")
+        seconds = self.desk.checkpoint()["seconds"]
+        self.tell("answer")
+        added = sum(size for path, size in self.files().items() if path not in before)
+        return Taken(seconds, float(self.desk.read("pause")), added / 1e6)
 
     def files(self):
         """The sizes of its packs and manifests."""

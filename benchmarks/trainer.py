@@ -1,6 +1,7 @@
 """The benchmark's job: a transformer that learns Python's library, and then waits for orders.
 
 Usage: trainer.py GIGABYTES full|lora. It carries out the word in the file `order`, then removes it.
+The file `pause` then holds the longest time for which it stood still since the order before.
 """
 
 import inspect
@@ -90,9 +91,13 @@ model = build(float(sys.argv[1]), sys.argv[2])
 optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=1e-4)
 for _ in range(3):
     train()
-order = Path("order")
+order, pause, awake = Path("order"), 0, time.monotonic()
 while True:
-    if order.exists():
-        {"answer": lambda: None, "train": train, "scribble": scribble}[order.read_text()]()
-        order.unlink()
     time.sleep(0.01)
+    ordered, now = order.exists(), time.monotonic()
+    pause, awake = max(pause, now - awake), now
+    if ordered:
+        {"answer": lambda: None, "train": train, "scribble": scribble}[order.read_text()]()
+        Path("pause").write_text(str(pause))
+        pause, awake = 0, time.monotonic()
+        order.unlink()

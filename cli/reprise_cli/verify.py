@@ -14,12 +14,10 @@ def verify(
     """Read and authenticate every byte of a job's checkpoints. Exits 1 if any is damaged."""
     from reprise_agent.settings import load_settings
     from reprise_proto.units import format_size
-    from reprise_proto.v1.agent_pb2 import VerifyRequest
-    from reprise_shim import asking
+    from reprise_shim import asking, verifying
 
     settings = load_settings(config, name=name, store=store, as_json=as_json)
-    request = VerifyRequest(job=asking.job_name(settings, store))
-    found = asking.ask(settings, lambda agent: agent.call(agent.stub.Verify, request))
+    found = verifying.verify(settings, asking.job_name(settings, store))
     whole = not found.problems and not any(c.HasField("problem") for c in found.checkpoints)
     if settings.as_json:
         checkpoints = [

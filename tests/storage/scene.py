@@ -24,6 +24,7 @@ ALICE, BOB = User(61001, 61001, ()), User(61002, 61002, ())
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=25)
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+with_s3 = pytest.mark.xdist_group("s3")
 forking = multiprocessing.get_context("fork")
 
 
@@ -32,7 +33,7 @@ class Scene:
         self.owner = owner or User.current()
         self.root = root or folder / "store"
         self.key = RootKey.create(folder / "key")
-        self.store = wrap(open_store(str(self.root), self.owner))
+        self.store = wrap(open_store(str(self.root), self.owner, folder / "buckets.toml"))
         self.catalog = Catalog(self.store, self.key, self.owner.uid)
         self.said = []
 
@@ -48,11 +49,16 @@ class Scene:
     def sequences(self, name="job"):
         return [checkpoint.sequence for checkpoint in self.record(name).checkpoints]
 
-    def claim(self, name="job", node="n1", heartbeat=30, keep=True, **policy):
+    def claim(self, name="job", node="n1", heartbeat=30, keep=True, keep_last=None, **policy):
         """Takes over without waiting."""
         history = self.catalog.open_or_create(name)
         return history.claim(
-            history.read(self.said.append), JOB, node, heartbeat, keep, StoragePolicy(**policy)
+            history.read(self.said.append),
+            JOB,
+            node,
+            heartbeat,
+            keep,
+            StoragePolicy(keep=keep_last, **policy),
         )
 
     def reader(self, sequence, name="job"):

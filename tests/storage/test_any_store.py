@@ -8,10 +8,10 @@ from reprise_agent.image.buffers import aligned_buffer
 from reprise_agent.linux.credentials import User
 from reprise_agent.pacing import Paced
 from reprise_agent.store.directory import DirectoryStore
-from reprise_agent.store.location import open_store
+from reprise_agent.store.location import is_bucket, open_store
 from reprise_agent.store.protocol import Missing, read_whole
 from reprise_proto.errors import Cause
-from tests.storage.scene import MIB, noise, refused
+from tests.storage.scene import MIB, noise, refused, with_s3
 
 STORES = {
     "directory": lambda root: DirectoryStore(root, User.current()),
@@ -20,8 +20,11 @@ STORES = {
 }
 
 
-@pytest.fixture(params=STORES)
+@pytest.fixture(params=[*STORES, pytest.param("s3", marks=with_s3)])
 def store(request, tmp_path):
+    if request.param == "s3":
+        url = request.getfixturevalue("bucket")
+        return open_store(url, User.current(), tmp_path / "buckets.toml")
     return STORES[request.param](str(tmp_path / "it's a\nstore"))
 
 
@@ -88,10 +91,31 @@ def test_list_and_delete(store):
     assert (store.list(""), store.list("u/")) == (["u/"], ["a", "b", "c/"])
     for key in ("u/a", "u/c/d", "u/c/"):
         store.delete(key)
-    assert store.list("u/") == ["b"]
+    lingers = ["c/"] * is_bucket(store.location)  # Some servers tidy folders away later.
+    assert store.list("u/") in (["b"], ["b", *lingers])
 
 
-@pytest.mark.parametrize("size", [10, 100_000])
+def test_empty_objects_at_the_root_and_names_as_they_are(store):
+    names = ["%2E", "a%20b", "a%2Fb", "a+b~", "a.b"]
+    for name in names:
+        assert store.create(name, b"")
+        store.put(f"u/{name}/x", [name.encode()])
+    assert store.list("") == [*names, "u/"]
+    assert store.list("u/") == [f"{name}/" for name in names]
+    for name in names:
+        assert store.list(f"u/{name}/") == ["x"]
+        assert read_whole(store, name, 9) + read_whole(store, f"u/{name}/x", 9) == name.encode()
+
+
+@pytest.mark.slow
+def test_a_listing_longer_than_a_page(store):
+    names = [f"{number:04}" for number in range(1010)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda name: store.put(f"u/{name}", []), names))
+    assert store.list("u/") == names
+
+
+@pytest.mark.parametrize("size", [10, 16_000, 100_000])
 def test_whole_reads_are_bounded(store, size):
     store.put("u/a", [bytes(size)])
     assert len(read_whole(store, "u/a", size)) == size

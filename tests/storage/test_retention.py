@@ -1,10 +1,14 @@
 """What is kept, what is collected, and the catalog of it all."""
 
+import time
+from unittest.mock import Mock
+
 import pytest
 
+from reprise_agent.history import catalog
 from reprise_proto.errors import Cause
 from reprise_proto.v1.image_pb2 import Part
-from tests.storage.scene import MIB, checkpoint, noise, refused
+from tests.storage.scene import MIB, Altered, Scene, checkpoint, noise, refused
 
 
 def test_the_last_two_checkpoints_are_kept(scene):
@@ -63,3 +67,62 @@ def test_impossible_names(scene, name):
 def test_removing_what_is_not_there(scene):
     with refused(Cause.NOT_FOUND, '"job"', scene.root):
         scene.catalog.remove("job")
+
+
+def test_the_number_kept_is_inherited_by_a_run_that_continues(scene):
+    scene.claim(keep_last=1)
+    claim = scene.claim()
+    assert [checkpoint(claim), checkpoint(claim), scene.sequences()] == [1, 2, [2]]
+
+
+@pytest.mark.parametrize(
+    ("end", "policy", "days", "expires"),
+    [
+        (lambda claim: claim.finish(1), {}, 31, True),
+        (lambda claim: claim.finish(1), {}, 29, False),
+        (lambda claim: claim.finish(1), {"pin": True}, 31, False),
+        (lambda claim: claim.release(stopped=False), {"expire_seconds": 3600}, 1, True),
+        (lambda claim: claim.release(stopped=True), {}, 999, False),
+        (lambda claim: None, {}, 31, True),
+        (lambda claim: None, {"expire_seconds": 1}, 0.001, False),
+    ],
+)
+def test_expiry(scene, monkeypatch, end, policy, days, expires):
+    claim = scene.claim(**policy)
+    checkpoint(claim)
+    end(claim)
+    later = time.time() + days * 86400
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert scene.catalog.expire(spared="job") == []
+    assert scene.catalog.expire(spared="other") == ["job"] * expires
+    assert (scene.record().expired, bool(scene.files("packs"))) == (expires, not expires)
+
+
+def test_a_copy_that_claims_during_expiry_keeps_its_checkpoints(scene, tmp_path):
+    def create(store, key, data):
+        scene.claim()
+        return store.create(key, data)
+
+    claim = scene.claim(expire_seconds=1e-9)
+    checkpoint(claim, pages=b"kept")
+    claim.release(stopped=False)
+    assert Scene(tmp_path, wrap=lambda s: Altered(s, create=create)).catalog.expire("") == []
+    assert scene.contents(*scene.sequences()) == {"pages": b"kept"}
+
+
+def test_many_jobs_are_searched_for_expiry_once_a_day(scene, monkeypatch):
+    def fail(name):
+        claim = scene.claim(name, expire_seconds=1e-9)
+        checkpoint(claim)
+        claim.finish(1)
+
+    clock = Mock(time=lambda: 1e9)
+    monkeypatch.setattr(catalog, "time", clock)
+    for number in range(17):
+        fail(str(number))
+    assert len(scene.catalog.expire("")) == 17
+    fail("late")
+    assert scene.catalog.expire("") == []
+    clock.time = lambda: 1e9 + 86400
+    assert scene.catalog.expire("") == ["late"]
+    assert len(list(scene.folder().parent.glob(".*"))) == 1

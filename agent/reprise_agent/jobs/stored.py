@@ -21,6 +21,7 @@ from reprise_proto.problems import printable, to_problem
 from reprise_proto.v1 import agent_pb2
 from reprise_proto.v1.agent_pb2 import (
     CheckpointResponse,
+    Event,
     Job,
     Problem,
     StatusResponse,
@@ -85,10 +86,11 @@ class StoredJobs:
         job = self._job(name)
         response = VerifyResponse(problems=job.problems)
         for summary in job.checkpoints:
+            report = self._reporter(name, summary)
             verdict = response.checkpoints.add(sequence=summary.sequence)
             try:
                 with self._history(name).open_checkpoint(summary.sequence) as reader:
-                    verdict.bytes = reader.verify()
+                    verdict.bytes = reader.verify(report)
             except RepriseError as error:
                 if all(kept.sequence != summary.sequence for kept in self._job(name).checkpoints):
                     del response.checkpoints[-1]  # A newer one has replaced it meanwhile.
@@ -120,6 +122,20 @@ class StoredJobs:
         kept = (c for c in self._job(name).checkpoints if c.sequence == outcome)
         summary = next(kept, CheckpointSummary(sequence=outcome))
         return CheckpointResponse(checkpoint=summary, stopped=stop)
+
+    def _reporter(self, name: str, summary: CheckpointSummary) -> Callable[[int], None]:
+        due = time.monotonic()
+
+        def report(checked: int) -> None:
+            nonlocal due
+            if time.monotonic() >= due:
+                due = time.monotonic() + _POLL_SECONDS
+                event = Event(kind=Event.KIND_PROGRESS, owner=self._user.uid, name=name)
+                event.operation_id, event.bytes = "verify", checked
+                event.total_bytes = summary.logical_bytes
+                self._node.events.publish(event)
+
+        return report
 
     def _history(self, name: str) -> History:
         if history := self._catalog.open(name):

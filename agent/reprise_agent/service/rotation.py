@@ -10,6 +10,7 @@ from reprise_agent.linux.credentials import User
 from reprise_agent.settings import Settings
 from reprise_agent.store.access import buckets_beside
 from reprise_agent.store.location import open_store
+from reprise_agent.store.protocol import Missing
 from reprise_proto.errors import RepriseError
 
 
@@ -36,6 +37,8 @@ def rewrap_store(settings: Settings) -> Rewrapping:
                 changed = catalog.rewrap(name)
                 done.changed += changed
                 done.current += not changed
+            except Missing:
+                continue  # It was removed.
             except RepriseError as error:
                 done.problems.append(error)
     return done

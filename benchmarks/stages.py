@@ -1,0 +1,102 @@
+"""The speed of each stage of the data path alone, and of all together, on a job's real pages."""
+
+import os
+import shutil
+import statistics
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from benchmarks.contenders import timed
+from benchmarks.meters import row
+from reprise_agent.history import Catalog
+from reprise_agent.image.buffers import BUFFER_SIZE, aligned_buffer
+from reprise_agent.image.coding import name_of
+from reprise_agent.image.compression import Compressor
+from reprise_agent.image.cutting import Cutter
+from reprise_agent.image.keys import JobKeys, RootKey, apply_keystream
+from reprise_agent.image.packer import Method
+from reprise_agent.linux.credentials import User
+from reprise_agent.store.location import open_store
+from reprise_proto.v1.image_pb2 import Part
+from reprise_proto.v1.record_pb2 import JobDescription
+
+THREADS = (1, 2, 4)
+LARGEST = 1 << 30
+KEYS = JobKeys.derive(bytes(32))
+
+
+def chunks(data):
+    cutter = Cutter(KEYS.hash)
+    for start in range(0, len(data), BUFFER_SIZE):
+        block = data[start : start + BUFFER_SIZE]
+        yield from (block[cut.start :][: cut.length] for cut in cutter.cut(block, ends=True))
+
+
+def cut(data):
+    list(chunks(data))
+
+
+def name(data):
+    for chunk in chunks(data):
+        name_of(chunk, KEYS)
+
+
+def compress(data):
+    compressor = Compressor()
+    for chunk in chunks(data):
+        compressor.compress(chunk)
+
+
+def encrypt(data):
+    for chunk in chunks(data):
+        apply_keystream(KEYS, bytes(16), chunk)
+
+
+def write(store, data):
+    blocks = (data[start : start + BUFFER_SIZE] for start in range(0, len(data), BUFFER_SIZE))
+    store.put(f"0/{os.urandom(8).hex()}", blocks)
+
+
+def in_threads(stage, data, count):
+    share = len(data) // count // BUFFER_SIZE * BUFFER_SIZE
+    with ThreadPoolExecutor(count) as pool:
+        list(pool.map(stage, (data[n * share :][:share] for n in range(count))))
+
+
+def whole_path(store, pages, size, count):
+    """From a pipe to a durable commit, with `count` encoders."""
+    history = Catalog(store, RootKey([bytes(32)], pages), 0).open_or_create(os.urandom(8).hex())
+    claim = history.claim(None, JobDescription(), "node", 30, False)
+    with claim.new_checkpoint(Method(encoders=count)) as writer:
+        reading, writing = os.pipe()
+        writer.add_stream("pages", reading)
+        with open(pages, "rb") as file, open(writing, "wb"):
+            while size:
+                size -= os.splice(file.fileno(), writing, size)
+        writer.commit(Part(), "benchmark")
+
+
+def report(pages, runs):
+    data = aligned_buffer(min(LARGEST, pages.stat().st_size // (16 << 20) * (16 << 20)))
+    with pages.open("rb") as file:
+        file.readinto(data)
+    folder = pages.with_name("store")
+    store = open_store(str(folder), User.current())
+    stages = {
+        "Cut": partial(in_threads, cut, data),
+        "Cut and hash": partial(in_threads, name, data),
+        "Cut and compress": partial(in_threads, compress, data),
+        "Cut and encrypt": partial(in_threads, encrypt, data),
+        "Write to the disk": partial(in_threads, partial(write, store), data),
+        "Pipe to commit": partial(whole_path, store, pages, len(data)),
+    }
+    for title, stage in stages.items():
+        seconds = {count: [] for count in THREADS}
+        for _ in runs:
+            for count in THREADS:
+                seconds[count].append(timed(partial(stage, count)))
+                shutil.rmtree(folder, ignore_errors=True)
+                subprocess.run(["sync", "--file-system", pages], check=True)
+        rates = (f"{len(data) / statistics.median(seconds[n]) / 1e9:.2f}" for n in THREADS)
+        row(f"{title}, in 1, 2 and 4 threads", f"{', '.join(rates)} GB/s", "", "", "")
