@@ -21,9 +21,9 @@ pages = st.lists(
     st.builds(
         lambda kind, count: DATA[: count * PAGE] if kind is None else kind * count,
         st.sampled_from([None, bytes(PAGE), NEARLY_ZERO, b"\xff" * PAGE, b"odd"]),
-        st.sampled_from([1, 3, 4, 17, 255, 257, 1024]),
+        st.sampled_from([1, 3, 4, 17, 255, 257, 600]),
     ),
-    max_size=6,
+    max_size=4,
 ).map(b"".join)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from reprise_proto.units import format_size
 from testbed import wait_until
 from tests.desk import PYTHON, stages
 from tests.storage.scene import flip
@@ -23,7 +24,7 @@ for stage in range(3):
     print("stage", stage, flush=True)
     while not (os.path.exists(f"go-{stage}") or os.path.exists("go")):
         time.sleep(0.01)
-    print(zlib.crc32(fixed + block), flush=True)
+    print(zlib.crc32(block, zlib.crc32(fixed)), flush=True)
 """,
 ]
 
@@ -100,7 +101,7 @@ def test_a_small_store_is_reported_at_launch(desk):
         said = desk.reprise("run", "--store", store, "--", "true").stderr
     finally:
         desk.host.run(["umount", "--lazy", store])
-    assert f"its file system leaves 2.1 MB in the store {store}" in said.replace("2.10", "2.1")
+    assert f"its file system leaves {format_size(2 << 20)} in the store {store}" in said
 
 
 def test_a_job_continues_when_only_the_new_root_key_is_left(no_site, new_desk):

@@ -12,7 +12,6 @@ from reprise_agent.gpu.rules import stranded_by
 from reprise_agent.history.history import History
 from reprise_agent.jobs.node import Caller, Node
 from reprise_agent.linux.credentials import User
-from reprise_agent.store.location import open_store
 from reprise_agent.store.protocol import Store
 from reprise_agent.worker.suitability import all_misfits
 from reprise_agent.worker.task import gpus_of
@@ -177,10 +176,6 @@ class StoredJobs:
         gpus = gpus_of(caller.process, caller.user, program, may_raise_memory=False)
         version = find_criu(settings.prefix).version
         return all_misfits(part, version, caller.process, caller.user, gpus, devices)
-
-
-def owners(store: str, root: User) -> list[User]:
-    return users_of(open_store(store, root))
 
 
 def users_of(store: Store) -> list[User]:
