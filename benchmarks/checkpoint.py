@@ -1,15 +1,17 @@
 """Checkpoints and restores of a PyTorch training job, through a site agent. Needs root."""
 
 import argparse
+import shutil
 import time
 from contextlib import ExitStack
 from functools import cached_property
 
 from benchmarks import stages
 from benchmarks.contenders import Plain, Reprised
-from benchmarks.meters import AgentMeter, compare, row
+from benchmarks.meters import AgentMeter, compare, row, spread
 from testbed import Site
 from tests.desk import REPRISE
+from tests.storage.s3 import S3
 
 CAP = 100
 SETTLE_SECONDS = 2
@@ -21,14 +23,14 @@ class Bench:
         self.runs = range(runs)
         self.gigabytes = gigabytes
         self.jobs = ExitStack()
-        self._site = site
-        self._host = site.hosts["node"]
+        self.site = site
+        self.host = site.hosts["node"]
 
     def plain(self):
-        return self._ending(Plain(self._host, self.gigabytes))
+        return self._ending(Plain(self.host, self.gigabytes))
 
     def reprised(self, *flags, method="full"):
-        return self._ending(Reprised(self._site, self._host, self.gigabytes, *flags, method=method))
+        return self._ending(Reprised(self.site, self.host, self.gigabytes, *flags, method=method))
 
     @cached_property
     def nonzero_bytes(self):
@@ -104,6 +106,22 @@ def idle(bench, meter):
     compare("CPU between checkpoints, to one core", shares, [100], "%", 0.01)
 
 
+def bucket(bench, meter):
+    """Stop and restore, encrypted, with an S3 server that shares the machine's cores."""
+    server = S3(bench.site, bench.host)
+    bench.jobs.callback(shutil.rmtree, server.folder)
+    bench.jobs.callback(server.kill)
+    stops, restores = [], []
+    for _ in bench.runs:
+        job = bench.reprised("--store", server.enlist(bench.site.config / "buckets.toml"))
+        time.sleep(SETTLE_SECONDS)
+        stops.append(job.stop())
+        restores.append(job.restore())
+        job.desk.clear()
+    row("Signal to durable, S3 on loopback", spread(stops, "s"), "", "", "")
+    row("Restore, S3 on loopback", spread(restores, "s"), "", "", "")
+
+
 def threads(bench, meter):
     """Which stage limits the speed."""
     plain = bench.plain()
@@ -111,7 +129,7 @@ def threads(bench, meter):
     stages.report(plain.largest_image(), bench.runs)
 
 
-SCENARIOS = {one.__name__: one for one in (local, capped, freeze, second, idle, threads)}
+SCENARIOS = {one.__name__: one for one in (local, capped, freeze, second, idle, bucket, threads)}
 
 
 def main():

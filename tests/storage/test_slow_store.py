@@ -81,7 +81,7 @@ class Stuck:
     """A checkpoint of IMAGE, to a store that takes no pack until it is `opened`."""
 
     def __init__(self, folder, spool_folder, limit, stopping=lambda: False):
-        self.opened = threading.Event()
+        self.opened, self.reports = threading.Event(), []
         self.scene = Scene(folder, wrap=lambda store: Altered(store, put=self._put))
         self.spool, self._spool_folder = Spool(spool_folder, limit), spool_folder
         method = Method(spool=self.spool, stopping=stopping, encoders=2)
@@ -100,7 +100,7 @@ class Stuck:
         self.opened.set()
         self.frozen.result()
         with self.writer:
-            self.writer.commit(Part(), "test")
+            self.writer.commit(Part(), "test", self.reports.append)
             spooled = self.spooled()
         assert self.scene.contents(1) == {"pages": IMAGE}
         assert not self.spooled()
@@ -120,7 +120,9 @@ class Stuck:
 def test_the_job_is_free_before_the_store_has_taken_a_byte(tmp_path):
     stuck = Stuck(tmp_path, tmp_path, 1 << 30)
     assert stuck.frozen.wait(120)
+    assert stuck.writer.bytes_done < len(IMAGE) - 36 * MIB
     spooled = stuck.finish()
+    assert stuck.reports[0] < stuck.reports[-1] == len(IMAGE)
     assert len(spooled) > 40 * MIB
     assert spooled[:64] not in IMAGE
 

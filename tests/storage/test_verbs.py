@@ -6,10 +6,14 @@ from pathlib import Path
 
 import pytest
 
+from reprise_agent.jobs.node import Node
+from reprise_agent.jobs.stored import StoredJobs
+from reprise_agent.settings import Settings
 from reprise_proto.units import format_size
+from reprise_proto.v1.agent_pb2 import Event
 from testbed import wait_until
 from tests.desk import PYTHON, stages
-from tests.storage.scene import flip
+from tests.storage.scene import MIB, checkpoint, flip, noise
 
 # Unlike `stages`, each stage renews a block of its memory, so that every checkpoint has packs.
 CHANGING = [
@@ -121,3 +125,12 @@ def test_a_job_continues_when_only_the_new_root_key_is_left(no_site, new_desk):
     running.evict()
     desk.finish(command)
     desk.assert_continued(command)
+
+
+def test_verify_reports_its_progress(scene, tmp_path):
+    checkpoint(scene.claim(), pages=noise(3 * MIB))
+    node = Node(Settings(key=scene.key.path), tmp_path)
+    StoredJobs(node, str(scene.root), scene.owner).verify("job")
+    event = next(node.events.follow(replay=True, wanted=lambda: True))
+    assert (event.kind, event.name, event.operation_id) == (Event.KIND_PROGRESS, "job", "verify")
+    assert 0 < event.bytes < event.total_bytes == 3 * MIB

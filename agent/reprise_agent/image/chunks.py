@@ -63,9 +63,12 @@ class ChunkTable:
     """Numbers distinct chunks. A dict of them would take five times the memory."""
 
     def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self.clear()
+
+    def clear(self) -> None:
         self._entries = bytearray(_ENTRY.size)  # Number 0 marks a free slot.
         self._slots = array("I", [0]) * 1024
-        self._lock = threading.Lock()
 
     def __getitem__(self, number: int) -> Chunk:
         with self._lock:

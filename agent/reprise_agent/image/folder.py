@@ -60,10 +60,10 @@ class JobFolder:
         self.store.delete(self.key(path))
 
     def put(self, path: str, message: Message) -> None:
-        self.store.put(self.key(path), [self._seal(path, message)])
+        self.store.put(self.key(path), self._seal(path, message))
 
     def create(self, path: str, message: Message) -> bool:
-        return self.store.create(self.key(path), self._seal(path, message))
+        return self.store.create(self.key(path), b"".join(self._seal(path, message)))
 
     def get(self, path: str, kind: type[M], limit: int) -> M:
         """Raises Missing, or DATA_LOSS. Nothing is parsed before it is authenticated."""
@@ -86,13 +86,13 @@ class JobFolder:
     def damaged(self, path: str, how: str) -> RepriseError:
         return damaged(self.store, self.key(path), how)
 
-    def _seal(self, path: str, message: Message) -> bytes:
+    def _seal(self, path: str, message: Message) -> tuple[bytes, bytes]:
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         header, nonce = _HEADER.pack(_MAGIC, FORMAT), os.urandom(_BODY_AT - _HEADER.size)
         bound = self._binding(path, header)
         body = AESGCM(self.keys.sealing).encrypt(nonce, message.SerializeToString(), bound)
-        return header + nonce + body
+        return header + nonce, body
 
     def _binding(self, path: str, header: bytes) -> bytes:
         return self.key(path).encode() + b"\0" + header

@@ -150,8 +150,12 @@ class Packer:
             batch.buffer[batch.used : batch.used + len(data)] = data
             batch.append(stream, batch.used, len(data))
 
-    def finish(self) -> None:
-        """Return once every pack is durable."""
+    @property
+    def spooled_bytes(self) -> int:
+        return self._method.spool.held_bytes if self._method.spool else 0
+
+    def finish(self, moved: Callable[[], None]) -> None:
+        """Return once every pack is durable. `moved` is called as the spool empties."""
         self._spooling = False
         if self._gathered:
             self._batches.put(self._gathered)
@@ -161,6 +165,7 @@ class Packer:
         if spool := self._method.spool:
             for block in spool.replay(iter(self.take_buffer, None)):
                 self._outbox.add(block)
+                moved()
         self._outbox.close()
         for lane in self._lanes:
             lane.result()
@@ -170,13 +175,18 @@ class Packer:
     def describe(self, streams: Iterable[Stream], part: Part) -> None:
         """After `finish`: list the streams in `part`, and just the packs that they use."""
         positions: dict[int, int] = {}
+        indexes = []
         for stream in streams:
             index = bytearray()
             for chunk in map(self._table.__getitem__, stream.chunks):
                 is_stored = chunk.codec != Codec.ZEROS
                 position = positions.setdefault(chunk.pack, len(positions)) if is_stored else 0
                 index += chunk._replace(pack=position).encode()
+            indexes.append((stream, index))
+        self._table.clear()  # From here on the index is in memory several times over.
+        for stream, index in indexes:
             part.streams.add(name=stream.name, size=stream.size, index=bytes(index))
+            index.clear()
         part.packs.extend(self._outbox.packs[number] for number in positions)
 
     def fail(self, error: RepriseError) -> None:

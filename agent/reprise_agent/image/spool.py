@@ -20,6 +20,7 @@ from reprise_proto.errors import Cause, RepriseError
 class Spool:
     def __init__(self, folder: Path, limit: int) -> None:
         """It takes at most `limit` bytes, and at most half of what is free."""
+        self.held_bytes = 0
         self._folder = folder
         self._blocks: list[tuple[int, int, Sequence[int]]] = []
         self._lock = threading.Lock()
@@ -43,7 +44,9 @@ class Spool:
         except OSError:
             self._limit = 0
             return False
-        self._blocks.append((offset, block.used, array("I", block.chunks)))
+        with self._lock:
+            self._blocks.append((offset, block.used, array("I", block.chunks)))
+            self.held_bytes += block.used
         return True
 
     def replay(self, buffers: Iterator[memoryview]) -> Iterator[Block]:
@@ -58,6 +61,7 @@ class Spool:
                     "Check that disk, or name another folder with the agent's `spool` setting.",
                     Cause.DATA_LOSS,
                 ) from None
+            self.held_bytes -= used
             yield Block(buffer, used, chunks)
 
     def close(self) -> None:

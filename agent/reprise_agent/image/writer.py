@@ -64,6 +64,11 @@ class Writer:
         return self._pump.bytes_read + self._bytes_added
 
     @property
+    def bytes_done(self) -> int:
+        """Those read, less those that wait in the spool."""
+        return self.bytes_read - self._packer.spooled_bytes
+
+    @property
     def error(self) -> RepriseError | None:
         """The first failure. It closes all pipes, so it is the cause of their writers' errors."""
         return None if self._packer.error is self._given_up else self._packer.error
@@ -115,16 +120,20 @@ class Writer:
         """Give up, and have whoever writes to a pipe fail. Nothing can be committed after it."""
         self._packer.fail(self._given_up)
 
-    def commit(self, part: Part, reason: str) -> CheckpointSummary:
+    def commit(
+        self, part: Part, reason: str, report: Callable[[int], None] = lambda _: None
+    ) -> CheckpointSummary:
         """Make the checkpoint durable and the job's newest. Raises Superseded.
 
         The stored part gains the streams, and a last phase, "flush": the wait for the packs.
+        `report` is given `bytes_done` as that grows.
         """
         started = time.monotonic()
         self.drain()
         self._pump.stop()
         self._pump.join()
-        self._packer.finish()
+        self._packer.finish(lambda: report(self.bytes_done))
+        self.previous, self._previous_streams = None, {}
         manifest = Manifest(
             owner=self._folder.owner,
             job=self._folder.name,
