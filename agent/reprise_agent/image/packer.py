@@ -154,7 +154,7 @@ class Packer:
     def spooled_bytes(self) -> int:
         return self._method.spool.held_bytes if self._method.spool else 0
 
-    def finish(self, moved: Callable[[], None]) -> None:
+    def finish(self, moved: Callable[[], object]) -> None:
         """Return once every pack is durable. `moved` is called as the spool empties."""
         self._spooling = False
         if self._gathered:

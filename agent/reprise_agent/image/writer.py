@@ -121,7 +121,7 @@ class Writer:
         self._packer.fail(self._given_up)
 
     def commit(
-        self, part: Part, reason: str, report: Callable[[int], None] = lambda _: None
+        self, part: Part, reason: str, report: Callable[[int], object] = lambda _: None
     ) -> CheckpointSummary:
         """Make the checkpoint durable and the job's newest. Raises Superseded.
 
