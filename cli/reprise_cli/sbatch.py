@@ -23,7 +23,7 @@ def sbatch() -> None:
     words = sys.argv[
         sys.argv.index("sbatch") + 1 :
     ]  # As typed: most of them are not ours to parse.
-    if words[:1] != [submission.IN_JOB] or len(words) < 4:
+    if words[:1] != [submission.IN_JOB] or len(words) < 5:
         raise typer.Exit(submission.submit(words))
 
     from reprise_shim.slurm import batch

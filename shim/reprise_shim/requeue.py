@@ -65,16 +65,13 @@ class Requeue:
         if not self.allocation or self.scheduling.retries >= limits.MOST_MOVES:
             return False
         agent, request = self.around.agent, self.request
-        status = agent.call(
-            agent.stub.Status, api.StatusRequest(job=request.job, devices=request.devices)
-        )
-        if not status.misfits:
-            return False
-        differences = "".join(f"\n{m.rule}: {m.difference}" for m in status.misfits)
-        self.around.say(f'"{request.job.name}" does not fit this node:{differences}', "misfit")
+        question = api.StatusRequest(job=request.job, devices=request.devices)
         try:
-            self.granted = self.around.scheduler.move(status.job.checkpoints[0].node)
-        except RepriseError as error:
+            status = agent.call(agent.stub.Status, question)
+            if found := "".join(f"\n{m.rule}: {m.difference}" for m in status.misfits):
+                self.around.say(f'"{request.job.name}" does not fit this node:{found}', "misfit")
+                self.granted = self.around.scheduler.move(status.job.checkpoints[0].node)
+        except RepriseError as error:  # The restore is tried all the same.
             self.around.say(str(error))
         return self.granted
 

@@ -27,14 +27,14 @@ from reprise_shim.watch import Terms
 _MOST_WRECKS = 3
 
 
-def run(settings: Settings, command: Sequence[str], say: Voice) -> int:
+def run(
+    settings: Settings, command: Sequence[str], say: Voice, scheduler: Scheduler | None = None
+) -> int:
     """Returns the exit status."""
     began = time.monotonic()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it came ignored, no child could be awaited.
     launch.refuse_extra_descriptors(command)
-    scheduler: Scheduler = NoScheduler()
-    if os.environ.get("SLURM_JOB_ID"):
-        scheduler = Slurm(os.environ, settings.node_kinds, settings.agent_wait)
+    scheduler = scheduler or _scheduler(settings)
     allocation = scheduler.allocation()
     request = request_for(settings, command, scheduler, allocation)
     _prepare(settings, scheduler, say)
@@ -56,6 +56,12 @@ def run(settings: Settings, command: Sequence[str], say: Voice) -> int:
     if requeue.granted:
         scheduler.await_end()
     return status
+
+
+def _scheduler(settings: Settings) -> Scheduler:
+    if os.environ.get("SLURM_JOB_ID"):
+        return Slurm(os.environ, settings.node_kinds, settings.agent_wait)
+    return NoScheduler()
 
 
 def _prepare(settings: Settings, scheduler: Scheduler, say: Voice) -> None:

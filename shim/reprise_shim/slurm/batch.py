@@ -21,9 +21,9 @@ from reprise_proto.errors import RepriseError
 from reprise_shim import inheritance
 from reprise_shim import run as shim
 from reprise_shim.connection import private_folder
+from reprise_shim.naming import default_name
 from reprise_shim.slurm import allocation, submission
-from reprise_shim.slurm.commands import Commands
-from reprise_shim.slurm.record import query
+from reprise_shim.slurm.scheduler import Slurm
 from reprise_shim.voice import Voice
 
 # The user's BASH_ENV is how Lmod defines `module`. A login shell's profile may have reset PATH.
@@ -47,15 +47,22 @@ _FIRST_COMMAND = re.compile(rb"^[ \t]*(?=[^#\s])", re.M)
 
 
 def run(wrapper: Path, words: Sequence[str]) -> int:
-    """`words` are Reprise's flags, the script's name and its arguments."""
-    settings, (name, *arguments) = submission.split_own(words)
+    """`words` are the rest of the wrapper's command."""
+    settings, (output, name, *arguments) = submission.split_own(words)
     script = wrapper.read_bytes().partition(submission.SCRIPT_FOLLOWS)[2]
-    if settings.name and (task := _array_task()):
-        settings = settings.model_copy(update={"name": f"{settings.name}_{task}"})
+    slurm = Slurm(os.environ, settings.node_kinds, settings.agent_wait)
+    if not (job := slurm.allocation()):
+        raise RepriseError("this script only runs as a Slurm job.")
+    if output == submission.EMPTY_OUTPUT and not (job.attempt or slurm.policy.appends_by_default):
+        _empty_outputs()
+    if settings.name:
+        known_as = "_".join([settings.name, *job.job_id.split("_")[1:]])
+    else:
+        known_as = default_name([name], b"", job)
+    settings = settings.model_copy(update={"name": known_as})
     interpreter = _interpreter(script)
-    # A named job may be continued by another submission, and its script must be where it was.
-    known_as = f"{settings.store_location} {settings.name}" if settings.name else _job_key()
-    with _folder(known_as, script) as folder:
+    # Another submission may continue the job by its name, and the script must be where it was.
+    with _folder(f"{settings.store_location} {known_as}", script) as folder:
         if not settings.notify:
             _furnish(folder)
             interpreter, script = _following(interpreter, script)
@@ -63,7 +70,8 @@ def run(wrapper: Path, words: Sequence[str]) -> int:
         path.parent.mkdir()
         path.write_bytes(script)
         path.chmod(0o700)
-        return shim.run(settings, [*interpreter, str(path), *arguments], Voice(settings.as_json))
+        command = [*interpreter, str(path), *arguments]
+        return shim.run(settings, command, Voice(settings.as_json), slurm)
 
 
 def run_plainly_if_within(settings: Settings, command: Sequence[str]) -> None:
@@ -82,15 +90,10 @@ def run_plainly_if_within(settings: Settings, command: Sequence[str]) -> None:
             raise RepriseError(f"cannot run {command[0]}: {error.strerror}.") from None
 
 
-def _array_task() -> str | None:
-    """From Slurm, since the variables may be those of the job that submitted this one."""
-    if "SLURM_ARRAY_TASK_ID" not in os.environ:
-        return None
-    return query(Commands(os.environ), os.environ["SLURM_JOB_ID"]).address.partition("_")[2]
-
-
-def _job_key() -> str:
-    return f"{os.environ['SLURM_JOB_ID']} {os.environ.get('SLURM_SUBMIT_DIR')}"
+def _empty_outputs() -> None:
+    for fd in (1, 2):
+        with contextlib.suppress(OSError):  # Not a file.
+            os.ftruncate(fd, 0)
 
 
 def _interpreter(script: bytes) -> list[str]:

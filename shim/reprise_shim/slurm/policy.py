@@ -17,6 +17,7 @@ _BLIND_POLL = 10.0
 class Policy:
     requeues_by_default: bool
     hides_jobs: bool
+    appends_by_default: bool
     grace: int | None
     """The seconds between a preemption and the job's end. 0 without preemption; None if hidden."""
 
@@ -27,6 +28,7 @@ class Policy:
         return cls(
             requeues_by_default=config.get("JobRequeue") not in ("0", "no"),
             hides_jobs="jobs" in config.get("PrivateData", "").split(","),
+            appends_by_default=config.get("JobFileAppend") in ("1", "yes"),
             grace=_grace(command, config.get("PreemptType", ""), job),
         )
 

@@ -49,7 +49,11 @@ class Slurm:
 
     @property
     def poll_seconds(self) -> float:
-        return self._known().policy.poll_seconds
+        return self.policy.poll_seconds
+
+    @property
+    def policy(self) -> Policy:
+        return self._known().policy
 
     def allocation(self) -> Allocation | None:
         if not self._job_id:

@@ -21,6 +21,8 @@ from reprise_shim import inheritance
 from reprise_shim.slurm.words import Grammar, Option
 
 IN_JOB = "--in-job"
+EMPTY_OUTPUT = "empty-output"
+"""Tells the first run to do what Slurm was kept from doing."""
 SCRIPT_FOLLOWS = b"\n# The script that was given to `reprise sbatch`:\n"
 
 _OWN = {spelling[2:]: (field, flag) for field, (spelling, flag) in RUN_FLAGS.items()}
@@ -55,10 +57,14 @@ def submit(words: Sequence[str]) -> int:
     name, script = _script(theirs, rest)
     theirs = [option for option in theirs if not option.is_("", "wrap", 2)]
     header = _header(script)
-    added = _additions([*_directives(header), *theirs], settings)
+    given = [*_directives(header), *theirs]
+    added, output = [] if settings.notify else _one_node(given), "as-is"
+    if not (os.environ.get("SBATCH_OPEN_MODE") or any(o.is_("", "open-mode", 2) for o in given)):
+        # Slurm would empty the output at every restart, even at one of a job that has finished.
+        added, output = [*added, "--open-mode=append"], EMPTY_OUTPUT
     with tempfile.TemporaryDirectory(prefix="reprise-sbatch-") as folder:
         wrapper = Path(folder, name)  # Slurm names the job after it.
-        command = _command(name, _flags(own, settings))
+        command = _command([*_flags(own, settings), "--", output, name])
         wrapper.write_bytes(b"#!/bin/bash\n" + header + command + SCRIPT_FOLLOWS + script)
         return _sbatch([*_words(theirs), *added, str(wrapper), *rest[1:]])
 
@@ -154,11 +160,8 @@ def _directives(header: bytes) -> list[Option]:
     return options
 
 
-def _additions(options: Sequence[Option], settings: Settings) -> list[str]:
-    """What `sbatch` must be told besides. Later `options` override earlier ones."""
-    if settings.notify:  # No checkpoint would hold the output that a requeue truncates.
-        chosen = any(option.is_("", "open-mode", 2) for option in options)
-        return [] if chosen else ["--open-mode=append"]
+def _one_node(options: Sequence[Option]) -> list[str]:
+    """Later `options` override earlier ones."""
     nodes, tasks = _number(options, "N", "nodes"), _number(options, "n", "ntasks")
     per_node = _number(options, "", "ntasks-per-node")
     if nodes > 1 or tasks > per_node > 0 or any(option.name == ":" for option in options):
@@ -178,11 +181,11 @@ def _number(options: Sequence[Option], short: str, long: str) -> int:
     return int(found[1]) * (1024 if found[2] else 1) if found else 0
 
 
-def _command(name: str, flags: Sequence[str]) -> bytes:
+def _command(words: Sequence[str]) -> bytes:
     here = Path(sys.argv[0]).absolute().with_name("reprise")
     text = (
         f'_reprise={shlex.quote(str(here))}; [ -x "$_reprise" ] || _reprise=reprise\n'
-        f'exec "$_reprise" sbatch {IN_JOB} "$0" {shlex.join([*flags, "--", name])} "$@"'
+        f'exec "$_reprise" sbatch {IN_JOB} "$0" {shlex.join(words)} "$@"'
     )
     return os.fsencode(text)
 
