@@ -49,22 +49,20 @@ def ask_about(
 
 def checkpoint(settings: Settings, job: api.JobName) -> api.CheckpointResponse:
     request = api.CheckpointRequest(job=job, operation_id=str(uuid.uuid4()), stop=settings.stop)
-    progress = Progress(Voice(settings.as_json))
+    progress = Progress(f'saving "{job.name}"', Voice(settings.as_json))
 
     def follow(agent: Connection) -> None:
         with contextlib.suppress(RepriseError, ValueError):  # The latter: the channel closed.
             for event in agent.client.events(api.EventsRequest(name=job.name)):
-                if event.kind == api.Event.KIND_PROGRESS and event.owner == os.getuid():
-                    progress.show(f'saving "{job.name}"', event)
+                if event.owner == os.getuid():
+                    progress.hear(event)
 
     def question(agent: Connection) -> api.CheckpointResponse:
         threading.Thread(target=follow, args=[agent], daemon=True).start()
         return agent.call(agent.stub.Checkpoint, request)
 
-    try:
+    with contextlib.closing(progress):
         return ask_about(settings, job, question)
-    finally:
-        progress.clear()
 
 
 def inspect(settings: Settings, job: api.JobName) -> api.InspectResponse:

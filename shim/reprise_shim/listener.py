@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from collections.abc import Iterator
 
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.agent_pb2 import Event, EventsRequest, RegisterRequest
@@ -21,20 +22,22 @@ class Listener:
         self._request = request
         self._over = over
         self._say = say
-        self._progress = Progress(say)
-        self._restore = ""
+        self._progress: Progress | None = None
         self._thread = threading.Thread(target=self._listen, daemon=True)
         self._thread.start()
 
-    def follow_restore(self, operation_id: str) -> None:
-        """With no id, it is over."""
-        self._restore = operation_id
-        self._progress.clear()
+    @contextlib.contextmanager
+    def restoring(self) -> Iterator[None]:
+        self._progress = Progress(f'restoring "{self._request.job.name}"', self._say)
+        try:
+            yield
+        finally:
+            self._end_progress()
 
     def close(self) -> None:
         """Lets the agent's last notices through."""
         self._thread.join(_LAST_WORDS_SECONDS)
-        self._progress.clear()
+        self._end_progress()
 
     def _listen(self) -> None:
         heard, request = 0.0, EventsRequest(run_id=self._request.run_id)
@@ -52,13 +55,18 @@ class Listener:
                 self._agent.revive()
 
     def _hear(self, event: Event) -> None:
-        if event.kind == Event.KIND_PROGRESS:
+        if event.kind == Event.KIND_NOTICE:
+            self._say(event.text)
+        elif event.kind not in (Event.KIND_PHASE, Event.KIND_PROGRESS):
+            self._end_progress()
+        else:
             # A checkpoint after which the job goes on has no business in the job's output.
-            if event.stopping:
-                self._progress.show(f'saving "{event.name}"', event)
-            elif self._restore and event.operation_id == self._restore:
-                self._progress.show(f'restoring "{event.name}"', event)
-        elif event.kind != Event.KIND_PHASE:
-            self._progress.clear()
-            if event.kind == Event.KIND_NOTICE:
-                self._say(event.text)
+            if event.stopping and not self._progress:
+                self._progress = Progress(f'saving "{event.name}"', self._say)
+            if progress := self._progress:
+                progress.hear(event)
+
+    def _end_progress(self) -> None:
+        progress, self._progress = self._progress, None
+        if progress:
+            progress.close()

@@ -2,7 +2,6 @@
 
 import os
 import threading
-import time
 from typing import TYPE_CHECKING
 
 from reprise_proto.units import format_size
@@ -13,49 +12,44 @@ if TYPE_CHECKING:
     import rich.progress
 
 _BEFORE_BAR_SECONDS = 1.0
+_FRAME_SECONDS = 0.1
 _BETWEEN_LINES_SECONDS = 10.0
 
 
 class Progress:
-    def __init__(self, say: Voice) -> None:
+    """One operation. It goes by the clock, since some phases move no bytes."""
+
+    def __init__(self, doing: str, say: Voice) -> None:
+        self._doing = doing
         self._say = say
-        self._draws = os.isatty(2) and not say.as_json and os.environ.get("TERM") != "dumb"
-        self._operation = ""
-        self._due = 0.0
-        self._bar: rich.progress.Progress | None = None
-        self._lock = threading.Lock()
+        self._latest = Event()
+        self._over = threading.Event()
+        draws = os.isatty(2) and not say.as_json and os.environ.get("TERM") != "dumb"
+        self._thread = threading.Thread(target=self._draw if draws else self._tell, daemon=True)
+        self._thread.start()
 
-    def show(self, doing: str, event: Event) -> None:
-        with self._lock:
-            now = time.monotonic()
-            if event.operation_id != self._operation:
-                self._operation = event.operation_id
-                self._due = now + (_BEFORE_BAR_SECONDS if self._draws else _BETWEEN_LINES_SECONDS)
-            if now < self._due:
-                return
-            if self._draws:
-                self._draw(doing, event)
-                return
-            self._due = now + _BETWEEN_LINES_SECONDS
-            self._say(
-                f"{doing}: {format_size(event.bytes)} of about {format_size(event.total_bytes)}.",
-                "progress",
-                bytes=event.bytes,
-                total_bytes=event.total_bytes,
-            )
+    def hear(self, event: Event) -> None:
+        if event.kind == Event.KIND_PROGRESS:
+            self._latest = event
 
-    def clear(self) -> None:
-        """Before anything else is written."""
-        with self._lock:
-            if self._bar is not None:
-                self._bar.stop()
-                self._bar = None
+    def close(self) -> None:
+        self._over.set()
+        self._thread.join()
 
-    def _draw(self, doing: str, event: Event) -> None:
-        if self._bar is None:
-            self._bar = _new_bar(doing)
-        self._bar.update(self._bar.task_ids[0], completed=event.bytes, total=event.total_bytes)
-        self._bar.refresh()
+    def _tell(self) -> None:
+        while not self._over.wait(_BETWEEN_LINES_SECONDS):
+            done, total = self._latest.bytes, self._latest.total_bytes
+            amount = f": {format_size(done)} of about {format_size(total)}" if total else ""
+            self._say(f"still {self._doing}{amount}.", "progress", bytes=done, total_bytes=total)
+
+    def _draw(self) -> None:
+        if self._over.wait(_BEFORE_BAR_SECONDS):
+            return
+        with _new_bar(self._doing) as bar:
+            bar.console.show_cursor()  # The process may be killed before it could bring it back.
+            while not self._over.wait(_FRAME_SECONDS):
+                done, total = self._latest.bytes, self._latest.total_bytes
+                bar.update(bar.task_ids[0], completed=done, total=total or None, refresh=True)
 
 
 def _new_bar(doing: str) -> "rich.progress.Progress":
@@ -71,6 +65,4 @@ def _new_bar(doing: str) -> "rich.progress.Progress":
         redirect_stderr=False,
     )
     bar.add_task(doing)
-    bar.start()
-    bar.console.show_cursor()  # The process may be killed before it could bring the cursor back.
     return bar

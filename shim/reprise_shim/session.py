@@ -70,11 +70,10 @@ class Session:
     def restore(self, streams: Streams) -> None:
         self._around.signals.catch_own()
         request = api.RestoreRequest(run_id=self._id, operation_id=str(uuid.uuid4()))
-        self._listener.follow_restore(request.operation_id)
         try:
-            restored = self._agent.call(self._agent.stub.Restore, request, streams.named())
+            with self._listener.restoring():
+                restored = self._agent.call(self._agent.stub.Restore, request, streams.named())
         finally:
-            self._listener.follow_restore("")
             _follow_outputs()
         self._around.signals.catch_all()
         for notice in restored.notices:

@@ -1,6 +1,7 @@
 """A user's batch jobs on the testbed, and a way to follow many stories at once."""
 
 import concurrent.futures
+import os
 import re
 import shlex
 from dataclasses import dataclass
@@ -8,10 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from reprise_proto.units import parse_duration
 from testbed import Cluster, wait_until
 from tests.desk import Desk, stages
 
 PATIENCE = 240
+TOOLS = Path(os.environ.get("TESTBED_TOOLS", "/opt/reprise-test"))
 STAGES = shlex.join(stages(3))
 ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "OUT_OF_MEMORY")
 
@@ -23,9 +26,18 @@ def new_desk(cluster):
     return desk
 
 
-def own_partition(cluster, desk, node):
+def own_partition(cluster, desk, node, *settings):
     """Changing its nodes decides where a job goes next, and disturbs no other job."""
-    cluster.login.run(["scontrol", "create", f"PartitionName={desk.name}", f"Nodes={node}"])
+    cluster.login.run(
+        [
+            "scontrol",
+            "create",
+            f"PartitionName={desk.name}",
+            f"Nodes={node}",
+            "GraceTime=20",
+            *settings,
+        ]
+    )
     return f"--partition={desk.name}"
 
 
@@ -57,17 +69,20 @@ class Batch:
     def until(self, condition, what):
         try:
             return wait_until(condition, PATIENCE, what)
-        except TimeoutError as error:
-            error.add_note(f"{self.cluster.job(self.id)}\n{self.read('err')}")
+        except (TimeoutError, AssertionError) as error:
+            logs = "".join(log.read_text() for log in self.cluster.logs.glob("n?-agent.log"))
+            own = [line for line in logs.splitlines() if f"slurm-{self.id}-" in line]
+            error.add_note("\n".join([str(self.cluster.job(self.id)), self.read("err"), *own]))
             raise
 
-    def wait_for(self, text, file="out"):
+    def wait_for(self, text, file="out", times=1):
         looks = iter(range(1, 10**6))
 
         def seen():
             ended = next(looks) % 20 == 0 and self["JobState"] in ENDED
-            assert text in self.read(file) or not ended, f"no {text!r}: {self.read('err')}"
-            return text in self.read(file)
+            found = self.read(file).count(text) >= times
+            assert found or not ended, f"no {text!r}: {self.read('err')}"
+            return found
 
         self.until(seen, f"{text!r} in {file}")
         return self
@@ -89,8 +104,7 @@ class Batch:
 
     def continued(self, count=1):
         self.restarted(count)
-        self.until(lambda: self.read("err").count("continuing") >= count, f"restore {count}")
-        return self
+        return self.wait_for("continuing", "err", count)
 
     def ends(self, state="COMPLETED", restarts=None):
         fields = self.until(
@@ -105,6 +119,9 @@ class Batch:
         self.desk.write("go")
         self.ends(restarts=restarts)
         self.desk.assert_continued(stages(3))
+
+    def has_run(self, seconds):
+        self.until(lambda: parse_duration(self["RunTime"]) >= seconds, f"{seconds} s to pass")
 
     def control(self, *words):
         """As the administrator."""
@@ -150,12 +167,14 @@ class Stories:
         @pytest.mark.timeout(900)
         @pytest.mark.parametrize("story", self._stories)
         def test_story(story, cluster, request):
-            if not self._running:
+            def key(item):
+                return item.callspec.params.get("release"), item.callspec.params["story"]
+
+            if key(request.node) not in self._running:
                 pool = concurrent.futures.ThreadPoolExecutor(len(self._stories))
                 for item in request.session.items:
-                    if item.function is test_story:
-                        name = item.callspec.params["story"]
-                        self._running[name] = pool.submit(self._stories[name], cluster)
-            self._running[story].result()
+                    if item.function is test_story and key(item)[0] == key(request.node)[0]:
+                        self._running[key(item)] = pool.submit(self._stories[key(item)[1]], cluster)
+            self._running[key(request.node)].result()
 
         return test_story

@@ -13,8 +13,8 @@ story = Stories()
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    with Cluster(REPRISE) as cluster:
+def cluster(release):
+    with Cluster(REPRISE, release=release) as cluster:
         yield cluster
 
 

@@ -136,6 +136,12 @@ def _script(options: Sequence[Option], rest: Sequence[str]) -> tuple[str, bytes]
             "Its first line must name an interpreter, such as #!/bin/bash",
             Cause.INVALID_ARGUMENT,
         )
+    if b"\r" in script.partition(b"\n")[0]:
+        raise RepriseError(
+            f"{path} has DOS or Mac line breaks.",
+            "Convert them with dos2unix.",
+            Cause.INVALID_ARGUMENT,
+        )
     return name, script
 
 
