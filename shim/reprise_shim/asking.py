@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -49,20 +49,29 @@ def ask_about(
 
 def checkpoint(settings: Settings, job: api.JobName) -> api.CheckpointResponse:
     request = api.CheckpointRequest(job=job, operation_id=str(uuid.uuid4()), stop=settings.stop)
-    progress = Progress(f'saving "{job.name}"', Voice(settings.as_json))
-
-    def follow(agent: Connection) -> None:
-        with contextlib.suppress(RepriseError, ValueError):  # The latter: the channel closed.
-            for event in agent.client.events(api.EventsRequest(name=job.name)):
-                if event.owner == os.getuid():
-                    progress.hear(event)
 
     def question(agent: Connection) -> api.CheckpointResponse:
-        threading.Thread(target=follow, args=[agent], daemon=True).start()
-        return agent.call(agent.stub.Checkpoint, request)
+        with showing(settings, agent, "saving", job.name):
+            return agent.call(agent.stub.Checkpoint, request)
 
-    with contextlib.closing(progress):
-        return ask_about(settings, job, question)
+    return ask_about(settings, job, question)
+
+
+@contextlib.contextmanager
+def showing(
+    settings: Settings, agent: Connection, doing: str, name: str, operation_id: str = ""
+) -> Iterator[None]:
+    """The progress of that operation on a job, or of any."""
+
+    def follow(progress: Progress) -> None:
+        with contextlib.suppress(RepriseError, ValueError):  # The latter: the channel closed.
+            for event in agent.client.events(api.EventsRequest(name=name)):
+                if event.owner == os.getuid() and operation_id in ("", event.operation_id):
+                    progress.hear(event)
+
+    with contextlib.closing(Progress(f'{doing} "{name}"', Voice(settings.as_json))) as progress:
+        threading.Thread(target=follow, args=[progress], daemon=True).start()
+        yield
 
 
 def inspect(settings: Settings, job: api.JobName) -> api.InspectResponse:

@@ -56,6 +56,7 @@ class Registry:
         for folder in self._folder.iterdir():
             if (state := Journal(folder).run()).claim_id:
                 self._adopt(Run(self._node, state, Journal(folder)))
+        self._expect_restore()
 
     def get(self, caller: Caller, run_id: str) -> Run:
         run = self._runs.get((caller.user.uid, run_id))
@@ -212,8 +213,13 @@ class Registry:
         self._minded.add(run)
         Minder(run, self._forget)
 
+    def _expect_restore(self) -> None:
+        if self._node.settings.site:
+            self._node.workers.warm_up()
+
     def _forget(self, run: Run) -> None:
         self._minded.discard(run)
+        self._expect_restore()
         deadline = time.monotonic() + _LINGER_SECONDS
         while run.shim.alive() and time.monotonic() < deadline:
             time.sleep(1)
