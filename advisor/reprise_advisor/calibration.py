@@ -9,6 +9,7 @@ from reprise_advisor import probe
 from reprise_advisor.grace import Terms, parse_count
 from reprise_agent.linux.credentials import User
 from reprise_agent.settings import Settings
+from reprise_agent.store.access import buckets_beside
 from reprise_agent.store.location import open_store
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.units import parse_duration, parse_rate, parse_size
@@ -59,7 +60,8 @@ def calibrate(
         fill("job", model_size=size * values.get("nodes", 1), optimizer_multiplier=0)
         store = store or (None if "bandwidth" in values else jobs_store)
     if store and not {"bandwidth", "contention"} <= values.keys():
-        fill("measured", **probe.measure(open_store(store, User.current()), os.geteuid())._asdict())
+        opened = open_store(store, User.current(), buckets_beside(settings.key_file))
+        fill("measured", **probe.measure(opened, os.geteuid())._asdict())
     if "bandwidth" not in values:
         raise _misuse(
             "the bandwidth is unknown.", "Give --bandwidth, or --store to have it measured."

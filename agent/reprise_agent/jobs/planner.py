@@ -17,7 +17,6 @@ from reprise_agent.planning.agenda import Booking
 from reprise_agent.planning.forecaster import Forecast
 from reprise_agent.planning.notices import notice_seconds
 from reprise_agent.planning.timing import Deadline
-from reprise_agent.store.location import open_store
 from reprise_proto.errors import RepriseError
 from reprise_proto.units import format_duration, format_size
 
@@ -113,7 +112,7 @@ class Planner:
     def _open_board(self) -> Board:
         run = self._run
         key = RootKey.load(run.node.settings.key_file).leasing
-        return Board(open_store(run.state.request.job.store, run.user), key, run.user.uid)
+        return Board(run.node.open_store(run.state.request.job.store, run.user), key, run.user.uid)
 
     def _pause(self, shortest: float, longest: float) -> float:
         """Short while the job is young or a checkpoint is near."""

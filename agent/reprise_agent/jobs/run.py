@@ -209,6 +209,7 @@ class Run:
         order = Order(operation_id=operation_id)
         order.checkpoint.reason = reason
         order.checkpoint.predicted_seconds = forecast.likely.seconds
+        order.checkpoint.setup_seconds = forecast.likely.setup
         order.checkpoint.expected_bytes = forecast.likely.bytes
         self.attempts += 1
         self._carry_out(order, [lock])

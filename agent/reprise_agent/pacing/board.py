@@ -32,6 +32,8 @@ class View:
     others: list[Lease]
     strangers: int
     """How many other keys have writers. Their leases can be neither read nor trusted."""
+    doubtful: bool
+    """Some leases are new to us but look expired. They may be of a node whose clock is behind."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,11 @@ class Board:
         self._litter: set[str] = set()
 
     def now(self) -> float:
-        return self._clock() + self._offset
+        return self.shared(self._clock())
+
+    def shared(self, local: float) -> float:
+        """A time of the local clock on the shared one."""
+        return local + self._offset
 
     def look(self) -> View:
         names = [name for name in self._store.list("") if name.startswith(_PREFIX)]
@@ -86,7 +92,8 @@ class Board:
                 strangers.add(name.split(".")[1])
             elif lease.id != self.id and lease.stamp >= newest.get(lease.id, lease).stamp:
                 newest[lease.id] = lease
-        return View(list(newest.values()), len(strangers))
+        doubtful = any(lease and self._seen[name].expires < local for name, lease in fresh.items())
+        return View(list(newest.values()), len(strangers), doubtful)
 
     def publish(self, lease: Lease) -> None:
         """Fills in its id, owner and stamp. Look first, or the stamp may be too old."""

@@ -4,6 +4,7 @@ Leases are only ever touched in the background. If they fail or hang, the operat
 rate that is safe without them.
 """
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from typing import Self
 from reprise_agent.pacing.board import Board
 from reprise_agent.pacing.budget import Budget
 from reprise_agent.pacing.paced import Paced
-from reprise_agent.pacing.tenant import SLOW_SECONDS, Tenant, Wish
+from reprise_agent.pacing.tenant import Periods, Tenant, Wish
 from reprise_proto.errors import RepriseError
 
 _PATIENCE_SECONDS = 3.0
@@ -21,12 +22,13 @@ _WITHDRAW_SECONDS = 1.0
 
 class Pacer:
     def __init__(self, paced: Paced, board: Board, budget: Budget, wish: Callable[[], Wish]):
+        self.wait = math.inf
+        """Seconds until its turn, as far as is known. 0 if it is on its own."""
         self._paced = paced
         self._board = board
         self._budget = budget
         self._wish = wish
         self._tenant = Tenant(board, budget)
-        self._served = threading.Event()
         self._over = threading.Event()
         self._round_began: float | None = None
         self._rounds = threading.Thread(target=self._run, daemon=True)
@@ -41,24 +43,17 @@ class Pacer:
         self._over.set()
         self._rounds.join(_WITHDRAW_SECONDS)
 
-    def await_turn(self, seconds: float) -> bool:
-        """Whether the operation has been served, or is on its own."""
-        return self._served.wait(seconds)
-
     def _run(self) -> None:
         pause = 0.0
         while not self._over.wait(pause):
             now = self._round_began = time.monotonic()
             try:
-                self._paced.rate, pause, served = self._tenant.round(
+                self._paced.rate, pause, self.wait = self._tenant.round(
                     now, self._wish(), self._paced.meter
                 )
             except RepriseError:
                 self._go_blind()
-                pause = SLOW_SECONDS
-            else:
-                if served:
-                    self._served.set()
+                pause = Periods().slow
             self._round_began = None
         self._board.withdraw()
 
@@ -70,4 +65,4 @@ class Pacer:
 
     def _go_blind(self) -> None:
         self._paced.rate = self._budget.blind_rate(self._tenant.writers)
-        self._served.set()
+        self.wait = 0

@@ -2,7 +2,7 @@
 
 from reprise_agent.pacing.board import Board
 from reprise_agent.pacing.budget import Budget
-from reprise_agent.pacing.shares import RELIABLE, seconds_left
+from reprise_agent.pacing.shares import RELIABLE, Demand
 from reprise_agent.planning.agenda import Booking
 from reprise_proto.v1.pacing_pb2 import Lease
 
@@ -25,16 +25,15 @@ def exchange(
         Lease(
             need=Lease.NEED_BOOKED,
             bytes_left=size,
-            seconds_left=deadline - now,
+            deadline=board.shared(deadline),
             lifetime=_LIFETIMES * renew_in + 5,
         )
     )
-    rate, shared_now = RELIABLE * budget.beside(view.strangers), board.now()
+    rate = RELIABLE * budget.beside(view.strangers)
+    evictions = (Lease.NEED_BOOKED, Lease.NEED_DEADLINE)
+    demands = (Demand.of(lease, board.now()) for lease in view.others if lease.need in evictions)
+    # One that cannot finish will get no bandwidth, so there is no room to make for it.
     others = [
-        Booking(now + left, lease.bytes_left / rate)
-        for lease in view.others
-        if lease.need in (Lease.NEED_BOOKED, Lease.NEED_DEADLINE)
-        # One that cannot finish will get no bandwidth, so there is no room to make for it.
-        and lease.bytes_left <= budget.total * (left := seconds_left(lease, shared_now))
+        Booking(now + d.seconds, d.size / rate) for d in demands if d.can_finish(budget.total)
     ]
     return Booking(deadline, size / rate), others

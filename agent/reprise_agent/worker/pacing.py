@@ -13,7 +13,7 @@ from reprise_agent.pacing.paced import Paced
 from reprise_agent.pacing.pacer import Pacer
 from reprise_agent.pacing.tenant import Wish
 from reprise_agent.store.protocol import Store
-from reprise_agent.worker.journal import Journal
+from reprise_agent.worker.journal import Journal, process_of
 from reprise_proto.v1.pacing_pb2 import Lease, Passage
 from reprise_proto.v1.worker_pb2 import Order
 
@@ -38,11 +38,7 @@ def pacing(order: Order) -> Iterator[Callable[[Store], Store]]:
         if budget.shared:
             board = Board(store, RootKey.load(Path(order.key_file)).leasing, order.run.uid)
             pacer = stack.enter_context(Pacer(paced, board, budget, lambda: _wish(order, journal)))
-            # A job that need not be saved now had better run than wait frozen.
-            patience = time.monotonic() + _LONGEST_DELAY
-            while order.checkpoint.reason in ("periodic", "ahead") and not journal.stop():
-                if pacer.await_turn(0.05) or time.monotonic() > patience:
-                    break
+            _await_turn(order, pacer)
         return paced
 
     with contextlib.ExitStack() as stack:
@@ -63,6 +59,15 @@ def held_seconds(journal: Journal, operation_id: str) -> float:
     return 0.0
 
 
+def _await_turn(order: Order, pacer: Pacer) -> None:
+    """A job had better run than wait frozen. It is frozen just in time to have bytes ready."""
+    lead = 2 * max(1.0, order.checkpoint.setup_seconds)
+    patience = time.monotonic() + _LONGEST_DELAY
+    client = process_of(order.run.init if order.HasField("checkpoint") else order.run.shim)
+    while pacer.wait > lead and time.monotonic() < patience and client.alive():
+        time.sleep(0.02)
+
+
 def _note_passage(order: Order, paced: Paced) -> None:
     passage = Passage(operation_id=order.operation_id, held_seconds=paced.meter.held_seconds)
     with contextlib.suppress(OSError):  # The planner only gets more careful without it.
@@ -72,7 +77,7 @@ def _note_passage(order: Order, paced: Paced) -> None:
 def _wish(order: Order, journal: Journal) -> Wish:
     """Asked again and again, since a stop takes over the checkpoint that is under way."""
     if order.HasField("restore"):
-        return Wish(Lease.NEED_AWAITED, order.run.checkpoints[0].logical_bytes)
+        return Wish(Lease.NEED_AWAITED, order.run.checkpoints[0].stored_bytes)
     size, stop = order.checkpoint.expected_bytes, journal.stop()
     if stop and (run := journal.run()).HasField("evicted_by"):
         return Wish(Lease.NEED_DEADLINE, size, run.evicted_by)
