@@ -110,14 +110,14 @@ class Batch:
         fields = self.until(
             lambda: (now := self.cluster.job(self.id))["JobState"] in ENDED and now, "its end"
         )
-        assert fields["JobState"] == state, self.read("err")
+        assert fields["JobState"] in state.split("|"), (fields["JobState"], self.read("err"))
         assert restarts is None or int(fields["Restarts"]) == restarts, self.read("err")
         return fields
 
-    def finishes(self, restarts=None):
+    def finishes(self, restarts=None, state="COMPLETED"):
         """Lets a job of `STAGES` end, and proves that it was continued and not started again."""
         self.desk.write("go")
-        self.ends(restarts=restarts)
+        self.ends(state, restarts)
         self.desk.assert_continued(stages(3))
 
     def has_run(self, seconds):

@@ -17,7 +17,7 @@ MODES = {
 }
 
 
-def _survive(cluster, choices, urgent):
+def _survive(cluster, release, choices, urgent):
     """`choices` are the options that put a job into each of MODES."""
     victims = [reprise_submit(cluster, STAGES, "--exclude=n2", choice) for choice in choices]
     # Nothing tells this one of a grace time but its polls, and its shell dies of SIGTERM.
@@ -33,10 +33,14 @@ def _survive(cluster, choices, urgent):
     winner.ends()
     for victim in victims:
         victim.restarted()
-    for victim in victims:
+    for victim in victims[:-2]:
         victim.finishes()
+    for victim in victims[-2:]:
+        # Slurm 24.11 remembers a grace time across a requeue, and applies it to the job's real end.
+        victim.finishes(state="COMPLETED|PREEMPTED" if release else "COMPLETED")
+        assert victim.listed()[0]["exit_status"] == 0
     cancelled.ends("CANCELLED", 0)
-    return victims
+    return victims[:-2] if release else victims
 
 
 def test_preemption_by_partition(release):
@@ -44,7 +48,7 @@ def test_preemption_by_partition(release):
         f"PartitionName={name} Nodes=ALL PriorityTier=1 {mode}" for name, mode in MODES.items()
     ]
     with Cluster(REPRISE, release=release, slurm_conf=KILL_WAIT + "\n".join(lines)) as cluster:
-        _survive(cluster, [f"--partition={name}" for name in MODES], "--partition=high")
+        _survive(cluster, release, [f"--partition={name}" for name in MODES], "--partition=high")
 
 
 @pytest.mark.slow
@@ -60,7 +64,9 @@ def test_preemption_by_qos_and_what_accounting_shows(release):
         manage("add", "qos", "urgent", "Priority=100", f"Preempt={','.join(MODES)}")
         known = ["sbatch", "--test-only", "--qos=urgent", "--wrap=true"]
         wait_until(lambda: not cluster.login.run(known, check=False).returncode, what="the QOS")
-        for victim in _survive(cluster, [f"--qos={name}" for name in MODES], "--qos=urgent"):
+        for victim in _survive(
+            cluster, release, [f"--qos={name}" for name in MODES], "--qos=urgent"
+        ):
             sacct = ["sacct", "-nPX", f"--jobs={victim.id}", "--format=State,ExitCode"]
             victim.until(
                 lambda argv=sacct: cluster.login.run(argv).stdout == "COMPLETED|0:0\n", "sacct"

@@ -278,6 +278,7 @@ def test_preemption_brings_the_end_forward(submit):
     with Cluster() as cluster:
         jobs = [submit("-w", "n1", cluster=cluster) for _ in range(2)]
         kept, dropped = (job.shim() for job in jobs)
+        jobs[0].update("TimeLimit=UNLIMITED")  # for which squeue hides the end of the grace time
         cluster.sbatch("true", "-p", "high", "-w", "n1", "-c", "32")
         for shim in (kept, dropped):
             assert wait_until(lambda shim=shim: shim("seconds_left"), what="the grace time") <= 20

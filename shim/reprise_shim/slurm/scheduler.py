@@ -9,7 +9,7 @@ import os
 import signal
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reprise_proto.errors import RepriseError
 from reprise_shim.scheduler import Allocation
@@ -199,7 +199,10 @@ class Slurm:
             attempt = job.restarts if job.live else started_as
             self._run = _Run(attempt, Marker.read(job), Policy.read(self._command, job))
         if job.live and job.preempted:
-            self._run.grace_ends = job.ends
+            # squeue shows no end for a job without a time limit, even once it has been given one.
+            grace = self._run.policy.grace
+            self._run.grace_ends = job.ends or (job.preempted + grace if grace else None)
+            job = replace(job, ends=self._run.grace_ends or job.preempted)
         return job, self._run
 
 

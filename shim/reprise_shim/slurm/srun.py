@@ -24,7 +24,7 @@ from typing import IO, Any, NoReturn
 from reprise_proto.errors import RepriseError
 from reprise_shim import inheritance
 from reprise_shim.slurm import allocation
-from reprise_shim.slurm.step import Step, unsupported
+from reprise_shim.slurm.step import Step, unsupported, whole
 
 _FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _FIRST_GPU_SLOT = 1 << 20
@@ -85,7 +85,7 @@ def _take_slots(step: Step, tasks: int, variables: Mapping[str, str]) -> list[in
 
     A slot is a locked byte of one file. CRIU restores the locks, and they end with their holder.
     """
-    present = int(variables.get("SLURM_CPUS_ON_NODE", "1"))
+    present = whole(variables.get("SLURM_CPUS_ON_NODE", "")) or 1
     cpus, gpus = step.cpus(variables, tasks, present), step.gpus(tasks)
     visible = len(_listed(variables.get("CUDA_VISIBLE_DEVICES", "")))
     if gpus and gpus > visible:
@@ -135,7 +135,7 @@ def _step_variables(step: Step, tasks: int, variables: Mapping[str, str]) -> dic
 def _step_number(variables: Mapping[str, str]) -> int:
     """Not from 0 after a restore, since steps of the run before may still be there."""
     folder = Path(variables[allocation.FOLDER], "steps")
-    first = int(variables.get("SLURM_RESTART_COUNT", "0")) * _STEPS_PER_RUN
+    first = whole(variables.get("SLURM_RESTART_COUNT", "")) * _STEPS_PER_RUN
     for number in itertools.count(first + len(os.listdir(folder))):
         with contextlib.suppress(FileExistsError):
             (folder / str(number)).mkdir()

@@ -85,7 +85,7 @@ class Step:
     def tasks(self, variables: Mapping[str, str]) -> int:
         if self._count("nodes") > 1:
             raise RepriseError(f"it asks for {self._count('nodes')} nodes, and the job has one.")
-        inherited = _number(variables.get("SLURM_NTASKS", "")) or _number(
+        inherited = whole(variables.get("SLURM_NTASKS", "")) or whole(
             variables.get("SLURM_NTASKS_PER_NODE", "")
         )
         return self._count("ntasks") or self._count("ntasks-per-node") or inherited or 1
@@ -98,7 +98,7 @@ class Step:
             raise RepriseError(f"it asks for {wanted} CPUs, and the job has {present}.")
         if "cpus-per-task" in self.options:
             return wanted
-        return min(present, tasks * (_number(variables.get("SLURM_CPUS_PER_TASK", "")) or 1))
+        return min(present, tasks * (whole(variables.get("SLURM_CPUS_PER_TASK", "")) or 1))
 
     def gpus(self, tasks: int) -> int | None:
         """None if it shares all of the job's."""
@@ -148,5 +148,5 @@ def _spelled_out(name: str) -> str | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def _number(text: str) -> int:
+def whole(text: str) -> int:
     return int(text) if text.isdecimal() else 0
