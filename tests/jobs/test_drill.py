@@ -1,0 +1,30 @@
+import json
+
+from tests.desk import PYTHON
+
+
+def test_the_built_in_job_passes_and_leaves_nothing(any_desk):
+    result = any_desk.json("drill", "--store", "store")
+    assert result["verdict"] == "passed"
+    assert result["checkpoint"]["logical_bytes"] > 64 << 20
+    assert "dump" in result["checkpoint"]["phases"]
+    assert "restore" in result["restore"]["phases"]
+    assert any_desk.json("ls", "--store", "store")["jobs"] == []
+
+
+def verdict(desk, code):
+    result = desk.reprise("drill", "--json", "--", PYTHON, "-c", code, check=False)
+    assert result.returncode == 1
+    return json.loads(result.stdout)
+
+
+def test_a_command_that_cannot_be_saved_fails(desk):
+    shm = "libc = ctypes.CDLL(None); libc.shmat(libc.shmget(0, 4096, 0o600), None, 0)"
+    result = verdict(desk, f"import ctypes, time; {shm}; time.sleep(8)")
+    assert result["verdict"] == "failed"
+    assert "System V" in result["why"]
+
+
+def test_a_command_whose_output_varies_proves_nothing(desk):
+    result = verdict(desk, "import os, time; time.sleep(3); print(os.urandom(8))")
+    assert result["verdict"] == "inconclusive"

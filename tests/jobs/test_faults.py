@@ -1,0 +1,205 @@
+"""Bad input, damage, full disks and kills: a clear message, and nothing lost."""
+
+import json
+import signal
+
+import pytest
+
+from testbed import Site, wait_until
+from tests.desk import PATIENCE, REPRISE, stages
+
+pytestmark = pytest.mark.faults
+
+INCOMPRESSIBLE = "memory = bytearray(os.urandom(40 << 20)); print('one'); pause(0); print('two')"
+
+
+@pytest.fixture
+def own_host():
+    """With an agent that the test may kill."""
+    with Site(REPRISE, agent_config='heartbeat = "4s"') as site:
+        site.add_host("b")
+        yield site.add_host("a"), site.hosts["b"]
+
+
+def flip(path):
+    with path.open("r+b") as file:
+        file.seek(100)
+        byte = file.read(1)
+        file.seek(100)
+        file.write(bytes([byte[0] ^ 1]))
+
+
+def ask_in_background(desk, *flags):
+    argv = [REPRISE, "checkpoint", desk.name, *flags]
+    desk.started.append(desk.host.popen(argv, user=desk.user, stdout=-1, stderr=-1))
+    return desk.started[-1]
+
+
+def wait_until_frozen(desk):
+    status = desk.host.path(f"/proc/{desk.show()['init_pid']}/status")
+    wait_until(lambda: "TracerPid:\t0" not in status.read_text(), PATIENCE, "the freeze")
+    return int(status.read_text().partition("TracerPid:")[2].split()[0])
+
+
+def parent_of(desk, pid):
+    return int(desk.host.path(f"/proc/{pid}/status").read_text().partition("PPid:")[2].split()[0])
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        (["--time-limit", "soon"], "--time-limit"),
+        (["--every", "-5m"], "--every"),
+        (["--max-bandwidth", "0"], "--max-bandwidth"),
+        (["--name", "a\nb"], "--name"),
+        (["--no-such-flag"], "--no-such-flag"),
+        (["--store", "/usr/store"], "/usr/store"),
+        (["--store", "stages.py"], "stages.py"),
+    ],
+)
+def test_bad_input_is_refused_before_the_job_starts(desk, flags, named):
+    assert named in desk.refused("run", *flags, "--", "touch", "ran")
+    assert not (desk.folder / "ran").exists()
+
+
+def test_no_command_and_no_such_job(desk):
+    assert "no command" in desk.refused("run")
+    assert "/dev/fd/63" in desk.shell("reprise run cat <(echo)", check=False).stderr
+    for verb in ("checkpoint", "show", "verify", "rm", "doctor"):
+        assert '"nothing"' in desk.refused(verb, "nothing")
+
+
+def test_a_name_stays_text(desk):
+    desk.name = "../$(a b)/é*"
+    desk.start(stages(1)).wait_for("stage 0").evict()
+    assert desk.name in desk.reprise("ls").stdout
+    assert "whole" in desk.reprise("verify", desk.name).stdout
+    desk.reprise("rm", desk.name)
+    assert desk.name not in desk.reprise("ls").stdout
+
+
+def test_a_full_store_fails_the_checkpoint_and_the_job_runs_on(desk):
+    store = desk.folder / "small"
+    store.mkdir()
+    desk.host.run(["mount", "-t", "tmpfs", "-o", "size=20m", "tmpfs", store])
+    job = desk.script(INCOMPRESSIBLE)
+    running = desk.reach(desk.start(job, "--store", store), 0)
+    assert "full" in desk.refused("checkpoint", desk.name, "--stop")
+    running.process.terminate()
+    running.wait_to_say("The job is still running")
+    desk.write("go")
+    running.expect(0)
+    desk.assert_continued(job)
+
+
+def test_damage_is_named_and_the_older_checkpoint_is_used(desk):
+    job = stages(2)
+    running = desk.start(job).wait_for("stage 0")
+    desk.checkpoint()
+    older = set(desk.stored("packs/*"))
+    desk.write("go-0")
+    running.wait_for("stage 1").evict()
+    for pack in set(desk.stored("packs/*")) - older:
+        flip(pack)
+    verdict = desk.reprise("verify", desk.name, "--json", check=False)
+    assert verdict.returncode == 1
+    assert [c["ok"] for c in json.loads(verdict.stdout)["checkpoints"]] == [False, True]
+    assert "fell back from checkpoint 2" in desk.finish(job).said
+    desk.assert_continued(job)
+
+
+@pytest.mark.parametrize("what", ["packs/*", "checkpoints/*"])
+def test_when_no_checkpoint_restores_it_refuses_and_keeps_them(desk, what):
+    job = stages(1)
+    desk.start(job).wait_for("stage 0").evict()
+    damaged = desk.stored(what)
+    for path in damaged:
+        flip(path)
+    assert "damaged" in desk.start(job).expect(125).said
+    for path in damaged:
+        flip(path)
+    desk.finish(job)
+    desk.assert_continued(job)
+
+
+def test_a_second_copy_is_refused_here_and_elsewhere(desk, elsewhere):
+    job = stages(1)
+    running = desk.start(job).wait_for("stage 0")
+    for place in (desk, elsewhere):
+        assert "already running on a" in place.start(job).expect(125).said
+    assert "is running" in elsewhere.refused("rm", desk.name)
+    desk.write("go")
+    running.expect(0)
+    desk.assert_continued(job)
+
+
+@pytest.mark.parametrize("victim", ["criu", "worker"])
+def test_a_kill_in_mid_write_leaves_the_job_and_its_last_checkpoint(desk, victim):
+    job = desk.script("pause(0); " + INCOMPRESSIBLE.replace("pause(0)", "pause(1)"))
+    running = desk.reach(desk.start(job, "--max-bandwidth", "8MB/s"), 0)
+    desk.checkpoint()
+    desk.reach(running, 1)
+    asking = ask_in_background(desk, "--stop")
+    criu = wait_until_frozen(desk)
+    wait_until(lambda: any(desk.stored("packs/*2*")), PATIENCE, "the write")
+    pid = criu if victim == "criu" else parent_of(desk, parent_of(desk, criu))
+    desk.host.run(["kill", "-KILL", str(pid)])
+    stopped = asking.wait(PATIENCE) == 0  # By another try, or because the bytes were all out.
+    assert stopped or victim == "worker", asking.stderr.read()
+    desk.reprise("verify", desk.name)
+    desk.write("go")
+    (desk.finish(job) if running.wait() == 85 else running).expect(0)
+    desk.assert_continued(job)
+
+
+def test_killing_the_whole_node_in_mid_write_leaves_the_last_checkpoint(own_host, new_desk):
+    desk = new_desk(own_host[0])
+    job = desk.script("pause(0); " + INCOMPRESSIBLE.replace("pause(0)", "pause(1)"))
+    running = desk.reach(desk.start(job, "--max-bandwidth", "8MB/s"), 0)
+    desk.checkpoint()
+    desk.reach(running, 1)
+    ask_in_background(desk, "--stop")
+    criu = wait_until_frozen(desk)
+    desk.host.run(["kill", "-KILL", str(parent_of(desk, parent_of(desk, criu))), str(criu)])
+    desk.host.agent.kill()
+    running.kill()
+    assert "from checkpoint 1" in desk.at(own_host[1]).finish(job).said
+    desk.assert_continued(job)
+
+
+def test_an_agent_is_killed_in_mid_checkpoint_and_nobody_notices(own_host, new_desk):
+    desk = new_desk(own_host[0])
+    job = desk.script(INCOMPRESSIBLE)
+    running = desk.reach(desk.start(job, "--max-bandwidth", "15MB/s"), 0)
+    desk.host.agent.restart()
+    running.process.terminate()
+    wait_until_frozen(desk)
+    desk.host.agent.kill()
+    desk.host.agent.start()
+    running.expect(85)
+    desk.finish(job)
+    desk.assert_continued(job)
+
+
+def test_a_copy_that_was_taken_for_dead_ends_when_it_wakes(own_host, new_desk):
+    desk, job = new_desk(own_host[0]), stages(1)
+    running = desk.start(job).wait_for("stage 0")
+    desk.checkpoint()
+    desk.host.agent.process.send_signal(signal.SIGSTOP)
+    successor = desk.at(own_host[1]).start(job).wait_to_say("continuing")
+    desk.host.agent.process.send_signal(signal.SIGCONT)
+    assert "another copy has taken over on b" in running.expect(125).said
+    desk.write("go")
+    successor.expect(0)
+    desk.assert_continued(job)
+
+
+def test_run_waits_for_the_sites_agent_and_never_starts_its_own(own_host, new_desk):
+    desk = new_desk(own_host[0])
+    desk.host.agent.stop()
+    said = desk.refused("run", "touch", "ran", env={"REPRISE_AGENT_WAIT": "1s"})
+    assert "cannot reach the agent" in said
+    assert not (desk.folder / "ran").exists()
+    running = desk.start(["touch", "ran"]).wait_to_say("Waiting")
+    desk.host.agent.start()
+    running.expect(0)
