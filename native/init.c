@@ -17,6 +17,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -30,6 +31,9 @@ static _Noreturn void start_job(char **command, unsigned long long ignored) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     for (int number = 1; number < 32; number++)
         signal(number, ignored >> number & 1 ? SIG_IGN : SIG_DFL);
+    /* glibc's posix_spawn leaves its own two ignored, and libc refuses to touch them. */
+    for (int number = 32; number < 34; number++)
+        syscall(SYS_rt_sigaction, number, (long[8]){0}, NULL, sizeof(uint64_t));
     sigprocmask(SIG_SETMASK, &none, NULL);
     close(CONTROL);
     close(STATUS);

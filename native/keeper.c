@@ -62,6 +62,14 @@ static unsigned char await_criu(pid_t criu, int link) {
     return shell_status(status);
 }
 
+/* CRIU opens the job's files by their paths, which the user can point anywhere, and it is still
+ * there, with its capabilities, when the job begins to run. */
+static void hide_own_memory(void) {
+    if (mount("/dev/null", "/proc/self/mem", NULL, MS_BIND, NULL) < 0 ||
+        mount("/dev/null", "/proc/thread-self/mem", NULL, MS_BIND, NULL) < 0)
+        die("cannot hide CRIU's memory from the job");
+}
+
 /* Returns in the child that is to become CRIU. */
 void start_criu_and_keep(int link, pid_t init) {
     if (fcntl(link, F_SETFD, FD_CLOEXEC) < 0 || write(link, "", 1) < 0)
@@ -69,8 +77,10 @@ void start_criu_and_keep(int link, pid_t init) {
     pid_t criu = fork();
     if (criu < 0)
         die("cannot start CRIU");
-    if (criu == 0)
+    if (criu == 0) {
+        hide_own_memory();
         return;
+    }
     close_from(0, link);
     unsigned char byte = await_criu(criu, link);
     limit_capabilities(0);

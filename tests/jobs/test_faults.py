@@ -10,7 +10,7 @@ from tests.desk import PATIENCE, REPRISE, stages
 
 pytestmark = pytest.mark.faults
 
-INCOMPRESSIBLE = "memory = bytearray(os.urandom(40 << 20)); print('one'); pause(0); print('two')"
+INCOMPRESSIBLE = "memory = bytearray(os.urandom(20 << 20)); print('one'); pause(0); print('two')"
 
 
 @pytest.fixture
@@ -32,17 +32,26 @@ def flip(path):
 def ask_in_background(desk, *flags):
     argv = [REPRISE, "checkpoint", desk.name, *flags]
     desk.started.append(desk.host.popen(argv, user=desk.user, stdout=-1, stderr=-1))
-    return desk.started[-1]
 
 
-def wait_until_frozen(desk):
+def catch_writing(desk, evict):
+    """Returns CRIU's pid, once the checkpoint that `evict` starts has a pack in the store."""
     status = desk.host.path(f"/proc/{desk.show()['init_pid']}/status")
-    wait_until(lambda: "TracerPid:\t0" not in status.read_text(), PATIENCE, "the freeze")
-    return int(status.read_text().partition("TracerPid:")[2].split()[0])
+    packs = desk.stored("key")[0].with_name("packs")
+    earlier = set(packs.glob("*"))
+    evict()
+    wait_until(lambda: set(packs.glob("*")) - earlier, PATIENCE, "the write")
+    criu = int(status.read_text().partition("TracerPid:")[2].split()[0])
+    assert criu
+    return criu
 
 
-def parent_of(desk, pid):
-    return int(desk.host.path(f"/proc/{pid}/status").read_text().partition("PPid:")[2].split()[0])
+def worker_of(desk, pid):
+    while b"reprise_agent.worker" not in desk.host.path(f"/proc/{pid}/cmdline").read_bytes():
+        pid = int(
+            desk.host.path(f"/proc/{pid}/status").read_text().partition("PPid:")[2].split()[0]
+        )
+    return pid
 
 
 @pytest.mark.parametrize(
@@ -81,7 +90,7 @@ def test_a_name_stays_text(desk):
 def test_a_full_store_fails_the_checkpoint_and_the_job_runs_on(desk):
     store = desk.folder / "small"
     store.mkdir()
-    desk.host.run(["mount", "-t", "tmpfs", "-o", "size=20m", "tmpfs", store])
+    desk.host.run(["mount", "-t", "tmpfs", "-o", "size=12m", "tmpfs", store])
     job = desk.script(INCOMPRESSIBLE)
     running = desk.reach(desk.start(job, "--store", store), 0)
     assert "full" in desk.refused("checkpoint", desk.name, "--stop")
@@ -96,10 +105,9 @@ def test_damage_is_named_and_the_older_checkpoint_is_used(desk):
     job = stages(2)
     running = desk.start(job).wait_for("stage 0")
     desk.checkpoint()
-    older = set(desk.stored("packs/*"))
     desk.write("go-0")
     running.wait_for("stage 1").evict()
-    for pack in set(desk.stored("packs/*")) - older:
+    for pack in desk.stored("packs/00000002-*"):
         flip(pack)
     verdict = desk.reprise("verify", desk.name, "--json", check=False)
     assert verdict.returncode == 1
@@ -136,16 +144,15 @@ def test_a_second_copy_is_refused_here_and_elsewhere(desk, elsewhere):
 @pytest.mark.parametrize("victim", ["criu", "worker"])
 def test_a_kill_in_mid_write_leaves_the_job_and_its_last_checkpoint(desk, victim):
     job = desk.script("pause(0); " + INCOMPRESSIBLE.replace("pause(0)", "pause(1)"))
-    running = desk.reach(desk.start(job, "--max-bandwidth", "8MB/s"), 0)
+    running = desk.reach(desk.start(job, "--max-bandwidth", "4MB/s"), 0)
     desk.checkpoint()
     desk.reach(running, 1)
-    asking = ask_in_background(desk, "--stop")
-    criu = wait_until_frozen(desk)
-    wait_until(lambda: any(desk.stored("packs/*2*")), PATIENCE, "the write")
-    pid = criu if victim == "criu" else parent_of(desk, parent_of(desk, criu))
+    criu = catch_writing(desk, lambda: ask_in_background(desk, "--stop"))
+    asking = desk.started[-1]
+    pid = criu if victim == "criu" else worker_of(desk, criu)
     desk.host.run(["kill", "-KILL", str(pid)])
-    stopped = asking.wait(PATIENCE) == 0  # By another try, or because the bytes were all out.
-    assert stopped or victim == "worker", asking.stderr.read()
+    stopped = asking.wait(PATIENCE) == 0
+    assert stopped == (victim == "criu"), asking.stderr.read()
     desk.reprise("verify", desk.name)
     desk.write("go")
     (desk.finish(job) if running.wait() == 85 else running).expect(0)
@@ -155,12 +162,11 @@ def test_a_kill_in_mid_write_leaves_the_job_and_its_last_checkpoint(desk, victim
 def test_killing_the_whole_node_in_mid_write_leaves_the_last_checkpoint(own_host, new_desk):
     desk = new_desk(own_host[0])
     job = desk.script("pause(0); " + INCOMPRESSIBLE.replace("pause(0)", "pause(1)"))
-    running = desk.reach(desk.start(job, "--max-bandwidth", "8MB/s"), 0)
+    running = desk.reach(desk.start(job, "--max-bandwidth", "4MB/s"), 0)
     desk.checkpoint()
     desk.reach(running, 1)
-    ask_in_background(desk, "--stop")
-    criu = wait_until_frozen(desk)
-    desk.host.run(["kill", "-KILL", str(parent_of(desk, parent_of(desk, criu))), str(criu)])
+    criu = catch_writing(desk, running.process.terminate)
+    desk.host.run(["kill", "-KILL", str(worker_of(desk, criu)), str(criu)])
     desk.host.agent.kill()
     running.kill()
     assert "from checkpoint 1" in desk.at(own_host[1]).finish(job).said
@@ -170,10 +176,9 @@ def test_killing_the_whole_node_in_mid_write_leaves_the_last_checkpoint(own_host
 def test_an_agent_is_killed_in_mid_checkpoint_and_nobody_notices(own_host, new_desk):
     desk = new_desk(own_host[0])
     job = desk.script(INCOMPRESSIBLE)
-    running = desk.reach(desk.start(job, "--max-bandwidth", "15MB/s"), 0)
+    running = desk.reach(desk.start(job, "--max-bandwidth", "6MB/s"), 0)
     desk.host.agent.restart()
-    running.process.terminate()
-    wait_until_frozen(desk)
+    catch_writing(desk, running.process.terminate)
     desk.host.agent.kill()
     desk.host.agent.start()
     running.expect(85)

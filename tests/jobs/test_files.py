@@ -213,3 +213,55 @@ def test_locks_are_held_again(desk, elsewhere):
     assert desk.run(["flock", "-n", "one", "true"], check=False).returncode == 1
     probe = "import fcntl; fcntl.lockf(open('other', 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
     assert "BlockingIOError" in desk.run([PYTHON, "-c", probe], check=False).stderr
+
+
+def test_what_others_append_to_a_shared_log_stays(desk):
+    job = desk.script(WRITER.format(mode="ab", repeat=1))
+    stopped(desk, job)
+    desk.shell("echo other >>data")
+    desk.finish(job)
+    assert desk.read("data") == "step 0\nother\nstep 1\nstep 2\n"
+
+
+def test_unchanged_scratch_is_stored_once(desk):
+    job = desk.script(f"open('/tmp/{desk.name}', 'wb').write(os.urandom(40 << 20)); pause(0)")
+    desk.reach(desk.start(job), 0)
+    first, second = desk.checkpoint(), desk.checkpoint()
+    desk.shell(f"rm /tmp/{desk.name}")
+    assert second["logical_bytes"] > 40 << 20
+    assert (
+        sum(path.stat().st_size for path in desk.stored("packs/*")) < first["logical_bytes"] + 20e6
+    )
+
+
+CLOSED = """
+    os.mkdir("runs")
+    events = os.path.join("runs", str(os.getpid()))
+    for step in range(3):
+        for name in ("log.txt", events):
+            with open(name, "a") as file: file.write(f"{step}\\n")
+        pause(step)
+"""
+
+
+def test_logs_that_are_opened_for_each_line_go_back_but_a_strangers_does_not(desk):
+    job = desk.script(CLOSED)
+    running = desk.reach(desk.start(job), 0)
+    desk.shell("echo 0 >slurm-7.out")
+    desk.checkpoint()
+    desk.shell("echo 1 >>slurm-7.out")
+    desk.crash(desk.reach(running, 1))
+    desk.finish(job)
+    (events,) = (path for path in desk.folder.glob("runs/*") if not path.suffix)
+    assert desk.read("log.txt") == events.read_text() == "0\n1\n2\n"
+    assert desk.read("slurm-7.out") == "0\n1\n"
+
+
+def test_such_a_log_is_not_cut_if_another_job_ran_in_the_folder(desk):
+    job = desk.script(CLOSED)
+    running = desk.reach(desk.start(job), 0)
+    desk.checkpoint()
+    desk.reprise("run", "sh", "-c", "echo other >>log.txt")
+    desk.crash(desk.reach(running, 1))
+    assert "log.txt has changed" in desk.finish(job).said
+    assert desk.read("log.txt") == "0\nother\n1\n1\n2\n"

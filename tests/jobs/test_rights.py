@@ -35,7 +35,7 @@ def test_another_user_can_neither_see_nor_stop_nor_restore_it(desk, new_desk):
     bob.host.run(["chown", "-R", "bob:", planted])
     assert "another job or user" in bob.refused("run", "--name", desk.name, *job)
     bob.reprise("rm", desk.name)
-    assert len(desk.show()["checkpoints"]) == 1
+    assert len(desk.show()["checkpoints"]) == 2
 
 
 def test_the_store_is_written_as_the_user_and_the_key_is_not_theirs(desk):
@@ -88,8 +88,8 @@ def test_events_go_to_the_owner_alone_and_an_operation_can_be_repeated(desk, new
     running = desk.start(stages(1)).wait_for("stage 0")
     bob = new_desk(desk.host, "bob")
     listen = """
-stream = agent.events(EventsRequest()); import threading
-threading.Thread(target=lambda: [print(Event.Kind.Name(e.kind), e.name, flush=True) for e in stream]).start()
+for event in agent.events(EventsRequest()):
+    print(Event.Kind.Name(event.kind), event.name, flush=True)
 """
     listeners = []
     for who in (desk, bob):

@@ -40,7 +40,7 @@ def test_a_command_that_cannot_start(desk, program, status, why):
 
 def test_arguments_and_variables_arrive_untouched_and_do_not_steer_the_shim(desk):
     desk.shell("mkdir bad; for m in os grpc typer encodings; do echo '1/0' >bad/$m.py; done")
-    desk.write("no-shebang", 'printf "%s\\n" "$@"; env -u _ | sort', 0o755)
+    desk.write("no-shebang", 'printf "%s\\n" "$@"; env -u _ -u SHLVL | sort', 0o755)
     env = {"PYTHONPATH": "bad", "PYTHONHOME": "/nowhere", "LD_LIBRARY_PATH": "/x", "LANG": "C"}
     arguments = "--name '$(x)' '' \"$(printf '\\377')\""
     plain = desk.shell(f"./no-shebang {arguments}; :", env=env).stdout

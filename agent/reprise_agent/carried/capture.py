@@ -5,7 +5,9 @@ import os
 import stat
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 
+from reprise_agent.carried.authorship import scripts, working_files
 from reprise_agent.carried.neighbours import Neighbours
 from reprise_agent.carried.places import Places, closed_files, inside, is_system, lineage
 from reprise_agent.carried.usage import Use
@@ -29,6 +31,8 @@ class Scene:
     places: Places
     uses: Mapping[bytes, Use]
     neighbours: Neighbours
+    commands: list[tuple[bytes, list[bytes]]]
+    """Each process's folder and arguments."""
     since_ns: int
     """When this run began."""
     earlier: Mapping[bytes, SavedFile]
@@ -41,8 +45,8 @@ class Scene:
 
 def capture(scene: Scene, writer: Writer) -> SavedFiles:
     saved, copier = SavedFiles(), _Copier(scene, writer)
-    for path, status in sorted(dict(_candidates(scene)).items()):
-        file = _described(scene, path, status)
+    for file in _all_described(scene):
+        path = file.path
         try:
             if stat.S_ISREG(file.mode):
                 copier.add(file)
@@ -60,6 +64,18 @@ def capture(scene: Scene, writer: Writer) -> SavedFiles:
         saved.files.append(file)
     writer.add_bytes(STREAM, saved.SerializeToString())
     return saved
+
+
+def _all_described(scene: Scene) -> list[SavedFile]:
+    files = {path: _described(scene, path, status) for path, status in _candidates(scene)}
+    folders, known = {folder for folder, _ in scene.commands}, set(scene.earlier)
+    found = working_files(scene.view, scene.places, folders, scene.since_ns, known)
+    text = cache(lambda: scripts(scene.view, scene.commands))
+    for path, status, relative in found:
+        file = files.setdefault(path, _described(scene, path, status))
+        if file.role == SavedFile.ROLE_NEARBY and path not in scene.neighbours.used:
+            file.relative_path, file.in_script = relative, relative in text()
+    return [file for _, file in sorted(files.items())]
 
 
 def _candidates(scene: Scene) -> Iterator[tuple[bytes, os.stat_result]]:
@@ -119,7 +135,7 @@ class _Copier:
             return
         stream = f"reprise-file-{file.device:x}-{file.inode:x}" if self._is_held(file) else ""
         earlier = self._unchanged(file)
-        if earlier and not stream:
+        if earlier and (not stream or self._writer.reuse(stream, earlier.stream)):
             file.sample = earlier.sample
         else:
             with self._scene.view.opened(file.path) as fd:
@@ -143,7 +159,7 @@ class _Copier:
         scene = self._scene
         if file.local or file.role == SavedFile.ROLE_PRIVATE or file.path == scene.init_program:
             return True
-        if scene.places.is_excluded(file.path):
+        if file.role == SavedFile.ROLE_NEARBY or scene.places.is_excluded(file.path):
             return False
         if file.role == SavedFile.ROLE_READ and scene.uses[file.path].mapped:
             driver = os.path.basename(file.path).startswith(_DRIVER_LIBRARIES)

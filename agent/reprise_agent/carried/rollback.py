@@ -3,9 +3,10 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from reprise_agent.carried.authorship import remembered
 from reprise_agent.carried.capture import STREAM
 from reprise_agent.carried.changes import Changes
 from reprise_agent.carried.verdict import Action, Found, Since, decide
@@ -15,7 +16,7 @@ from reprise_proto.errors import RepriseError
 from reprise_proto.units import format_size
 from reprise_proto.v1.process_pb2 import SavedFile, SavedFiles
 
-_CLOCK_SLACK = 1.0
+_CLOCK_SLACK = 0.1
 _MOST_NAMED = 10
 
 
@@ -25,6 +26,8 @@ class LastRun:
     """It may have written after this checkpoint."""
     ended_by: float
     written_by_others: set[bytes]
+    had_company: Callable[[], bool] = lambda: False
+    """Whether another of the user's jobs has run in the same folder since the checkpoint."""
 
     def since(self, path: bytes, mtime_ns: int) -> Since:
         later = bool(self.ended_by) and mtime_ns / 1e9 > self.ended_by + _CLOCK_SLACK
@@ -45,11 +48,14 @@ class Rollback:
         self._steps: list[tuple[SavedFile, Action, os.stat_result | None]] = []
         self._disposable: list[bytes] = []
         refusals = []
-        for file in self.files:
-            with _naming(file):
-                status = view.status(file.path)
-                found = self._compare(file, status)
+        looked = [(file, *self._look(file)) for file in self.files]
+        changed = [file for file, _, found in looked if found is not Found.SAME]
+        jobs = self._known_to_job(changed) if last_run.ran_on else set()
+        crowded = bool(jobs) and last_run.had_company()
+        for file, status, found in looked:
             since = last_run.since(file.path, status.st_mtime_ns if status else 0)
+            if file.path in jobs:
+                since = Since(since.job_ran_on, since.others_wrote or crowded, is_jobs=True)
             self._steps.append((file, action := decide(file, found, since), status))
             if action is Action.REFUSE:
                 refusals.append(_contradiction(file, status))
@@ -75,7 +81,7 @@ class Rollback:
                     if action is Action.CREATE:
                         self._create(changes, file, by_stream)
                         folders += [file] if stat.S_ISDIR(file.mode) else []
-                    elif status:
+                    else:
                         self._mend(changes, file, action, status)
             for folder in reversed(folders):
                 changes.stamp(folder, folder.path)
@@ -89,6 +95,15 @@ class Rollback:
         if file.stream:
             yield from self._reader.read(file.stream)
 
+    def _look(self, file: SavedFile) -> tuple[os.stat_result | None, Found]:
+        with _naming(file):
+            status = self._view.status(file.path)
+            return status, self._compare(file, status)
+
+    def _known_to_job(self, files: list[SavedFile]) -> set[bytes]:
+        names = remembered(self._reader, {f.relative_path for f in files if not f.in_script})
+        return {file.path for file in files if file.in_script or file.relative_path in names}
+
     def _create(self, changes: Changes, file: SavedFile, by_stream: dict[str, bytes]) -> None:
         if file.stream and file.stream in by_stream:
             changes.link(by_stream[file.stream], file.path)
@@ -99,14 +114,14 @@ class Rollback:
             self.notices.append(f"{shown(file.path)} was gone, and is back as it was.")
 
     def _mend(
-        self, changes: Changes, file: SavedFile, action: Action, status: os.stat_result
+        self, changes: Changes, file: SavedFile, action: Action, status: os.stat_result | None
     ) -> None:
         name = shown(file.path)
-        if action is Action.CUT:
+        if status and action is Action.CUT:
             beside = changes.cut(file.path, file.size, status.st_size)
             size = format_size(status.st_size - file.size)
             self.notices.append(f"cut {size} of later writing off {name}, into {shown(beside)}.")
-        elif action is Action.REWRITE:
+        elif status and action is Action.REWRITE:
             if stat.S_ISREG(file.mode) and stat.S_ISREG(status.st_mode):
                 beside = changes.overwrite(file.path, self.content(file))
             else:

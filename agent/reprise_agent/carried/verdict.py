@@ -32,6 +32,8 @@ class Since:
 
     job_ran_on: bool
     others_wrote: bool
+    is_jobs: bool = False
+    """Said of a closed file in a shared folder: there is good reason to think so."""
 
 
 def decide(file: SavedFile, found: Found, since: Since) -> Action:
@@ -43,12 +45,20 @@ def decide(file: SavedFile, found: Found, since: Since) -> Action:
     if found is Found.MISSING and file.local:
         return Action.CREATE
     if file.role == SavedFile.ROLE_NEARBY:
-        return Action.WARN_CHANGED if since.job_ran_on else Action.LEAVE
+        return _for_nearby(file, found, since)
     if file.role == SavedFile.ROLE_READ:
         if found is Found.GROWN:
             return Action.LEAVE
         return Action.COPY_PRIVATELY if file.stream else Action.REFUSE
     return _for_own(file, found, since, held)
+
+
+def _for_nearby(file: SavedFile, found: Found, since: Since) -> Action:
+    if not since.job_ran_on or not (file.local or since.is_jobs):
+        return Action.LEAVE
+    if since.is_jobs and not since.others_wrote and found is Found.GROWN:
+        return Action.CUT
+    return Action.WARN_CHANGED
 
 
 def _for_own(file: SavedFile, found: Found, since: Since, held: bool) -> Action:

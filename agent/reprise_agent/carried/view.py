@@ -5,8 +5,10 @@ Rights are taken for one call at a time, since reading or writing the image star
 
 import contextlib
 import hashlib
+import math
 import os
 import stat
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import ParamSpec, TypeVar
 
@@ -41,11 +43,15 @@ class View:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def entries(self, folder: bytes) -> list[tuple[bytes, os.stat_result]]:
+    def entries(
+        self, folder: bytes, deadline: float = math.inf
+    ) -> list[tuple[bytes, os.stat_result]]:
         """Empty if it cannot be read."""
         found = []
         with contextlib.suppress(OSError), acting_as(self.user):
             for entry in os.scandir(self.at(folder)):
+                if time.monotonic() > deadline:
+                    break
                 with contextlib.suppress(OSError):  # Another process has just removed it.
                     found.append(
                         (os.path.join(folder, entry.name), entry.stat(follow_symlinks=False))
@@ -63,11 +69,12 @@ class View:
     @contextlib.contextmanager
     def opened(self, path: bytes, flags: int = os.O_RDONLY) -> Iterator[int]:
         """A regular file. One that is created is private until it is given a mode."""
+        status = self.status(path)
+        if status and not stat.S_ISREG(status.st_mode):  # Opening a device can have effects.
+            raise OSError(0, "it is not a regular file")
         flags |= os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
         fd = self.do(os.open, self.at(path), flags, 0o600)
         try:
-            if not stat.S_ISREG(os.fstat(fd).st_mode):
-                raise OSError(0, "it is not a regular file")
             yield fd
         finally:
             os.close(fd)

@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 Entry = TypeVar("Entry", bound=Message)
 
 FILES = "files.img"
+TERMINALS = "tty-info.img"
 TREE = "pstree.img"
 REMAPS = "remap-fpath.img"
 

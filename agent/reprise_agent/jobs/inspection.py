@@ -2,6 +2,8 @@
 
 from reprise_agent.gpu.steps import Gpus
 from reprise_agent.jobs.run import Run
+from reprise_agent.linux import processes
+from reprise_agent.store.room import lack_of_room
 from reprise_agent.survey.obstacles import find_obstacles
 from reprise_agent.worker.journal import process_of
 from reprise_agent.worker.task import gpus_of
@@ -12,7 +14,10 @@ def obstacles_of(run: Run) -> list[RepriseError]:
     # In a turn, since a job that is being dumped holds CRIU's descriptors and mappings.
     with run.journal.locked():
         found = find_obstacles(run.init, process_of(run.state.keeper), run.user)
-    return [*found, *gpus_of_run(run).obstacles(run.init.tree())]
+    pids = run.init.tree()
+    if lack := lack_of_room(run.state.request.job.store, run.user, processes.resident_bytes(pids)):
+        found.append(lack)
+    return [*found, *gpus_of_run(run).obstacles(pids)]
 
 
 def gpus_of_run(run: Run) -> Gpus:

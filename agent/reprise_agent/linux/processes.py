@@ -152,6 +152,14 @@ def environment(pid: int) -> dict[bytes, bytes]:
     return {name: value for name, _, value in entries}
 
 
+def command(pid: int) -> tuple[bytes, list[bytes]]:
+    """Its current folder and its arguments. A zombie has neither."""
+    try:
+        return os.readlink(b"/proc/%d/cwd" % pid), _read(pid, "cmdline").split(b"\0")[:-1]
+    except GONE:
+        return b"/", []
+
+
 def limits(pid: int) -> list[list[int]]:
     """Soft and hard, by number. Not by prlimit, which needs CAP_SYS_RESOURCE even to read."""
     rows = Path(f"/proc/{pid}/limits").read_text().splitlines()[1:]

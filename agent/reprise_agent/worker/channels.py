@@ -8,9 +8,14 @@ import stat
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from reprise_agent.criu.images import TERMINALS, Edited, Image
+from reprise_agent.image.reader import Reader
 from reprise_agent.linux import syscalls
+from reprise_agent.linux.credentials import User, acting_as
 from reprise_agent.linux.native import CONTROL_FD, STATUS_FD
 from reprise_agent.linux.processes import Process
+from reprise_proto.errors import RepriseError
+from reprise_proto.v1.criu_pb2 import Terminal
 from reprise_proto.v1.process_pb2 import Channel, ProcessState
 
 _TERMINAL_MAJORS = {4, 5, *range(136, 144)}
@@ -28,6 +33,16 @@ def dump_arguments(state: ProcessState) -> list[str]:
 def replacements(state: ProcessState, descriptors: Mapping[str, int]) -> dict[str, int]:
     """The descriptors for CRIU to inherit, by their keys."""
     return {c.key: descriptors[str(fd)] for fd, c in enumerate(state.channels) if c.key}
+
+
+def disown_terminals(reader: Reader, image: Edited) -> None:
+    """CRIU would give the new terminal the old one's owner, and fail if it may not."""
+    if reader.has(TERMINALS):
+        terminals = Image.parse(reader.read_bytes(TERMINALS), Terminal)
+        for terminal in terminals.entries:
+            terminal.ClearField("uid")
+            terminal.ClearField("gid")
+        image.replace(TERMINALS, bytes(terminals))
 
 
 def capture_input(init: Process, shim: Process, state: ProcessState) -> None:
@@ -51,11 +66,14 @@ def take_input(init: Process, state: ProcessState) -> None:
             os.read(pipe, len(state.unread_input))
 
 
-def refill(state: ProcessState, descriptors: Mapping[str, int]) -> None:
+def refill(state: ProcessState, descriptors: Mapping[str, int], user: User) -> None:
     """Empties the pipes of what a restore that failed left there, and puts the input back."""
     for fd, channel in enumerate(state.channels):
         if channel.kind == Channel.KIND_PIPE and fd != CONTROL_FD:
-            with opened_pipe(os.getpid(), descriptors[str(fd)]) as pipe:
+            with (
+                acting_as(user),
+                opened_pipe(os.getpid(), descriptors[str(fd)], to_read=False) as pipe,
+            ):
                 os.read(pipe, len(syscalls.peek(pipe)))
     if state.unread_input:
         pipe = descriptors["input"]
@@ -65,12 +83,17 @@ def refill(state: ProcessState, descriptors: Mapping[str, int]) -> None:
 
 
 @contextlib.contextmanager
-def opened_pipe(pid: int, fd: int) -> Iterator[int]:
-    pipe = os.open(f"/proc/{pid}/fd/{fd}", os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-    try:
+def opened_pipe(pid: int, fd: int, *, to_read: bool = True) -> Iterator[int]:
+    """The user chooses what a descriptor is, so root opens only a pipe that it can read too."""
+    link = f"/proc/{pid}/fd/{fd}"
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, handle := os.open(link, os.O_PATH))
+        anonymous = os.readlink(f"/proc/self/fd/{handle}").startswith("pipe:")
+        if not anonymous or (to_read and not os.lstat(link).st_mode & stat.S_IRUSR):
+            raise RepriseError(f"the job's descriptor {fd} is not the pipe that it should be.")
+        pipe = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
+        stack.callback(os.close, pipe)
         yield pipe
-    finally:
-        os.close(pipe)
 
 
 def _has_ended(pipe: int) -> bool:

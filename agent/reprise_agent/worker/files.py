@@ -6,6 +6,7 @@ import os
 import stat
 import time
 from collections.abc import Iterator, MutableMapping
+from functools import partial
 from pathlib import Path
 
 from reprise_agent.carried import capture, usage
@@ -15,16 +16,20 @@ from reprise_agent.carried.places import Places, scratch_folders
 from reprise_agent.carried.rollback import LastRun, Rollback, saved_files
 from reprise_agent.carried.view import View, view_of
 from reprise_agent.criu.images import REMAPS, Edited, Image
+from reprise_agent.history.catalog import Catalog
+from reprise_agent.image.keys import RootKey
 from reprise_agent.image.reader import Reader
 from reprise_agent.image.writer import Writer
 from reprise_agent.linux import processes
 from reprise_agent.linux.processes import Process
 from reprise_agent.store.location import looks_local
+from reprise_agent.worker.storage import store_of
 from reprise_agent.worker.task import Task
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.criu_pb2 import File, Ghost, Remap
-from reprise_proto.v1.image_pb2 import Part
+from reprise_proto.v1.image_pb2 import Manifest, Part
 from reprise_proto.v1.process_pb2 import SavedFile
+from reprise_proto.v1.record_pb2 import JobRecord
 
 DUMP_ARGUMENTS = ("--file-locks", "--link-remap", "--ghost-limit=1024G")
 RESTORE_ARGUMENTS = ("--file-locks", "--skip-file-rwx-check")
@@ -56,6 +61,7 @@ def carry(
             places=_places(task, pids, outputs),
             uses={path: use for path, use in uses.items() if path not in outputs},
             neighbours=neighbours,
+            commands=list(map(processes.command, pids[1:])),
             since_ns=int(1e9 * (_began(task) - _COARSE_CLOCK)),
             earlier=_earlier(task),
             init_program=os.readlink(b"/proc/%d/exe" % task.init.pid),
@@ -70,11 +76,27 @@ def carry(
     part.fingerprint.mapped_files.extend(left_behind)
 
 
-def last_run(task: Task, sequence: int) -> LastRun:
+def last_run(task: Task, manifest: Manifest) -> LastRun:
     told = task.run.request.process
-    stopped_here = told.was_stopped and sequence == task.run.checkpoints[0].sequence
+    stopped_here = told.was_stopped and manifest.sequence == task.run.checkpoints[0].sequence
     neighbours = find_neighbours(task.user.uid, task.shim.pid, [])
-    return LastRun(not stopped_here, told.ran_until, neighbours.written)
+    company = partial(
+        _had_company, task, manifest.created - sum(p.seconds for p in manifest.parts[0].phases)
+    )
+    return LastRun(not stopped_here, told.ran_until, neighbours.written, company)
+
+
+def _had_company(task: Task, since: float) -> bool:
+    catalog = Catalog(store_of(task.order), RootKey.load(Path(task.order.key_file)), task.user.uid)
+    own = task.history.read(lambda _: None)
+    for name in set(catalog.names()) - {task.name}:
+        with contextlib.suppress(RepriseError):  # A job that cannot be read tells nothing.
+            record = (history := catalog.open(name)) and history.read(lambda _: None)
+            if not (own and record and record.job.directory == own.job.directory):
+                continue
+            if record.state == JobRecord.RUNNING or record.updated > since:
+                return True
+    return False
 
 
 class Homecoming:

@@ -100,7 +100,7 @@ def _path(file: BinaryIO) -> bytes:
 def _await_relay(task: Task, fd: int) -> None:
     """The shim takes bytes out of the pipe only once they are in the file."""
     deadline = time.monotonic() + _RELAY_SECONDS
-    with opened_pipe(task.init.pid, fd) as pipe:
+    with opened_pipe(task.init.pid, fd, to_read=False) as pipe:
         while any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))) and time.monotonic() < deadline:
             time.sleep(0.002)
 

@@ -59,7 +59,7 @@ def _restore_from(task: Task, reader: Reader) -> None:
     part = reader.manifest.parts[0]
     del task.outcome.phases[:]
     _refuse_misfits(task, part)
-    before = files.last_run(task, reader.manifest.sequence)
+    before = files.last_run(task, reader.manifest)
     journal_gpu = partial(task.journal.save_undo, "gpu")
     with (
         files.rolled_back(task, reader, before) as homecoming,
@@ -94,6 +94,7 @@ def _adapted(task: Task, reader: Reader, homecoming: files.Homecoming) -> Edited
     tree = Image.parse(reader.read_bytes(TREE), Process)
     give_own_sessions(tree.entries)
     image.replace(TREE, bytes(tree))
+    channels.disown_terminals(reader, image)
     return image
 
 
@@ -128,7 +129,7 @@ def _running(
                         homecoming.furnish,
                     )
                 )
-                channels.refill(state, task.descriptors)
+                channels.refill(state, task.descriptors, task.user)
                 job.resume()
         except CriuFailed as failure:
             raise explained(task, failure) from None
