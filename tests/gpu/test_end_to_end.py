@@ -84,6 +84,9 @@ def test_workers_and_a_monitor_move_between_nodes(desks, nodes, standin, new_des
     for step, (place, index) in enumerate([(0, 0), (1, 1), (0, 1)], start=1):
         running = job.reach(job.run(desks[place], step, str(index)), step)
         assert job.gpus() == job.gpus("rank1") == [nodes[place].uuids[index]]
+        if step > 1:
+            running.wait_to_say("continuing")
+            assert "can take a GPU that is not this job's" in running.said
         assert "gpu-checkpoint" in desks[place].checkpoint()["phases"]
         running.evict()
     job.run(desks[1], 6).expect(0)
@@ -120,6 +123,17 @@ def test_a_wrecked_job_continues_from_its_last_checkpoint(desks, nodes, standin,
     nodes[0].fault("checkpoint", "wreck", 304, process="rank1", once=True)
     desks[0].refused("checkpoint", desks[0].name)
     running.wait_to_say("could not give the GPU back to rank1").wait_to_say("continuing")
+    job.reach(running, 6).expect(0)
+    job.assert_continued(new_desk, desks[0].read("out"))
+
+
+def test_a_job_wrecked_by_its_first_checkpoint_continues_from_it(desks, nodes, standin, new_desk):
+    job = Training(desks[0], standin)
+    running = job.reach(job.run(desks[0], 1), 1)
+    nodes[0].fault("restore", "wreck", 2, once=True)
+    desks[0].reprise("checkpoint", desks[0].name, check=False)
+    running.wait_to_say("could not give the GPU back").wait_to_say("from checkpoint 1,")
+    assert "CUDA_VISIBLE_DEVICES" not in running.said
     job.reach(running, 6).expect(0)
     job.assert_continued(new_desk, desks[0].read("out"))
 

@@ -12,7 +12,7 @@ from reprise_agent.criu.images import FILES, Image
 from reprise_agent.criu.invocation import CriuFailed
 from reprise_agent.fit import portable
 from reprise_agent.fit.fingerprint import mapped_files, node_fingerprint
-from reprise_agent.gpu.errors import RetryCheckpoint
+from reprise_agent.gpu.errors import RetryCheckpoint, Wrecked
 from reprise_agent.image.writer import Writer
 from reprise_agent.linux import processes
 from reprise_agent.survey.obstacles import find_obstacles
@@ -60,7 +60,7 @@ def _checkpoint(task: Task) -> None:
     journal_gpu = partial(task.journal.save_undo, "gpu")
     devices = task.run.request.devices
 
-    with new_writer(task.order, task.history) as writer:
+    with new_writer(task.order, task.history) as writer, contextlib.ExitStack() as rescue:
         with task.gpus.suspended(task.init.tree, journal_gpu, task.phase, devices) as gpus:
             part.gpu.CopyFrom(gpus.state)
             with _frozen(task, writer, part, gpus.criu_arguments) as images:
@@ -69,9 +69,22 @@ def _checkpoint(task: Task) -> None:
                     _commit(task, writer, part, reason)
                     _end(task, part)
                     gpus.job_ended()
+                else:
+                    rescue.enter_context(_committing_if_wrecked(task, writer, part))
         journal_gpu("")
         if not task.outcome.HasField("checkpoint"):
             _commit(task, writer, part, task.order.checkpoint.reason)
+
+
+@contextlib.contextmanager
+def _committing_if_wrecked(task: Task, writer: Writer, part: Part) -> Iterator[None]:
+    """The image is whole, so a job that cannot have its GPU back can continue from it."""
+    try:
+        yield
+    except Wrecked:
+        with contextlib.suppress(RepriseError):
+            _commit(task, writer, part, task.order.checkpoint.reason)
+        raise
 
 
 def _new_part(task: Task) -> Part:
@@ -139,7 +152,7 @@ def _ended() -> RepriseError:
 def _commit(task: Task, writer: Writer, part: Part, reason: str) -> None:
     part.phases.extend(task.outcome.phases)
     with task.phase("commit"):
-        task.outcome.checkpoint.CopyFrom(writer.commit(part, reason))
+        task.outcome.checkpoint.CopyFrom(writer.commit(part, reason, task.moved))
 
 
 def _end(task: Task, part: Part) -> None:
@@ -161,4 +174,4 @@ class _Sink:
     def progress(self) -> int:
         if self._writer.error:
             raise self._writer.error
-        return self._task.moved(self._writer.bytes_read)
+        return self._task.moved(self._writer.bytes_done) + self._writer.bytes_read

@@ -72,7 +72,7 @@ def _restore_from(task: Task, reader: Reader) -> None:
     task.outcome.init.CopyFrom(identity_of(job.init))
     task.outcome.keeper.CopyFrom(identity_of(job.keeper))
     told = task.outcome.restored
-    told.notices.extend(map(printable, [*homecoming.rollback.notices, *notices]))
+    told.notices.extend(map(printable, [*homecoming.rollback.notices, *notices, *gpus.notices]))
     told.input_ended = part.process.input_ended
     told.input_path, told.input_offset = part.process.input_path, part.process.input_offset
 
