@@ -78,10 +78,11 @@ def test_compressed_chunks_among_plain_ones_are_read_back(scene, monkeypatch):
 
 
 class Stuck:
-    """A checkpoint of IMAGE, to a store that takes no pack until it is `opened`."""
+    """A checkpoint to a store that takes no pack until it is `opened`."""
 
-    def __init__(self, folder, spool_folder, limit, stopping=lambda: False):
+    def __init__(self, folder, spool_folder, limit, stopping=lambda: False, image=IMAGE):
         self.opened, self.reports = threading.Event(), []
+        self._image = image
         self.scene = Scene(folder, wrap=lambda store: Altered(store, put=self._put))
         self.spool, self._spool_folder = Spool(spool_folder, limit), spool_folder
         method = Method(spool=self.spool, stopping=stopping, encoders=2)
@@ -102,13 +103,13 @@ class Stuck:
         with self.writer:
             self.writer.commit(Part(), "test", self.reports.append)
             spooled = self.spooled()
-        assert self.scene.contents(1) == {"pages": IMAGE}
+        assert self.scene.contents(1) == {"pages": self._image}
         assert not self.spooled()
         return spooled
 
     def _dump(self):
         with piped(self.writer, "pages") as pipe:
-            pipe.write(IMAGE)
+            pipe.write(self._image)
         self.writer.drain()
 
     def _put(self, store, key, buffers):
@@ -125,6 +126,15 @@ def test_the_job_is_free_before_the_store_has_taken_a_byte(tmp_path):
     assert stuck.reports[0] < stuck.reports[-1] == len(IMAGE)
     assert len(spooled) > 40 * MIB
     assert spooled[:64] not in IMAGE
+
+
+def test_spooled_blocks_are_compressed_on_their_way_back(tmp_path, monkeypatch):
+    image = b"".join(b"%8d" % number * 512 for number in range(24_000))
+    monkeypatch.setattr(Outbox, "delay", lambda _: 60)
+    stuck = Stuck(tmp_path, tmp_path, 1 << 30, image=image)
+    assert stuck.frozen.wait(120)
+    spooled = len(stuck.finish())
+    assert stuck.scene.record().checkpoints[0].written_bytes < spooled
 
 
 def test_a_full_spool_lengthens_the_freeze(tmp_path):

@@ -17,8 +17,7 @@ def aligned_buffer(size: int) -> memoryview:
 class BufferPool:
     """Lends at most `count` buffers, and makes each when it is first needed."""
 
-    def __init__(self, count: int, size: int = BUFFER_SIZE) -> None:
-        self._size = size
+    def __init__(self, count: int) -> None:
         self._left = count
         self._free: list[memoryview] = []
         self._closed = False
@@ -31,7 +30,7 @@ class BufferPool:
             if self._closed or not self._left:
                 return None
             self._left -= 1
-            return self._free.pop() if self._free else aligned_buffer(self._size)
+            return self._free.pop() if self._free else aligned_buffer(BUFFER_SIZE)
 
     def give_back(self, buffer: memoryview, *, reusable: bool = True) -> None:
         with self._changed:

@@ -54,6 +54,16 @@ class Encoder:
             apply_keystream(self._keys, tag, stored)
         return Chunk(chunk.id, tag, 0, offset, len(data), chunk.length, codec, self._cipher)
 
+    def recode(self, chunk: Chunk, buffer: memoryview, offset: int) -> Chunk:
+        """The same for a chunk that was encoded before, and may have been left plain in haste."""
+        stored = buffer[chunk.offset : chunk.offset + chunk.stored_length]
+        if chunk.codec != Codec.PLAIN:
+            buffer[offset : offset + len(stored)] = stored
+            return chunk._replace(offset=offset)
+        if chunk.cipher:
+            apply_keystream(self._keys, chunk.tag, stored)
+        return self.encode(chunk, buffer, offset)
+
     @cached_property
     def _compressor(self) -> Compressor:
         return Compressor()

@@ -1,7 +1,10 @@
 """The stages from a filled buffer to a pack, each in threads of its own.
 
     cut -> encoders: hash, drop what is known, compress, encrypt -> outbox -> lanes -> store
-                                                                    '-> spool -'
+              ^                                                     |
+              '----------------------- spool <----------------------'
+
+While blocks go to the spool, compression is put off until they come back and the job runs again.
 
 A buffer goes through all of them in place. Small chunks are first gathered in a shared buffer,
 since CRIU makes hundreds and a write each would cost more than the pages do.
@@ -89,11 +92,12 @@ class Packer:
         self._table = ChunkTable()
         self._pool = BufferPool(encoders + method.lanes + _SPARE_BUFFERS)
         self._outbox = Outbox(folder, sequence, self._table, self._pool, method.lanes)
-        self._batches: queue.SimpleQueue[_Batch | None] = queue.SimpleQueue()
+        self._batches: queue.SimpleQueue[_Batch | Block | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._gathering = threading.Lock()
         self._gathered: _Batch | None = None
         self._spooling = True
+        self._deferring = False
         self._encoders = self._start(encoders, self._encode)
         self._lanes = self._start(method.lanes, partial(self._outbox.lane, method.pack_size))
         self._spoolers = (
@@ -159,13 +163,15 @@ class Packer:
         self._spooling = False
         if self._gathered:
             self._batches.put(self._gathered)
-        self._batches.put(None)
-        for thread in (*self._encoders, *self._spoolers):
-            thread.result()
+        for spooler in self._spoolers:
+            spooler.result()
         if spool := self._method.spool:
             for block in spool.replay(iter(self.take_buffer, None)):
-                self._outbox.add(block)
+                self._batches.put(block)
                 moved()
+        self._batches.put(None)
+        for encoder in self._encoders:
+            encoder.result()
         self._outbox.close()
         for lane in self._lanes:
             lane.result()
@@ -225,28 +231,46 @@ class Packer:
         return [Background(partial(self.guarded, work)) for _ in range(count)]
 
     def _encode(self) -> None:
-        encoder = Encoder(self._keys, self._method.encrypt, self._outbox.delay)
-        while (batch := self._batches.get()) and not self.error:
-            used, new = 0, []
-            for stream, position, start, length in batch.pieces:
-                name = name_of(batch.buffer[start : start + length], self._keys)
-                plain = Chunk(name, name, 0, start, length, length)
-                number, is_new = self._table.add(plain)
-                stream.chunks[position] = number
-                if is_new:
-                    self._table[number] = stored = encoder.encode(plain, batch.buffer, used)
-                    used += stored.stored_length
-                    new.append(number)
-            if new:
-                self._outbox.add(Block(batch.buffer, used, new))
+        encoder = Encoder(self._keys, self._method.encrypt, self._store_delay)
+        while (work := self._batches.get()) and not self.error:
+            block = (
+                self._anew(encoder, work) if isinstance(work, Block) else self._new(encoder, work)
+            )
+            if block.chunks:
+                self._outbox.add(block)
             else:
-                self._pool.give_back(batch.buffer)
+                self._pool.give_back(block.buffer)
         self._batches.put(None)  # The end is for every encoder.
+
+    def _new(self, encoder: Encoder, batch: _Batch) -> Block:
+        used, new = 0, []
+        for stream, position, start, length in batch.pieces:
+            name = name_of(batch.buffer[start : start + length], self._keys)
+            plain = Chunk(name, name, 0, start, length, length)
+            number, is_new = self._table.add(plain)
+            stream.chunks[position] = number
+            if is_new:
+                self._table[number] = stored = encoder.encode(plain, batch.buffer, used)
+                used += stored.stored_length
+                new.append(number)
+        return Block(batch.buffer, used, new)
+
+    def _anew(self, encoder: Encoder, block: Block) -> Block:
+        used = 0
+        for number in block.chunks:
+            self._table[number] = stored = encoder.recode(self._table[number], block.buffer, used)
+            used += stored.stored_length
+        return block._replace(used=used)
+
+    def _store_delay(self) -> float:
+        return 0 if self._deferring else self._outbox.delay()
 
     def _spool(self, spool: Spool) -> None:
         while self._spooling and spool.has_room and not self._method.stopping():
             if block := self._outbox.take_surplus():
+                self._deferring = True
                 if spool.keep(block):
                     self._pool.give_back(block.buffer)
                 else:
                     self._outbox.add(block)
+        self._deferring = False

@@ -38,8 +38,7 @@ class Reader:
         self._folder = folder
         self._origin = folder.shown(manifest_path(sequence))
         self._streams = {stream.name: stream for stream in self.manifest.parts[0].streams}
-        # The second half of a buffer is touched only by what is decompressed.
-        self._pool = BufferPool(_BUFFERS, 2 * BUFFER_SIZE)
+        self._pool = BufferPool(_BUFFERS)
         self._window = lru_cache(_WINDOWS)(self._read_window)
         for stream in (stream for part in self.manifest.parts for stream in part.streams):
             if feature := unknown_feature(stream.index):
@@ -179,22 +178,23 @@ def _end(chunk: Chunk) -> int:
 
 
 def _runs(index: bytes) -> Iterator[list[Chunk]]:
-    """Chunks in order, grouped where one read into one buffer can fetch them."""
+    """Chunks in order, grouped where one read into one buffer leaves room to decompress them."""
     run: list[Chunk] = []
     last: Chunk | None = None
-    first = plain = 0
+    first = unpacked = 0
     for chunk in chunks_of(index):
         if chunk.codec != Codec.ZEROS:
+            more = 0 if chunk.codec == Codec.PLAIN else chunk.length
             if last and not (
                 chunk.pack == last.pack
                 and 0 <= chunk.offset - _end(last) <= _WIDEST_GAP
-                and max(_end(chunk) - first, plain + chunk.length) <= BUFFER_SIZE
+                and _end(chunk) - first + unpacked + more <= BUFFER_SIZE - ALIGNMENT
             ):
                 yield run
                 run, last = [], None
             if last is None:
-                first, plain = _start(chunk), 0
-            last, plain = chunk, plain + chunk.length
+                first, unpacked = _start(chunk), 0
+            last, unpacked = chunk, unpacked + more
         run.append(chunk)
     if run:
         yield run

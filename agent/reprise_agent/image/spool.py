@@ -1,6 +1,6 @@
 """A nameless file on a local disk, for blocks that a slow store cannot take yet.
 
-Blocks are spooled as they will be stored, so they are encrypted if the image is. Nothing is lost
+Blocks are spooled once they are encoded, so they are encrypted if the image is. Nothing is lost
 with a spool that is full or cannot be written: its blocks wait for the store instead.
 """
 
