@@ -55,7 +55,7 @@ def simulate(count):
     total, tally = sum(writer.left for writer in writers), Counter()
     while writers:
         periods = Periods.among(len(writers))
-        step = max(periods.quick / 2, 0.5)  # Coarser than the quickest looks, which errs low.
+        step = max(periods.quick, 0.5)  # Hand-overs wait for the next step, which errs low.
         split, moved = shares([writer.lease for writer in writers], BUDGET, now), 0.0
         for writer in writers:
             while writer.next_look <= now:
@@ -99,7 +99,7 @@ def cost_of_a_look(count):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("writers", nargs="*", type=int, default=[100, 1000, 3000, 10000])
+    parser.add_argument("writers", nargs="*", type=int, default=[1000, 10000])
     print("writers  lists/s  renewals/s  names MB/s  ms a look  used  peak  missed")
     for count in parser.parse_args().writers:
         tally, seconds, used, peak = simulate(count)

@@ -34,8 +34,11 @@ def one_job(host, number):
     last = next(line["checkpoint"] for line in said if line["reprise"] == "stopped")
     # The time of the commit is rounded down, which can only lengthen the lead.
     began = datetime.datetime.fromisoformat(last["created"]).timestamp() - last["seconds"]
-    desk.reprise("rm", desk.name)
-    return spare, deadline - began, last["seconds"], last["predicted_seconds"]
+    lead = deadline - began
+    print(
+        f"{size} MB: lead {lead:.1f} s, took {last['seconds']} s, {spare:.1f} s spare", flush=True
+    )
+    return spare, lead, last["seconds"], last["predicted_seconds"]
 
 
 def plan(host, count, at_once):
