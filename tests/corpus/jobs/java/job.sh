@@ -1,0 +1,1 @@
+java Primes.java "$@"
