@@ -7,7 +7,7 @@ APT_INSTALL = $(SUDO) apt-get update -qq && \
 
 # The testbed's users cannot be expected to read this checkout.
 TESTBED ?= /opt/reprise-test
-TEST_PACKAGES := slurmd slurmctld slurm-client munge iproute2 gcc libc6-dev
+TEST_PACKAGES := slurmd slurmctld slurm-client munge iproute2 procps gcc libc6-dev
 PYTEST = $(SUDO) env TESTBED_PRODUCT=$(TESTBED)/product TESTBED_WORKLOADS=$(TESTBED)/workloads \
 	TESTBED_TOOLS=$(TESTBED) \
 	$(BIN)/pytest --numprocesses=4 --dist=loadgroup
@@ -53,8 +53,11 @@ test-tools: develop $(TESTBED)/workloads/ready
 		--reinstall-package reprise-agent ".[all]"'
 	$(SUDO) $(TESTBED)/product/bin/reprise setup
 
-# A `-m` in ARGS replaces this one, so that an area runs whole.
-test: test-tools
+# A `-m` in ARGS replaces this one, so that an area runs whole, and needs its slow tools too.
+TOOLS_slurm := slow-slurm-tools
+TOOLS_corpus := corpus-tools
+TOOLS_gpu := gpu-bundle $(TESTBED)/gpu-machine/ready
+test: test-tools $(foreach word,$(subst ",,$(subst ',,$(ARGS))),$(TOOLS_$(word)))
 	$(PYTEST) -m 'not slow' $(ARGS)
 
 test-all: test-tools slow-test-tools

@@ -134,15 +134,17 @@ def test_node_local_files_travel(any_desk, request):
 
 
 def test_a_schedulers_scratch_and_what_carry_names_travel_whole(desk, elsewhere):
-    desk.shell(f"mkdir -p /tmp/{desk.name}/cache work; cd /tmp/{desk.name}; touch input cache/big")
-    desk.env["SLURM_TMPDIR"] = f"/tmp/{desk.name}"
+    for host in (desk.host, elsewhere.host):
+        host.run(["mkdir", "-p", "-m", "1777", "/run/user"])
+    desk.env["SLURM_TMPDIR"] = f"/run/user/{desk.name}/9"
+    desk.shell("mkdir -p $SLURM_TMPDIR/cache work; cd $SLURM_TMPDIR; touch input cache/big")
     job = desk.script("""
         for step in range(3):
             open("work/log", "a").write(f"{step}\\n")
             pause(step)
         print(os.listdir(os.environ["SLURM_TMPDIR"]))
     """)
-    flags = ("--carry", "work", "--exclude", "/tmp/*/cache")
+    flags = ("--carry", "work", "--exclude", "/run/*/cache")
     moved_on(desk, job, *flags)
     elsewhere.finish(job, *flags)
     assert (desk.read("work/log"), desk.read("out")) == ("0\n1\n2\n", "['input']\n")

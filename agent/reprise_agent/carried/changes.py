@@ -30,9 +30,9 @@ class Changes:
         """Under a draft's name first, or a crash would leave half a file that passes for whole."""
         view, place = self._view, self._view.at(path)
         if stat.S_ISDIR(file.mode):
-            view.do(os.mkdir, place, 0o700)
-            self._undo.append(lambda: view.do(os.rmdir, place))
+            self._make_folder(path)
             return
+        self._make_folder(os.path.dirname(path))
         if stat.S_ISLNK(file.mode):
             view.do(os.symlink, file.target, place)
         elif stat.S_ISFIFO(file.mode):
@@ -79,6 +79,13 @@ class Changes:
     def discard(self, beside: bytes) -> None:
         """Only once nothing is to be taken back."""
         self._view.do(os.unlink, self._view.at(beside))
+
+    def _make_folder(self, path: bytes) -> None:
+        view = self._view
+        if not view.status(path):
+            self._make_folder(os.path.dirname(path))
+            view.do(os.mkdir, view.at(path), 0o700)
+            self._undo.append(lambda: view.do(os.rmdir, view.at(path)))
 
     def _save(self, path: bytes, start: int, end: int | None) -> bytes:
         beside = self._beside(path)

@@ -127,7 +127,6 @@ class Homecoming:
     def furnish(self, keeper: Process) -> None:
         with view_of(keeper.pid, self._task.user) as view, Changes(view) as changes:
             for file, path in self._copies.values():
-                view.do(os.mkdir, view.at(os.path.dirname(path)))
                 copy = SavedFile(mode=stat.S_IFREG | 0o700, mtime_ns=file.mtime_ns)
                 changes.create(copy, path, self.rollback.content(file))
 
