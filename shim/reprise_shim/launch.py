@@ -31,13 +31,22 @@ def why_unstartable(command: Sequence[str]) -> Unstartable | None:
     if shutil.which(program):
         return None
     if "/" not in program:
-        hint = f"\nTo run the file in this folder: ./{program}" if os.path.isfile(program) else ""
-        return Unstartable(127, f"{program}: command not found.{hint}")
+        return Unstartable(127, f"{program}: command not found.{_hint(program)}")
     if not os.path.exists(program):
-        return Unstartable(127, f"cannot run {program}: No such file or directory.")
+        return Unstartable(127, f"cannot run {program}: No such file or directory.{_hint(program)}")
     if os.path.isdir(program):
         return Unstartable(126, f"cannot run {program}: Is a directory.")
     return Unstartable(126, f"cannot run {program}: Permission denied.\nTry: chmod +x {program}")
+
+
+def _hint(program: str) -> str:
+    if os.path.isfile(program):
+        return f"\nTo run the file in this folder: ./{program}"
+    if " " in program:
+        return "\nDrop the quotes, or use: reprise run -- bash -c '...'"
+    if re.match(r"\w+=", program):
+        return "\nSet the variable in front of `reprise`, or with `env`."
+    return ""
 
 
 def refuse_extra_descriptors(command: Sequence[str]) -> None:

@@ -29,7 +29,13 @@ def test_a_restored_jobs_status_comes_through(desk):
 
 @pytest.mark.parametrize(
     ("program", "status", "why"),
-    [("nowhere", 127, "not found"), ("./stages.py", 126, "chmod"), ("/tmp", 126, "directory")],
+    [
+        ("nowhere", 127, "not found"),
+        ("DATA=/x", 127, "env"),
+        ("python3 a.py", 127, "quotes"),
+        ("./stages.py", 126, "chmod"),
+        ("/tmp", 126, "directory"),
+    ],
 )
 def test_a_command_that_cannot_start(desk, program, status, why):
     result = desk.reprise("run", "--name", desk.name, "--", program, check=False)
