@@ -1,4 +1,4 @@
-"""Sites that are unlike the testbed's."""
+"""Sites that are unlike the testbed's, and a real simulation."""
 
 import pytest
 
@@ -30,3 +30,71 @@ def test_a_private_tmp_and_a_missing_agent():
         job.run_out_of_time()
         job.continued().finishes(restarts=1)
         assert job.read("note") == "kept\n"
+
+
+TOPOLOGY = """#include "oplsaa.ff/forcefield.itp"
+#include "oplsaa.ff/spce.itp"
+[ system ]
+Water
+[ molecules ]
+"""
+SIMULATION = """#!/bin/bash
+#SBATCH --time=10 --cpus-per-task=1
+set -e
+printf x >>starts
+gmx solvate -cs spc216.gro -box 2.2 -o water.gro -p water.top
+gmx grompp -f md.mdp -c water.gro -p water.top -o md.tpr
+srun gmx mdrun -deffnm md -nt 1 -reprod -nsteps "$1"
+echo Potential | gmx energy -f md.edr -o energy.xvg -xvg none
+"""
+PARAMETERS = """dt = 0.001
+coulombtype = reaction-field
+rcoulomb = 0.9
+rvdw = 0.9
+gen-vel = yes
+gen-seed = 1
+tcoupl = v-rescale
+tc-grps = System
+tau-t = 0.1
+ref-t = 300
+ld-seed = 1
+nstenergy = 500
+"""
+
+
+def test_gromacs_finishes_across_three_limits():
+    with Cluster(REPRISE) as cluster:
+
+        def prepared():
+            desk = new_desk(cluster)
+            for name, text in (
+                ("water.top", TOPOLOGY),
+                ("md.mdp", PARAMETERS),
+                ("md.sh", SIMULATION),
+            ):
+                desk.write(name, text)
+            return desk
+
+        def cpu_seconds(steps):
+            here = 'srun() { "$@"; }; export -f srun'  # or its CPU time would be slurmstepd's
+            timed = f"{here}; TIMEFORMAT=%U; time bash md.sh {steps} >log 2>&1"
+            return float(prepared().run(["bash", "-c", timed]).stderr)
+
+        # Each shortened slice lasts until the next poll, so three cannot hold this much work.
+        steps = str(round(2000 * 45 / (cpu_seconds(2000) - cpu_seconds(0))))
+        plain = prepared()
+        with (plain.folder / "log").open("w") as log:
+            argv = ["bash", "md.sh", steps]
+            reference = cluster.login.popen(
+                argv, user="alice", cwd=plain.folder, stdout=log, stderr=log
+            )
+        job = reprise_submit(cluster, SIMULATION, desk=prepared(), arguments=[steps])
+        job.wait_for("starting mdrun", "err")
+        for limit in (1, 2, 3):
+            job.run_out_of_time(0)
+            job.continued(limit)
+        assert reference.wait(1200) == 0
+        job.ends()
+        assert job.read("starts") == "x"
+        for result in ("md.gro", "energy.xvg"):
+            assert job.read(result) == plain.read(result)
