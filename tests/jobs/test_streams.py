@@ -121,8 +121,9 @@ def test_signals_reach_the_job(desk, restored):
 
 
 def test_nohup_is_inherited_and_nothing_else_is_ignored(desk):
-    mask = "grep -E 'SigIgn|SigBlk' /proc/self/status"
-    assert desk.shell(f"nohup reprise run {mask}").stdout == desk.shell(f"nohup {mask}").stdout
+    masks = "grep -E 'Sig(Blk|Ign)' /proc/self/status"
+    said = desk.shell(f"env --default-signal nohup reprise run {masks}")
+    assert said.stdout == f"SigBlk:\t{0:016x}\nSigIgn:\t{1:016x}\n"
 
 
 class Terminal:

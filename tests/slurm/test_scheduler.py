@@ -178,7 +178,8 @@ def test_identity_survives_every_kind_of_requeue(submit):
         cluster.login.run(["scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=test"])
         for shim in shims.values():
             shim.close()
-        cluster.login.run(["scontrol", "update", "NodeName=n2", "State=RESUME"])
+        # Refused if the node has already registered again, and so is back by itself.
+        cluster.login.run(["scontrol", "update", "NodeName=n2", "State=RESUME"], check=False)
 
         for job in jobs:
             shim = job.shim()

@@ -85,6 +85,7 @@ def test_pinned_checkpoints_outlast_the_job_and_are_not_dropped_unasked(desk):
 
 
 def test_the_next_launch_expires_a_killed_job(desk):
+    desk.env["REPRISE_STORE"] = "own"  # One with many jobs is swept only once a day.
     running = desk.start(stages(1), "--expire", "1s").wait_for("stage 0")
     desk.checkpoint()
     running.kill()
