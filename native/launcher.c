@@ -66,5 +66,6 @@ int launcher_main(char **argv) {
     *strrchr(folder, '/') = '\0';
     argv[0] = joined(folder, "/_reprise");
     execve(argv[0], argv, variables);
-    die("cannot start %s", argv[0]);
+    die("cannot start %s or the Python on its first line, which every user must be able to read",
+        argv[0]);
 }

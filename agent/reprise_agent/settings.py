@@ -35,6 +35,7 @@ from reprise_proto.errors import Cause, RepriseError
 SITE_FILE = Path("/etc/reprise/reprise.toml")
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+_MISTYPED_URL = re.compile(r"(s3|gs|az):", re.IGNORECASE)
 
 
 class Settings(ProcessOptions, PacingOptions, StorageOptions, SchedulingOptions):
@@ -240,6 +241,8 @@ def _anchored(given: _Given) -> str:
         if _URL.match(text):
             return text
         os.fsencode(text)
+        if _MISTYPED_URL.match(text):
+            raise ValueError("an address needs two slashes, as in s3://bucket; a folder, ./")
         path = os.path.expanduser(text)
         if path.startswith("~"):
             raise ValueError("that home folder is unknown")

@@ -24,9 +24,10 @@ def run(
     from reprise_shim.slurm import batch
     from reprise_shim.voice import Voice
 
-    settings = load_settings(config, as_json=as_json, **flags)
-    say = Voice(settings.as_json)
+    say = Voice(bool(as_json))
     try:
+        settings = load_settings(config, as_json=as_json, **flags)
+        say = Voice(settings.as_json)
         if not command and not settings.source:
             raise RepriseError("there is no command to run.", "Try: reprise run -- python train.py")
         batch.run_plainly_if_within(settings, command or [])

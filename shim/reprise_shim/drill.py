@@ -60,7 +60,8 @@ def _evicted(
     if failure := first.failure():
         return Result("failed", failure)
     if first.status != EXIT_STOPPED or not first.told("stopped"):
-        return Result("inconclusive", "The command ended before it could be evicted.")
+        why = f"The command ended, with status {first.status}, before it could be evicted."
+        return Result("inconclusive", why)
     checkpoint = first.told("stopped")["checkpoint"]
     with _Attempt(wrapped) as second:
         second.wait()

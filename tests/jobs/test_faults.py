@@ -64,6 +64,8 @@ def worker_of(desk, pid):
         (["--no-such-flag"], "--no-such-flag"),
         (["--store", "/usr/store"], "/usr/store"),
         (["--store", "stages.py"], "stages.py"),
+        (["--store", "s3:/bucket"], "two slashes"),
+        (["--json", "--every", "x"], '{"reprise": "error"'),
     ],
 )
 def test_bad_input_is_refused_before_the_job_starts(desk, flags, named):
