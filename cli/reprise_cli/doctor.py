@@ -68,6 +68,6 @@ def _job(settings: "Settings", store: str | None) -> bool:
         print(f'"{settings.name}" cannot be checkpointed as it is:')
         print("\n".join(indented(f"{o.what}\n{o.cure}") for o in found.obstacles))
     else:
-        size = f"{found.processes} processes, {format_size(found.memory_bytes)}"
+        size = f"processes: {found.processes}, memory: {format_size(found.memory_bytes)}"
         print(f'Found nothing that would keep "{settings.name}" from a checkpoint ({size}).')
     return not found.obstacles

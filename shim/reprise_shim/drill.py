@@ -61,6 +61,8 @@ def _evicted(
         return Result("failed", failure)
     if first.status != EXIT_STOPPED or not first.told("stopped"):
         why = f"The command ended, with status {first.status}, before it could be evicted."
+        if first.status != expected[0]:
+            why += f" Its first run ended with {expected[0]}: it must be able to run twice."
         return Result("inconclusive", why)
     checkpoint = first.told("stopped")["checkpoint"]
     with _Attempt(wrapped) as second:

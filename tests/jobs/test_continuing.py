@@ -118,3 +118,12 @@ def test_messages_in_json(desk):
     started, stopped = map(json.loads, said.splitlines())
     assert (started["reprise"], stopped["reprise"]) == ("started", "stopped")
     assert stopped["checkpoint"]["logical_bytes"] > 2 << 20
+
+
+def test_a_name_that_is_continued_from_another_folder_says_where_it_runs(desk, new_desk):
+    desk.start(stages(1)).wait_for("stage 0").evict()
+    other = new_desk(desk.host)
+    other.name = desk.name
+    desk.write("go")
+    assert f"was started in {desk.folder}" in other.start(stages(1)).expect(0).said
+    assert desk.show()["directory"] == str(desk.folder)

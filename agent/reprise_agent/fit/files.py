@@ -11,7 +11,7 @@ from reprise_proto.v1.node_pb2 import Fingerprint, MappedFile
 
 REASONS = {
     "file-present": "The image leaves out what the job can map again from its files.",
-    "file-content": "The job's memory holds addresses and data from the file as it was.",
+    "file-content": "The job's memory holds addresses and data from the old file: put it back.",
 }
 
 

@@ -120,5 +120,5 @@ class Catalog:
         if beat := next_beat(self._store, key, min(_LONGEST_WATCH, last.claim.heartbeat_seconds)):
             raise RepriseError(
                 f'"{name}" is running on {beat.claim.node}.',
-                "End it first, or stop it with `reprise checkpoint --stop`.",
+                "End it first, or stop it with `reprise checkpoint NAME --stop`.",
             )

@@ -216,6 +216,6 @@ class History:
     def _running(self, node: str) -> RepriseError:
         return RepriseError(
             f'"{self.name}" is already running on {node}.',
-            "Stop that copy with `reprise checkpoint --stop`, or give this one another --name.",
+            "Stop that copy with `reprise checkpoint NAME --stop`, or choose another --name.",
             Cause.ALREADY_EXISTS,
         )

@@ -41,7 +41,9 @@ def admit(record: JobRecord | None, request: RegisterRequest) -> Admission:
                 "Leave out --notify to continue it, or drop the checkpoint with --fresh.",
                 Cause.ALREADY_EXISTS,
             )
-        return Admission(RegisterResponse.PLAN_CONTINUE, follows_on=True)
+        return Admission(
+            RegisterResponse.PLAN_CONTINUE, _if_elsewhere(record, job), follows_on=True
+        )
 
     if request.requeued and not (record and record.state == JobRecord.FINISHED):
         raise RepriseError(
@@ -60,6 +62,15 @@ def admit(record: JobRecord | None, request: RegisterRequest) -> Admission:
 
 def spelled(job: JobDescription) -> str:
     return shlex.join(map(os.fsdecode, job.command))
+
+
+def _if_elsewhere(record: JobRecord, job: JobDescription) -> str:
+    if record.job.directory == job.directory:
+        return ""
+    return (
+        f'"{record.name}" was started in {os.fsdecode(record.job.directory)}, and goes on there.\n'
+        "For a job of this folder, choose another --name."
+    )
 
 
 def _restarts(job: JobDescription, former: JobDescription) -> bool:

@@ -154,6 +154,7 @@ class Registry:
             begun.pass_on(request, response)
         if record and continues:
             state.checkpoints.extend(record.checkpoints)
+            request.description.directory = record.job.directory
         account = request.description.scheduling
         account.portable = request.portable
         slices.apply_ceilings(account, node.settings, say)
@@ -202,7 +203,7 @@ class Registry:
             if run.shim.alive():
                 raise RepriseError(
                     f'"{job.name}" is already running on {self._node.name} (pid {run.shim.pid}).',
-                    "Stop that copy with `reprise checkpoint --stop`, or give this one another "
+                    "Stop that copy with `reprise checkpoint NAME --stop`, or choose another "
                     "--name.",
                     Cause.ALREADY_EXISTS,
                 )

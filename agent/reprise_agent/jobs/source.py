@@ -35,7 +35,7 @@ class Source:
         if not (history and record and record.checkpoints):
             raise RepriseError(
                 f'there is no checkpoint of "{name}" in the store {request.job.store}.',
-                "Run that job until it is warm, and stop it with `reprise checkpoint --stop`.",
+                "Run that job until it is warm, and stop it with `reprise checkpoint NAME --stop`.",
                 Cause.NOT_FOUND,
             )
         if job.command and job.command != record.job.command:
