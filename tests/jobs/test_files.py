@@ -267,3 +267,11 @@ def test_such_a_log_is_not_cut_if_another_job_ran_in_the_folder(desk):
     desk.crash(desk.reach(running, 1))
     assert "log.txt has changed" in desk.finish(job).said
     assert desk.read("log.txt") == "0\nother\n1\n1\n2\n"
+
+
+def test_a_small_working_folder_in_tmp_travels_with_its_older_files(desk, elsewhere):
+    desk.shell(f"mkdir -p /tmp/{desk.name}/in; echo older >/tmp/{desk.name}/in/put; sleep 0.2")
+    job = desk.script(f"os.chdir('/tmp/{desk.name}'); pause(0); print(open('in/put').read())")
+    stopped(desk, job)
+    elsewhere.finish(job)
+    assert (desk.read("out"), desk.read("starts")) == ("older\n\n", "x")

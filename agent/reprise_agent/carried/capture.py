@@ -9,7 +9,14 @@ from functools import cache
 
 from reprise_agent.carried.authorship import scripts, working_files
 from reprise_agent.carried.neighbours import Neighbours
-from reprise_agent.carried.places import Places, closed_files, inside, is_system, lineage
+from reprise_agent.carried.places import (
+    Places,
+    closed_files,
+    inside,
+    is_system,
+    lineage,
+    small_folder,
+)
 from reprise_agent.carried.usage import Use
 from reprise_agent.carried.view import View, sample, shown
 from reprise_agent.image.writer import Writer
@@ -82,7 +89,9 @@ def _candidates(scene: Scene) -> Iterator[tuple[bytes, os.stat_result]]:
     view, places = scene.view, scene.places
     used = {step for path in scene.uses for step in lineage(path)}
     foreign = {step for path in scene.neighbours.used for step in lineage(path)} - used
-    found = dict(closed_files(view, places, scene.since_ns, set(scene.earlier), foreign))
+    working = {folder for folder, _ in scene.commands}
+    known = set(scene.earlier).union(*(small_folder(view, places, top) for top in working))
+    found = dict(closed_files(view, places, scene.since_ns, known, foreign))
     yield from found.items()
     folders = {step for path in (*found, *scene.uses) for step in lineage(os.path.dirname(path))}
     for path in {*scene.uses, *filter(places.is_local, folders)} - set(found):

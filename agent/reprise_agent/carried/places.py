@@ -17,6 +17,7 @@ from reprise_agent.carried.view import View
 
 _SHARED = (b"/tmp", b"/dev/shm")
 _SYSTEM = (b"/usr", b"/lib", b"/lib64", b"/bin", b"/sbin", b"/etc", b"/var/lib", b"/var/cache")
+_SMALL_BYTES, _SMALL_ENTRIES = 256 << 20, 5000
 _MOST_OLD_ENTRIES = 50_000
 """The job is frozen while folders are searched, and a user's old files can be countless."""
 
@@ -92,6 +93,22 @@ def closed_files(
                 continue
             if stat.S_ISDIR(status.st_mode):
                 pending.append(path)
+
+
+def small_folder(view: View, places: Places, top: bytes) -> set[bytes]:
+    """All in a working folder that is local to the node, unless that is a lot."""
+    found: set[bytes] = set()
+    size, pending = 0, [top] if places.is_local(top) and top not in places.shared else []
+    while pending:
+        entries = view.entries(pending.pop())
+        for path, status in () if _is_in_a_store(entries) else entries:
+            if not places.is_excluded(path):
+                found.add(path)
+                size += status.st_size
+                pending += [path] if stat.S_ISDIR(status.st_mode) else []
+        if size > _SMALL_BYTES or len(found) > _SMALL_ENTRIES:
+            return set()
+    return found
 
 
 def _is_in_a_store(entries: list[tuple[bytes, os.stat_result]]) -> bool:

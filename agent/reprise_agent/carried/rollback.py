@@ -134,7 +134,10 @@ class Rollback:
         elif action is Action.WARN_SHARED:
             self.notices.append(f"others write to {name} too, so it was not cut: lines may repeat.")
         elif action is Action.WARN_CHANGED:
-            self.notices.append(f"{name} has changed since the checkpoint, and was left as it is.")
+            self.notices.append(
+                f"{name} has changed since the checkpoint, and was left as it is.\n"
+                "If the job reads it, its results may be wrong. --carry makes a file go back."
+            )
 
     def _compare(self, file: SavedFile, status: os.stat_result | None) -> Found:
         if status is None or file.role == SavedFile.ROLE_PRIVATE:
