@@ -50,7 +50,8 @@ def test_a_container_inside_a_job_is_named_at_launch(desk, images):
 def test_a_job_inside_a_container_survives(desk, hosts, images, image):
     """The container does not see the site's configuration, so the user's own agent serves it."""
     job = stages(3)
-    ours = {PRODUCT, Path(reprise_cli.__file__).parents[2], MACHINE_PREFIX}
+    checkout = Path(reprise_cli.__file__).parents[2]
+    ours = {checkout if PRODUCT.is_relative_to(checkout) else PRODUCT, MACHINE_PREFIX}
     # Without root, CRIU cannot identify a mapped file on the overlay that is otherwise the root.
     command = [APPTAINER, "exec", "--underlay", *(f"--bind={folder}" for folder in sorted(ours))]
     command += [*image[:-1], images / image[-1], REPRISE, "run", "--name", desk.name, "--", *job]

@@ -36,8 +36,12 @@ def _evicted_from_n1(cluster, next_nodes, *flags, script=STAGES, verb=reprise_su
 
 @story
 def it_moves_on_from_a_node_that_does_not_fit(cluster):
-    job = _evicted_from_n1(cluster, "n1,n2")
-    job.finishes(restarts=2)
+    for _ in range(4):  # Slurm only prefers n2, and passes it over while it is busy.
+        job = _evicted_from_n1(cluster, "n1,n2")
+        job.finishes()
+        if job["Restarts"] != "1":
+            break
+    assert job["Restarts"] == "2"
     assert (job["NodeList"], job["ExcNodeList"]) == ("n1", "n2")
 
 
