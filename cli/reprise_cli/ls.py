@@ -1,5 +1,6 @@
 """`reprise ls`."""
 
+import os
 from typing import Annotated
 
 import typer
@@ -26,11 +27,16 @@ def ls(
 ) -> None:
     """List your jobs in the store."""
     from reprise_agent.settings import load_settings
+    from reprise_proto.errors import RepriseError
     from reprise_proto.units import format_size
     from reprise_proto.v1.agent_pb2 import ListRequest
     from reprise_shim.asking import ask
 
     settings = load_settings(config, store=store, stranded_by=stranded_by, as_json=as_json)
+    location = settings.store_location
+    if settings.stranded_by and os.path.isabs(location) and not os.path.isdir(location):
+        # An empty list would pass for an all-clear.
+        raise RepriseError(f"there is no store at {location}.", "Name it with --store.")
     request = ListRequest(
         store=settings.store_location, stranded_by_driver=settings.stranded_by or ""
     )

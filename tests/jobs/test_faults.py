@@ -210,3 +210,8 @@ def test_run_waits_for_the_sites_agent_and_never_starts_its_own(own_host, new_de
     running = desk.start(["touch", "ran"]).wait_to_say("Waiting")
     desk.host.agent.start()
     running.expect(0)
+
+
+def test_a_slip_never_passes_for_no_stranded_jobs(desk):
+    assert "no store" in desk.refused("ls", "--stranded-by", "580.95.05", "--store", "/nowhere")
+    assert "whole version" in desk.refused("ls", "--stranded-by", "580")

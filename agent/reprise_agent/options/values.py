@@ -95,8 +95,8 @@ def _switch(value: object) -> bool:
 
 def _driver_version(value: object) -> str:
     version = str(value).strip()
-    if not re.fullmatch(r"\d+(\.\d+)*", version):
-        raise ValueError("expected a driver's version, such as 580.95.05")
+    if not re.fullmatch(r"\d+(\.\d+)+", version):
+        raise ValueError("expected a driver's whole version, such as 580.95.05")
     return version
 
 
