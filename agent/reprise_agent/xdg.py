@@ -19,3 +19,8 @@ def state_folder() -> Path:
 def _folder(variable: str, default: str) -> Path:
     base = os.environ.get(variable, "")
     return Path(base if os.path.isabs(base) else os.path.expanduser(default), "reprise")
+
+
+def scratch_folder(uid: int) -> Path:
+    """Not under $TMPDIR or $XDG_RUNTIME_DIR, which differ between a user's shells and jobs."""
+    return Path(f"/tmp/reprise-{uid}")

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import grpc
 
+from reprise_agent import xdg
 from reprise_agent.settings import AGENT_FIELDS, Settings
 from reprise_proto.client import DOOR, Client, Request, Response, Unreachable
 from reprise_proto.errors import Cause, RepriseError
@@ -127,8 +128,7 @@ class _OwnAgent:
 
 
 def private_folder() -> Path:
-    """Not under $TMPDIR or $XDG_RUNTIME_DIR, which differ between a user's shells and jobs."""
-    folder = Path(f"/tmp/reprise-{os.geteuid()}")
+    folder = xdg.scratch_folder(os.geteuid())
     try:
         folder.mkdir(0o700, exist_ok=True)
         status = folder.lstat()

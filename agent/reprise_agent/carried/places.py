@@ -1,7 +1,8 @@
 """Which folders a job's closed files are looked for in, and which files there are the job's.
 
 The kernel does not record who made a file. In a folder that jobs share, a file counts as the
-job's if its user owns it, it changed during the run, and no other process is using it.
+job's if its user owns it, no other process is using it, and it changed during the run or is in a
+small working folder.
 """
 
 import fnmatch
@@ -76,7 +77,7 @@ def is_system(path: bytes) -> bool:
 def closed_files(
     view: View, places: Places, since_ns: int, known: set[bytes], foreign: set[bytes]
 ) -> Iterator[tuple[bytes, os.stat_result]]:
-    """`known` were the job's at its last checkpoint. `foreign` are in use by others alone."""
+    """`known` are the job's whatever their age. `foreign` are in use by others alone."""
     roots = {root for root in places.own | places.shared if not places.is_excluded(root)}
     yield from ((r, status) for r in roots & places.own if (status := view.status(r)))
     old_entries, pending = 0, deque(sorted(roots))

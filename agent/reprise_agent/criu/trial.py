@@ -10,11 +10,9 @@ import sys
 import tempfile
 
 from reprise_agent.criu import trial_stage
-from reprise_agent.criu.program import Criu
+from reprise_agent.criu.program import SEARCH_PATH, Criu
 from reprise_agent.criu.version import format_version
 from reprise_proto.errors import RepriseError
-
-_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class NoTrial(RepriseError):
@@ -29,7 +27,7 @@ def prove(criu: Criu, timeout: float = 60) -> None:
             result = subprocess.run(
                 _command(criu),
                 cwd=folder,
-                env={"PATH": _PATH},
+                env={"PATH": SEARCH_PATH},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=timeout,
@@ -48,7 +46,7 @@ def prove(criu: Criu, timeout: float = 60) -> None:
 
 
 def _command(criu: Criu) -> list[str]:
-    unshare = shutil.which("unshare", path=_PATH)
+    unshare = shutil.which("unshare", path=SEARCH_PATH)
     if unshare is None:
         raise NoTrial("a trial of CRIU needs the program unshare.", "Install util-linux.")
     namespaces = [unshare, "--pid", "--net", "--mount-proc", "--fork", "--kill-child"]

@@ -11,8 +11,6 @@ from collections.abc import Sequence
 _libc = ctypes.CDLL(None, use_errno=True)
 
 _SETGROUPS = {"x86_64": 116, "aarch64": 159, "ppc64le": 81}
-_PR_SET_PDEATHSIG = 1
-_PR_SET_CHILD_SUBREAPER = 36
 _IO_URING_SETUP = 425
 _QUOTACTL_FD, _GET_USER_QUOTA = 443, 0x800007 << 8
 _CAPABILITY_VERSION = 0x20080522
@@ -56,14 +54,6 @@ def quota_left(fd: int, uid: int) -> int | None:
     return max(0, int(quota[0]) * 1024 - int(quota[2]))
 
 
-def signal_on_parent_death(number: int) -> None:
-    _prctl(_PR_SET_PDEATHSIG, number)
-
-
-def adopt_orphans() -> None:
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-
-
 def kernel_offers_io_uring() -> bool:
     """A call with no arguments fails with EFAULT only if it was let through."""
     _libc.syscall(_IO_URING_SETUP, ctypes.c_long(0), None)
@@ -94,10 +84,6 @@ def peek(pipe: int) -> bytes:
     finally:
         os.close(reading)
         os.close(writing)
-
-
-def _prctl(option: int, value: int) -> None:
-    _checked(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
 
 
 def _checked(result: int) -> int:

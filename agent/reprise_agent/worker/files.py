@@ -9,6 +9,7 @@ from collections.abc import Iterator, MutableMapping
 from functools import partial
 from pathlib import Path
 
+from reprise_agent import xdg
 from reprise_agent.carried import capture, usage
 from reprise_agent.carried.changes import Changes
 from reprise_agent.carried.neighbours import Neighbours, find_neighbours
@@ -168,7 +169,8 @@ def _places(task: Task, pids: list[int], outputs: set[bytes]) -> Places:
     )
     told = task.run.request.process
     store = os.fsencode(os.path.realpath(task.run.request.job.store))
-    ours = [store, b"/tmp/reprise-%d" % task.user.uid, os.fsencode(task.order.key_file), *outputs]
+    scratch = bytes(xdg.scratch_folder(task.user.uid))
+    ours = [store, scratch, os.fsencode(task.order.key_file), *outputs]
     excluded = (*told.exclude, *map(glob.escape, ours))
     return Places(frozenset({*own, *told.carry}), frozenset(shared), excluded)
 
