@@ -9,6 +9,7 @@ import pytest
 
 from reprise_agent.image.buffers import aligned_buffer
 from reprise_agent.linux.credentials import User
+from reprise_agent.linux.mounts import mounts
 from reprise_agent.store.failures import explain
 from reprise_agent.store.location import file_system_type, looks_local, open_store
 from reprise_agent.store.protocol import read_whole
@@ -137,14 +138,16 @@ def test_other_urls_are_refused():
     ("path", "kind"),
     [("/my home", "nfs4"), ("/my home/new", "nfs4"), ("/my homes", "ext4"), ("/s/x", "lustre")],
 )
-def test_file_system_type(path, kind):
-    mounts = (
+def test_file_system_type(tmp_path, path, kind):
+    (tmp_path / "self").mkdir()
+    (tmp_path / "self/mountinfo").write_bytes(
         b"1 0 8:1 / / rw - ext4 /dev/sda1 rw\n"
         b"2 1 0:2 / /my\\040home rw shared:1 - nfs4 server:/home rw\n"
+        b"5 1 0:5 / /sourceless rw - tmpfs  rw\n"
         b"3 1 0:3 / /s rw - autofs systemd rw\n"
         b"4 3 0:4 / /s rw - lustre server:/s rw\n"
     )
-    assert file_system_type(path, mounts) == kind
+    assert file_system_type(path, mounts(tmp_path)) == kind
 
 
 def test_memory_is_local():

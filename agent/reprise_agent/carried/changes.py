@@ -7,8 +7,9 @@ import stat
 from collections.abc import Callable, Iterable
 from typing import Self
 
-from reprise_agent.carried.view import View, blocks
 from reprise_proto.v1.process_pb2 import SavedFile
+
+from reprise_agent.carried.view import View, blocks
 
 _LONGEST_STEM = 230
 

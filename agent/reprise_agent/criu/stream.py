@@ -5,8 +5,9 @@ import fcntl
 import socket
 import struct
 
-from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.criu_pb2 import StreamReply, StreamRequest
+
+from reprise_proto.errors import Cause, RepriseError
 
 _LENGTH = struct.Struct("=I")
 _LONGEST_REQUEST = 4096

@@ -4,26 +4,23 @@ import os
 import re
 from pathlib import Path
 
+from reprise_agent.addresses import is_bucket, scheme_of
 from reprise_agent.linux.credentials import User
+from reprise_agent.linux.mounts import Mount, mounts
 from reprise_agent.store.access import CREDENTIALS, access_to
 from reprise_agent.store.directory import DirectoryStore
 from reprise_agent.store.protocol import Store
 from reprise_agent.store.watched import Watched
 from reprise_proto.errors import Cause, RepriseError
 
-_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 # Unknown types count as shared: every parallel file system has a name of its own.
 _LOCAL = re.compile(r"ext[234]|xfs|btrfs|bcachefs|zfs|f2fs|(dev)?tmpfs|ramfs|rootfs|overlay")
 
 
-def is_bucket(location: str) -> bool:
-    return bool(_URL.match(location))
-
-
 def check_location(location: str) -> None:
-    if (url := _URL.match(location)) and url[1] not in CREDENTIALS:
+    if (scheme := scheme_of(location)) and scheme not in CREDENTIALS:
         raise RepriseError(
-            f"checkpoints cannot be kept at a {url[1]}:// address.",
+            f"checkpoints cannot be kept at a {scheme}:// address.",
             f"Name a directory with --store, or a bucket: {'://, '.join(CREDENTIALS)}://.",
             Cause.INVALID_ARGUMENT,
         )
@@ -58,17 +55,11 @@ def looks_local(location: str) -> bool:
     """Whether the file system is of a type that other nodes do not usually see."""
     if is_bucket(location):
         return False
-    with open("/proc/self/mountinfo", "rb") as mounts:
-        return bool(_LOCAL.fullmatch(file_system_type(os.path.realpath(location), mounts.read())))
+    return bool(_LOCAL.fullmatch(file_system_type(os.path.realpath(location), mounts())))
 
 
-def file_system_type(path: str, mountinfo: bytes) -> str:
+def file_system_type(path: str, mounted: list[Mount]) -> str:
     """The type of the innermost and latest mount that holds `path`, which need not exist."""
-    found, depth = b"", -1
-    for line in mountinfo.splitlines():
-        fields = line.split(b" ")
-        point = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), fields[4])
-        point = point.rstrip(b"/") + b"/"
-        if len(point) >= depth and os.fsencode(path + "/").startswith(point):
-            found, depth = fields[fields.index(b"-", 6) + 1], len(point)
-    return os.fsdecode(found)
+    holders = (mount for mount in mounted if Path(path).is_relative_to(mount.point))
+    innermost = max(holders, key=lambda mount: len(mount.point.parts), default=None)
+    return innermost.kind if innermost else ""
