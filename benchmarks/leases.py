@@ -13,11 +13,10 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
-from reprise_proto.v1.pacing_pb2 import Lease
-
 from reprise_agent.pacing.board import Board
 from reprise_agent.pacing.shares import shares
 from reprise_agent.pacing.tenant import Periods
+from reprise_proto.v1.pacing_pb2 import Lease
 
 BUDGET, NODE = 100e9, 2e9
 _USERS = 50

@@ -7,9 +7,6 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from reprise_proto.v1.image_pb2 import Part
-from reprise_proto.v1.record_pb2 import JobDescription
-
 from benchmarks.contenders import timed
 from benchmarks.meters import row
 from reprise_agent.history import Catalog
@@ -21,6 +18,8 @@ from reprise_agent.image.keys import JobKeys, RootKey, apply_keystream
 from reprise_agent.image.packer import Method
 from reprise_agent.linux.credentials import User
 from reprise_agent.store.location import open_store
+from reprise_proto.v1.image_pb2 import Part
+from reprise_proto.v1.record_pb2 import JobDescription
 
 THREADS = (1, 2, 4)
 LARGEST = 1 << 30

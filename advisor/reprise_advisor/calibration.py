@@ -5,8 +5,6 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from reprise_proto.v1.record_pb2 import JobRecord
-
 from reprise_advisor import probe
 from reprise_advisor.grace import Terms, parse_count
 from reprise_agent.linux.credentials import User
@@ -15,6 +13,7 @@ from reprise_agent.store.access import buckets_beside
 from reprise_agent.store.location import open_store
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.units import parse_duration, parse_rate, parse_size
+from reprise_proto.v1.record_pb2 import JobRecord
 
 _BYTES_PER_PARAMETER = 2
 _USUAL = {

@@ -26,11 +26,10 @@ def ls(
     as_json: options.Json = None,
 ) -> None:
     """List your jobs in the store."""
-    from reprise_proto.v1.agent_pb2 import ListRequest
-
     from reprise_agent.settings import load_settings
     from reprise_proto.errors import RepriseError
     from reprise_proto.units import format_size
+    from reprise_proto.v1.agent_pb2 import ListRequest
     from reprise_shim.asking import ask
 
     settings = load_settings(config, store=store, stranded_by=stranded_by, as_json=as_json)

@@ -11,9 +11,8 @@ def rm(
     as_json: options.Json = None,
 ) -> None:
     """Remove a job that is not running, and its checkpoints."""
-    from reprise_proto.v1.agent_pb2 import RemoveRequest
-
     from reprise_agent.settings import load_settings
+    from reprise_proto.v1.agent_pb2 import RemoveRequest
     from reprise_shim import asking
 
     settings = load_settings(config, name=name, store=store, as_json=as_json)

@@ -16,10 +16,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from reprise_proto.v1.agent_pb2 import JobName, RemoveRequest
-
 from reprise_agent.settings import Settings
 from reprise_proto.errors import EXIT_STOPPED, Cause, RepriseError
+from reprise_proto.v1.agent_pb2 import JobName, RemoveRequest
 from reprise_shim import asking, drill_job, inheritance, launch
 from reprise_shim.voice import Voice
 

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from reprise_proto.v1.scheduling_pb2 import Scheduling
-
 from reprise_proto.units import format_duration
+from reprise_proto.v1.scheduling_pb2 import Scheduling
 
 MOST_MOVES = 5
 _LEAST_WORK = 0.1

@@ -4,9 +4,8 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from reprise_proto.v1.agent_pb2 import Event, EventsRequest, RegisterRequest
-
 from reprise_proto.errors import RepriseError
+from reprise_proto.v1.agent_pb2 import Event, EventsRequest, RegisterRequest
 from reprise_shim.connection import Connection
 from reprise_shim.progress import Progress
 from reprise_shim.voice import Voice

@@ -4,9 +4,8 @@ import os
 import threading
 from typing import TYPE_CHECKING
 
-from reprise_proto.v1.agent_pb2 import Event
-
 from reprise_proto.units import format_size
+from reprise_proto.v1.agent_pb2 import Event
 from reprise_shim.voice import Voice
 
 if TYPE_CHECKING:

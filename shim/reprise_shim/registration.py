@@ -3,11 +3,10 @@
 import os
 from collections.abc import Sequence
 
-from reprise_proto.v1.record_pb2 import JobDescription
-
 from reprise_agent.settings import Settings
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1 import agent_pb2 as api
+from reprise_proto.v1.record_pb2 import JobDescription
 from reprise_shim import inheritance
 from reprise_shim.naming import default_name
 from reprise_shim.scheduler import Allocation, Scheduler

@@ -5,11 +5,10 @@ import math
 import time
 from dataclasses import dataclass, field
 
-from reprise_proto.v1.record_pb2 import JobRecord
-from reprise_proto.v1.scheduling_pb2 import Scheduling
-
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1 import agent_pb2 as api
+from reprise_proto.v1.record_pb2 import JobRecord
+from reprise_proto.v1.scheduling_pb2 import Scheduling
 from reprise_shim import limits
 from reprise_shim.departure import evict
 from reprise_shim.scheduler import Allocation

@@ -11,9 +11,8 @@ import stat
 import termios
 from collections.abc import Callable, Sequence
 
-from reprise_proto.v1.process_pb2 import Channel
-
 from reprise_agent.linux.native import CONTROL_FD, STATUS_FD
+from reprise_proto.v1.process_pb2 import Channel
 from reprise_shim.relay import OutputRelay, relay_input
 
 _END_OF_INPUT = b"\x04\x04"  # The first may only end a line.

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import pytest
 from blake3 import blake3
-from reprise_proto.v1.node_pb2 import Fingerprint
 
 from reprise_agent.fit.files import file_misfits
 from reprise_agent.fit.fingerprint import mapped_files
 from reprise_agent.fit.misfit import describe
 from reprise_agent.linux.credentials import User
+from reprise_proto.v1.node_pb2 import Fingerprint
 
 ME = User.current()
 NOBODY = User(65534, 65534, ())

@@ -3,12 +3,12 @@ import os
 import subprocess
 
 import pytest
-from reprise_proto.v1.node_pb2 import Fingerprint
 
 from reprise_agent.fit import cpu
 from reprise_agent.fit.fingerprint import node_fingerprint
 from reprise_agent.fit.misfit import Misfit, describe
 from reprise_agent.fit.rules import RULES, misfits
+from reprise_proto.v1.node_pb2 import Fingerprint
 
 SAVED = {
     "host": "n1",

@@ -3,11 +3,11 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from reprise_proto.v1.gpu_pb2 import GpuState
 
 from reprise_agent.gpu import allocation
 from reprise_agent.gpu.inventory import Device, Inventory
 from reprise_agent.gpu.rules import RULES, Offer, gpu_misfits, gpu_warnings, stranded_by
+from reprise_proto.v1.gpu_pb2 import GpuState
 
 pytestmark = pytest.mark.gpu
 

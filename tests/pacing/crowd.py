@@ -4,12 +4,11 @@ import itertools
 import math
 from dataclasses import dataclass
 
-from reprise_proto.v1.pacing_pb2 import Lease
-
 from reprise_agent.pacing.board import Board
 from reprise_agent.pacing.budget import Budget
 from reprise_agent.pacing.paced import Meter
 from reprise_agent.pacing.tenant import Tenant, Wish
+from reprise_proto.v1.pacing_pb2 import Lease
 
 BUDGET = 100e6
 KEY = bytes(range(32))

@@ -6,7 +6,6 @@ import tempfile
 import threading
 
 import pytest
-from reprise_proto.v1.pacing_pb2 import Lease
 
 from reprise_agent.linux.credentials import User
 from reprise_agent.pacing.board import Board
@@ -16,6 +15,7 @@ from reprise_agent.pacing.pacer import Pacer
 from reprise_agent.pacing.tenant import Wish
 from reprise_agent.store.location import open_store
 from reprise_proto.errors import RepriseError
+from reprise_proto.v1.pacing_pb2 import Lease
 from testbed import wait_until
 from tests.pacing.crowd import KEY, Crowd
 

@@ -6,14 +6,14 @@ import math
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reprise_proto.v1.image_pb2 import Phase
-from reprise_proto.v1.record_pb2 import CheckpointSummary
 
 from reprise_agent.planning import bookings, timing
 from reprise_agent.planning.agenda import Booking
 from reprise_agent.planning.forecaster import Forecaster
 from reprise_agent.planning.notebook import Notebook
 from reprise_agent.planning.timing import Deadline
+from reprise_proto.v1.image_pb2 import Phase
+from reprise_proto.v1.record_pb2 import CheckpointSummary
 from tests.pacing.crowd import Crowd, Writer
 
 GB = 10**9

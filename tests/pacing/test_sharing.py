@@ -6,10 +6,10 @@ import random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reprise_proto.v1.pacing_pb2 import Lease, PacingPolicy, PacingSite
 
 from reprise_agent.pacing.budget import Budget
 from reprise_agent.pacing.shares import shares
+from reprise_proto.v1.pacing_pb2 import Lease, PacingPolicy, PacingSite
 from tests.pacing.crowd import BUDGET, Crowd, Writer
 
 rates = st.integers(1, 200).map(lambda n: n * 1e6)

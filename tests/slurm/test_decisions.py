@@ -4,11 +4,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
 
 from reprise_agent.jobs.slices import open_slice
 from reprise_agent.settings import load_settings
 from reprise_proto.errors import RepriseError
+from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
 from reprise_shim.limits import Slice, why_last
 from reprise_shim.slurm import allocation
 from reprise_shim.slurm.placement import Hardware, twins, unlike

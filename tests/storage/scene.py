@@ -8,15 +8,15 @@ from contextlib import contextmanager
 
 import pytest
 from hypothesis import settings
-from reprise_proto.v1.image_pb2 import Part
-from reprise_proto.v1.record_pb2 import JobDescription
-from reprise_proto.v1.storage_pb2 import StoragePolicy
 
 from reprise_agent.history import Catalog
 from reprise_agent.image.keys import RootKey
 from reprise_agent.linux.credentials import User
 from reprise_agent.store.location import open_store
 from reprise_proto.errors import RepriseError
+from reprise_proto.v1.image_pb2 import Part
+from reprise_proto.v1.record_pb2 import JobDescription
+from reprise_proto.v1.storage_pb2 import StoragePolicy
 
 MIB = 1 << 20
 JOB = JobDescription(command=[b"python", b"train\xff.py"], directory=b"/home/a", identity="i")

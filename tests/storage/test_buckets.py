@@ -6,12 +6,12 @@ import threading
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
-from reprise_proto.v1.image_pb2 import Part
 
 from reprise_agent.linux.credentials import User
 from reprise_agent.store import bucket as backend
 from reprise_agent.store.location import open_store
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.image_pb2 import Part
 from tests.desk import stages
 from tests.storage.s3 import SECRET, list_bucket
 from tests.storage.scene import MIB, Altered, Scene, checkpoint, noise, refused, with_s3

@@ -5,11 +5,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from reprise_proto.v1.image_pb2 import Part
-from reprise_proto.v1.record_pb2 import JobRecord
 
 from reprise_agent.history import Superseded
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.image_pb2 import Part
+from reprise_proto.v1.record_pb2 import JobRecord
 from tests.storage.scene import JOB, Altered, Scene, checkpoint, refused
 
 

@@ -4,11 +4,11 @@ import os
 import shutil
 
 import pytest
-from reprise_proto.v1.record_pb2 import JobRecord
 
 from reprise_agent.history import Catalog
 from reprise_agent.image.keys import RootKey
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.record_pb2 import JobRecord
 from tests.storage.scene import MIB, checkpoint, flip, noise, refused
 
 pytestmark = pytest.mark.faults

@@ -10,12 +10,12 @@ from contextlib import suppress
 from unittest.mock import Mock
 
 import pytest
-from reprise_proto.v1.image_pb2 import Part
 
 from reprise_agent.store import watched
 from reprise_agent.store.background import Background
 from reprise_agent.store.watched import Watched
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.image_pb2 import Part
 from tests.storage.scene import (
     MIB,
     Altered,

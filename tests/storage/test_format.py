@@ -13,8 +13,6 @@ import zstandard
 from blake3 import blake3
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from reprise_proto.v1.image_pb2 import Manifest
-from reprise_proto.v1.record_pb2 import JobRecord
 
 from reprise_agent.history import Catalog
 from reprise_agent.image import folder as sealing
@@ -25,6 +23,8 @@ from reprise_agent.image.manifest import manifest_path
 from reprise_agent.linux.credentials import User
 from reprise_agent.store.location import open_store
 from reprise_proto.errors import Cause
+from reprise_proto.v1.image_pb2 import Manifest
+from reprise_proto.v1.record_pb2 import JobRecord
 from tests.storage.scene import JOB, checkpoint, refused
 
 SAMPLE = Path(__file__).with_name("format-1")

@@ -4,10 +4,10 @@ import time
 from unittest.mock import Mock
 
 import pytest
-from reprise_proto.v1.image_pb2 import Part
 
 from reprise_agent.history import catalog
 from reprise_proto.errors import Cause
+from reprise_proto.v1.image_pb2 import Part
 from tests.storage.scene import MIB, Altered, Scene, checkpoint, noise, refused
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from reprise_proto.v1.image_pb2 import Part
 
 from reprise_agent.image.chunks import LARGEST_CHUNK
 from reprise_agent.image.cutting import PAGE, Cutter
 from reprise_agent.image.packer import Method
 from reprise_proto.errors import Cause
+from reprise_proto.v1.image_pb2 import Part
 from tests.storage.scene import MIB, Altered, Scene, checkpoint, flip, noise, piped, quick, refused
 
 DATA = noise(24 * MIB)

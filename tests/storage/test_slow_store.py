@@ -6,7 +6,6 @@ import threading
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from reprise_proto.v1.image_pb2 import Part
 
 from reprise_agent.image import coding
 from reprise_agent.image.chunks import Chunk, Codec
@@ -16,6 +15,7 @@ from reprise_agent.image.outbox import Outbox
 from reprise_agent.image.packer import Method
 from reprise_agent.image.spool import Spool
 from reprise_agent.store.background import Background
+from reprise_proto.v1.image_pb2 import Part
 from testbed import wait_until
 from tests.storage.scene import MIB, Altered, Scene, checkpoint, floats, noise, piped, quick
 

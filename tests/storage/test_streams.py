@@ -11,11 +11,11 @@ import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from reprise_proto.v1.image_pb2 import Part, Phase
 
 from reprise_agent.image import pump
 from reprise_agent.image.packer import Method
 from reprise_proto.errors import Cause
+from reprise_proto.v1.image_pb2 import Part, Phase
 from tests.storage.scene import MIB, Scene, checkpoint, in_child, noise, piped, quick, refused
 
 DATA = noise(10 * MIB)

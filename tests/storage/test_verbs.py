@@ -5,12 +5,12 @@ import shutil
 from pathlib import Path
 
 import pytest
-from reprise_proto.v1.agent_pb2 import Event
 
 from reprise_agent.jobs.node import Node
 from reprise_agent.jobs.stored import StoredJobs
 from reprise_agent.settings import Settings
 from reprise_proto.units import format_size
+from reprise_proto.v1.agent_pb2 import Event
 from testbed import wait_until
 from tests.desk import PYTHON, stages
 from tests.storage.scene import MIB, checkpoint, flip, noise

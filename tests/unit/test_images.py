@@ -6,7 +6,6 @@ import socket
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reprise_proto.v1.criu_pb2 import File, Ghost, Inet, Process, TcpStream
 
 from reprise_agent.criu import connections
 from reprise_agent.criu.addresses import readdress
@@ -14,6 +13,7 @@ from reprise_agent.criu.images import Edited, Image
 from reprise_agent.criu.orphans import give_own_sessions
 from reprise_agent.worker.identity import spare_pid
 from reprise_agent.worker.limits import renewed
+from reprise_proto.v1.criu_pb2 import File, Ghost, Inet, Process, TcpStream
 
 seeded = settings(derandomize=True, max_examples=100, deadline=None)
 MAGIC = b"12345678"

@@ -3,9 +3,8 @@
 import itertools
 import stat
 
-from reprise_proto.v1.process_pb2 import SavedFile
-
 from reprise_agent.carried.verdict import Action, Found, Since, decide
+from reprise_proto.v1.process_pb2 import SavedFile
 
 ROLES = (SavedFile.ROLE_OWN, SavedFile.ROLE_READ, SavedFile.ROLE_NEARBY)
 ALTERING = (Action.CUT, Action.REWRITE)

@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from reprise_proto.v1.process_pb2 import SavedFile, SavedFiles
-
 from reprise_agent.carried.authorship import scripts, working_files
 from reprise_agent.carried.neighbours import Neighbours
 from reprise_agent.carried.places import (
@@ -23,6 +21,7 @@ from reprise_agent.carried.usage import Use
 from reprise_agent.carried.view import View, sample, shown
 from reprise_agent.image.writer import Writer
 from reprise_proto.errors import RepriseError
+from reprise_proto.v1.process_pb2 import SavedFile, SavedFiles
 
 STREAM = "reprise-files"
 LARGEST_OPEN = 64 << 20

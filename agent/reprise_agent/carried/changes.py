@@ -7,9 +7,8 @@ import stat
 from collections.abc import Callable, Iterable
 from typing import Self
 
-from reprise_proto.v1.process_pb2 import SavedFile
-
 from reprise_agent.carried.view import View, blocks
+from reprise_proto.v1.process_pb2 import SavedFile
 
 _LONGEST_STEM = 230
 

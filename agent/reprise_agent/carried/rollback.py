@@ -6,8 +6,6 @@ import stat
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from reprise_proto.v1.process_pb2 import SavedFile, SavedFiles
-
 from reprise_agent.carried.authorship import remembered
 from reprise_agent.carried.capture import STREAM
 from reprise_agent.carried.changes import Changes
@@ -16,6 +14,7 @@ from reprise_agent.carried.view import View, sample, shown
 from reprise_agent.image.reader import Reader
 from reprise_proto.errors import RepriseError
 from reprise_proto.units import format_size
+from reprise_proto.v1.process_pb2 import SavedFile, SavedFiles
 
 _CLOCK_SLACK = 0.1
 _MOST_NAMED = 10

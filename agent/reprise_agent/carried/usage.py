@@ -7,10 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from reprise_proto.v1.criu_pb2 import File, Regular, Remap
-
 from reprise_agent.carried.view import View
 from reprise_agent.linux import processes
+from reprise_proto.v1.criu_pb2 import File, Regular, Remap
 
 LINKED, GHOST = 0, 1
 _KERNELS = (b"/proc/", b"/sys/")

@@ -6,10 +6,10 @@ import struct
 from collections.abc import Callable, Sequence
 
 from google.protobuf.internal.containers import RepeatedScalarFieldContainer
-from reprise_proto.v1.criu_pb2 import File, Inet
 
 from reprise_agent.criu.connections import LISTENING, tcp_connections
 from reprise_agent.linux.network import Address, End, address
+from reprise_proto.v1.criu_pb2 import File, Inet
 
 
 def readdress(

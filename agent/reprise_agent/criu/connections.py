@@ -8,11 +8,10 @@ Nothing is then left to send, so neither end can reset the other while only one 
 import socket
 from collections.abc import MutableMapping, Sequence
 
-from reprise_proto.v1.criu_pb2 import File, Inet, TcpStream
-
 from reprise_agent.criu.images import Image
 from reprise_agent.linux.network import End, address
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.criu_pb2 import File, Inet, TcpStream
 
 ESTABLISHED, FIN_WAIT2, CLOSED, CLOSE_WAIT, LISTENING = 1, 5, 7, 8, 10
 _SHUT_BOTH_WAYS = 3

@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from reprise_proto.v1.process_pb2 import ProcessState
-
 from reprise_agent.criu import stream
 from reprise_agent.criu.images import Source
 from reprise_agent.criu.invocation import STALL_SECONDS, CriuFailed, Invocation, Toolkit, invoked
@@ -18,6 +16,7 @@ from reprise_agent.linux import clocks, processes
 from reprise_agent.linux.entry import Entry
 from reprise_agent.linux.processes import Process
 from reprise_proto.errors import RepriseError
+from reprise_proto.v1.process_pb2 import ProcessState
 
 _CREDENTIALS = struct.Struct("3i")
 _END_SECONDS = 60

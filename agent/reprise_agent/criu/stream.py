@@ -5,9 +5,8 @@ import fcntl
 import socket
 import struct
 
-from reprise_proto.v1.criu_pb2 import StreamReply, StreamRequest
-
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.criu_pb2 import StreamReply, StreamRequest
 
 _LENGTH = struct.Struct("=I")
 _LONGEST_REQUEST = 4096

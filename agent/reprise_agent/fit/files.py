@@ -4,11 +4,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from reprise_proto.v1.node_pb2 import Fingerprint, MappedFile
-
 from reprise_agent.fit.identity import identify, opened
 from reprise_agent.fit.misfit import Misfit
 from reprise_agent.linux.credentials import User, acting_as
+from reprise_proto.v1.node_pb2 import Fingerprint, MappedFile
 
 REASONS = {
     "file-present": "The image leaves out what the job can map again from its files.",

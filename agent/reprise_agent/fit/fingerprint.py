@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from reprise_proto.v1.node_pb2 import Fingerprint, MappedFile
-
 from reprise_agent.fit import cpu
 from reprise_agent.fit.identity import identify, opened
 from reprise_agent.linux.credentials import User, acting_as
+from reprise_proto.v1.node_pb2 import Fingerprint, MappedFile
 
 # In /proc/PID/maps: the addresses, the rights and the path.
 _FILE_MAPPING = re.compile(rb"^(\S+) (\S{4}) \S+ \S+ \d+ +(/.*)", re.MULTILINE)

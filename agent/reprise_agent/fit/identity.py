@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from blake3 import blake3
+
 from reprise_proto.v1.node_pb2 import MappedFile
 
 # Manifests hold hashes made with these: see node.proto.

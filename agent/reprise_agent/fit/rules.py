@@ -4,9 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from reprise_proto.v1.node_pb2 import Fingerprint
-
 from reprise_agent.fit.misfit import Misfit
+from reprise_proto.v1.node_pb2 import Fingerprint
 
 
 class Rule(NamedTuple):

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from reprise_proto.v1.gpu_pb2 import Gpu, GpuState
-
 from reprise_agent.gpu.holders import Holder
 from reprise_agent.gpu.inventory import Device
+from reprise_proto.v1.gpu_pb2 import Gpu, GpuState
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
 

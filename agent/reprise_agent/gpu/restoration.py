@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from reprise_proto.v1.gpu_pb2 import GpuState
-
 from reprise_agent.gpu.driver import Call, Driver, Patience, Reply
 from reprise_agent.gpu.errors import RetryRestore
 from reprise_agent.gpu.holders import is_ending
 from reprise_agent.gpu.suspension import Phase
+from reprise_proto.v1.gpu_pb2 import GpuState
 
 
 @dataclass

@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from reprise_proto.v1.gpu_pb2 import GpuState
-
 from reprise_agent.fit.misfit import Misfit
 from reprise_agent.gpu import allocation
 from reprise_agent.gpu.inventory import Device, Inventory, driver_branch
 from reprise_proto.units import format_size
+from reprise_proto.v1.gpu_pb2 import GpuState
 
 FIRST_TO_MOVE = 580
 

@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import structlog
-from reprise_proto.v1.gpu_pb2 import GpuState
 
 from reprise_agent.fit.misfit import Misfit, describe
 from reprise_agent.gpu import allocation, leftovers, room
@@ -32,6 +31,7 @@ from reprise_agent.gpu.rules import Offer, gpu_misfits, gpu_warnings
 from reprise_agent.gpu.suspension import Phase, Suspender, Suspension
 from reprise_agent.gpu.undo import Undo, resume_all
 from reprise_proto.errors import RepriseError
+from reprise_proto.v1.gpu_pb2 import GpuState
 
 _NO_GPUS = Inventory("", [])
 _USUAL_PATIENCE = Patience()

@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
-from reprise_proto.v1.gpu_pb2 import GpuState
-
 from reprise_agent.gpu import allocation, room
 from reprise_agent.gpu.census import Census
 from reprise_agent.gpu.driver import Code, Driver, Patience, Reply
@@ -13,6 +11,7 @@ from reprise_agent.gpu.holders import Holder
 from reprise_agent.gpu.inventory import Inventory
 from reprise_agent.gpu.undo import Target, Undo
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.gpu_pb2 import GpuState
 
 Phase = Callable[[str], AbstractContextManager[None]]
 

@@ -4,8 +4,6 @@ import time
 from contextlib import suppress
 from urllib.parse import unquote
 
-from reprise_proto.v1.record_pb2 import JobRecord
-
 from reprise_agent.history.heartbeat import CLOCK_SKEW, HEARTBEAT, last_beat, next_beat
 from reprise_agent.history.history import KEY, LARGEST_KEY, History
 from reprise_agent.history.records import RECORDS
@@ -15,6 +13,7 @@ from reprise_agent.image.keys import RootKey
 from reprise_agent.image.manifest import MANIFESTS, PACKS
 from reprise_agent.store.protocol import Missing, Store, damaged, read_whole
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.record_pb2 import JobRecord
 
 _LONGEST_WATCH = 600.0
 

@@ -9,10 +9,10 @@ import time
 from collections.abc import Callable
 
 from google.protobuf.message import DecodeError
-from reprise_proto.v1.record_pb2 import JobRecord, StoredHeartbeat
 
 from reprise_agent.store.protocol import Store, read_whole
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.record_pb2 import JobRecord, StoredHeartbeat
 
 HEARTBEAT = "heartbeat"
 

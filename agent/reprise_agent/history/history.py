@@ -6,9 +6,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
-from reprise_proto.v1.storage_pb2 import StoragePolicy
-
 from reprise_agent.history import records, requests
 from reprise_agent.history.claim import Claim
 from reprise_agent.history.heartbeat import HEARTBEAT, last_beat, next_beat, write_beat
@@ -20,6 +17,8 @@ from reprise_agent.image.reader import Reader
 from reprise_agent.store.protocol import UNFINISHED, Missing, read_whole
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.units import format_duration
+from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
+from reprise_proto.v1.storage_pb2 import StoragePolicy
 
 KEY = "key"
 LARGEST_KEY = 4000

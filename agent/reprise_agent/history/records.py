@@ -8,13 +8,12 @@ import re
 import time
 from collections.abc import Callable
 
-from reprise_proto.v1.record_pb2 import CheckpointSummary, JobRecord
-
 from reprise_agent.history.retention import retained
 from reprise_agent.image.folder import JobFolder
 from reprise_agent.image.manifest import MANIFESTS, PACKS, load_manifest, sequence_of, summarize
 from reprise_agent.store.protocol import Missing
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.record_pb2 import CheckpointSummary, JobRecord
 
 RECORDS = "records/"
 

@@ -7,11 +7,10 @@ import os
 from collections.abc import Collection
 from typing import NamedTuple, TypeVar
 
-from reprise_proto.v1.record_pb2 import JobRecord, StoredAnswer, StoredRequest
-
 from reprise_agent.image.folder import JobFolder
 from reprise_agent.store.protocol import Missing
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.record_pb2 import JobRecord, StoredAnswer, StoredRequest
 
 M = TypeVar("M", StoredRequest, StoredAnswer)
 

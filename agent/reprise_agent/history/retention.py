@@ -2,11 +2,10 @@
 
 from collections.abc import Collection, Iterable
 
-from reprise_proto.v1.record_pb2 import CheckpointSummary, JobRecord
-from reprise_proto.v1.storage_pb2 import StoragePolicy
-
 from reprise_agent.history.heartbeat import CLOCK_SKEW
 from reprise_agent.image.manifest import DAMAGED, sequence_of
+from reprise_proto.v1.record_pb2 import CheckpointSummary, JobRecord
+from reprise_proto.v1.storage_pb2 import StoragePolicy
 
 _KEPT = 2
 """The newest, and one to fall back to."""

@@ -2,12 +2,11 @@
 
 import re
 
-from reprise_proto.v1.image_pb2 import Manifest
-from reprise_proto.v1.record_pb2 import CheckpointSummary
-
 from reprise_agent.image.folder import JobFolder
 from reprise_agent.store.protocol import Missing
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.image_pb2 import Manifest
+from reprise_proto.v1.record_pb2 import CheckpointSummary
 
 MANIFESTS = "checkpoints/"
 PACKS = "packs/"

@@ -7,13 +7,12 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from reprise_proto.v1.image_pb2 import Part
-
 from reprise_agent.image.buffers import BUFFER_SIZE, BufferPool, aligned_buffer
 from reprise_agent.image.chunks import ChunkTable
 from reprise_agent.image.folder import JobFolder
 from reprise_agent.image.manifest import PACKS
 from reprise_agent.store.protocol import ALIGNMENT
+from reprise_proto.v1.image_pb2 import Part
 
 _SLOW = 400e6
 """A store that takes fewer bytes a second than this is slower than a local disk."""

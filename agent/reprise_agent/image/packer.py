@@ -21,8 +21,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
-from reprise_proto.v1.image_pb2 import Part
-
 from reprise_agent.image.buffers import BUFFER_SIZE, BufferPool
 from reprise_agent.image.chunks import Chunk, ChunkTable, Codec
 from reprise_agent.image.coding import Encoder, name_of
@@ -33,6 +31,7 @@ from reprise_agent.image.spool import Spool
 from reprise_agent.store.background import Background
 from reprise_agent.store.protocol import Buffer
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.image_pb2 import Part
 
 SMALL = 64 << 10
 """A stream up to this size is one gathered chunk."""

@@ -11,8 +11,6 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Self
 
-from reprise_proto.v1.image_pb2 import Part
-
 from reprise_agent.image.buffers import BUFFER_SIZE, BufferPool, aligned_buffer
 from reprise_agent.image.chunks import Chunk, Codec, chunks_of, unknown_feature
 from reprise_agent.image.coding import Decoder
@@ -23,6 +21,7 @@ from reprise_agent.image.manifest import DAMAGED, PACKS, load_manifest, manifest
 from reprise_agent.store.background import Background
 from reprise_agent.store.protocol import ALIGNMENT, Missing
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.image_pb2 import Part
 
 _BUFFERS = 8
 _AHEAD = 6

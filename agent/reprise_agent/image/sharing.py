@@ -3,12 +3,11 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
-from reprise_proto.v1.image_pb2 import Part
-
 from reprise_agent.image.chunks import Chunk, Codec, chunks_of
 from reprise_agent.image.folder import JobFolder
 from reprise_agent.image.manifest import DAMAGED, PACKS, load_manifest
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.image_pb2 import Part
 
 _MOSTLY_DEAD = 1 / 3
 

@@ -7,9 +7,6 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Self
 
-from reprise_proto.v1.image_pb2 import Manifest, Part
-from reprise_proto.v1.record_pb2 import CheckpointSummary
-
 from reprise_agent.image.buffers import BUFFER_SIZE
 from reprise_agent.image.chunks import chunks_of
 from reprise_agent.image.folder import JobFolder
@@ -20,6 +17,8 @@ from reprise_agent.image.sharing import shareable
 from reprise_agent.store.protocol import Buffer
 from reprise_agent.store.watched import Stalled
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.image_pb2 import Manifest, Part
+from reprise_proto.v1.record_pb2 import CheckpointSummary
 
 _SETTLE_SECONDS = 1.0
 

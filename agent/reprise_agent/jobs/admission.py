@@ -4,10 +4,9 @@ import os
 import shlex
 from dataclasses import dataclass
 
+from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import RegisterRequest, RegisterResponse
 from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
-
-from reprise_proto.errors import Cause, RepriseError
 
 
 @dataclass(frozen=True)

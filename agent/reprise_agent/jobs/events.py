@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 import structlog
+
 from reprise_proto.v1.agent_pb2 import Event
 
 _KEPT = 4096

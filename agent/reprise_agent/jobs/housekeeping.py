@@ -4,13 +4,13 @@ import threading
 from collections.abc import Callable
 
 import structlog
-from reprise_proto.v1.agent_pb2 import RegisterRequest
-from reprise_proto.v1.record_pb2 import JobRecord
 
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.linux.credentials import User
 from reprise_agent.store.room import lack_of_room
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.agent_pb2 import RegisterRequest
+from reprise_proto.v1.record_pb2 import JobRecord
 
 _SMALLEST_IMAGE = 16_000_000
 """About a bare interpreter's, which is all that can be assumed of a new job."""

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import structlog
-from reprise_proto.v1.agent_pb2 import ReleaseRequest
 
 from reprise_agent.history.claim import Superseded
 from reprise_agent.history.requests import CheckpointRequest
@@ -21,6 +20,7 @@ from reprise_agent.jobs.planner import Planner
 from reprise_agent.jobs.run import Run
 from reprise_agent.planning import timing
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.agent_pb2 import ReleaseRequest
 
 _LONGEST_BEAT = 5.0
 """Also how long a request from another node may wait to be seen."""

@@ -7,16 +7,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from reprise_proto.v1.agent_pb2 import (
-    Event,
-    Job,
-    JobName,
-    RegisterRequest,
-    RegisterResponse,
-    ReleaseRequest,
-)
-from reprise_proto.v1.record_pb2 import JobRecord
-
 from reprise_agent.criu.features import kernel_features
 from reprise_agent.criu.locate import find_criu
 from reprise_agent.history.claim import Claim
@@ -35,6 +25,15 @@ from reprise_agent.worker.journal import Journal, identity_of
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import printable
 from reprise_proto.v1 import worker_pb2
+from reprise_proto.v1.agent_pb2 import (
+    Event,
+    Job,
+    JobName,
+    RegisterRequest,
+    RegisterResponse,
+    ReleaseRequest,
+)
+from reprise_proto.v1.record_pb2 import JobRecord
 
 _RUN_ID = re.compile(r"[A-Za-z0-9-]{1,64}")
 _LINGER_SECONDS = 600

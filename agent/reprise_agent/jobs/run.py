@@ -12,15 +12,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
-from reprise_proto.v1.agent_pb2 import (
-    CheckpointResponse,
-    Event,
-    ReleaseRequest,
-    ReleaseResponse,
-    RestoreResponse,
-)
-from reprise_proto.v1.worker_pb2 import Order, Outcome
-
 from reprise_agent.criu.locate import find_criu
 from reprise_agent.history.claim import Claim, Superseded
 from reprise_agent.jobs.node import Node
@@ -33,6 +24,14 @@ from reprise_agent.worker.pacing import held_seconds
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import from_problem, printable, to_problem
 from reprise_proto.v1 import worker_pb2
+from reprise_proto.v1.agent_pb2 import (
+    CheckpointResponse,
+    Event,
+    ReleaseRequest,
+    ReleaseResponse,
+    RestoreResponse,
+)
+from reprise_proto.v1.worker_pb2 import Order, Outcome
 
 EVICTIONS = ("deadline", "signal")
 """The reasons for a stop after which the job should be requeued."""

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 
-from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
-from reprise_proto.v1.scheduling_pb2 import Scheduling
-
 from reprise_agent.options.scheduling import SchedulingOptions
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.units import format_duration
+from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
+from reprise_proto.v1.scheduling_pb2 import Scheduling
 
 _FALSE_START_SECONDS = 300
 

@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from reprise_proto.v1.agent_pb2 import RegisterRequest, RegisterResponse, ReleaseRequest
-from reprise_proto.v1.process_pb2 import Channel
-from reprise_proto.v1.record_pb2 import JobRecord
-
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.history.history import History
 from reprise_agent.jobs.admission import spelled
 from reprise_agent.jobs.run import Run
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.agent_pb2 import RegisterRequest, RegisterResponse, ReleaseRequest
+from reprise_proto.v1.process_pb2 import Channel
+from reprise_proto.v1.record_pb2 import JobRecord
 
 
 @dataclass(frozen=True)

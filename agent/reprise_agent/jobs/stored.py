@@ -6,17 +6,6 @@ import pwd
 import time
 from collections.abc import Callable, Mapping
 
-from reprise_proto.v1.agent_pb2 import (
-    CheckpointResponse,
-    Event,
-    Job,
-    Problem,
-    StatusResponse,
-    VerifyResponse,
-)
-from reprise_proto.v1.image_pb2 import Part
-from reprise_proto.v1.record_pb2 import CheckpointSummary, JobRecord
-
 from reprise_agent.criu.locate import find_criu
 from reprise_agent.fit.misfit import Misfit
 from reprise_agent.gpu.rules import stranded_by
@@ -29,6 +18,16 @@ from reprise_agent.worker.task import gpus_of
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import printable, to_problem
 from reprise_proto.v1 import agent_pb2
+from reprise_proto.v1.agent_pb2 import (
+    CheckpointResponse,
+    Event,
+    Job,
+    Problem,
+    StatusResponse,
+    VerifyResponse,
+)
+from reprise_proto.v1.image_pb2 import Part
+from reprise_proto.v1.record_pb2 import CheckpointSummary, JobRecord
 
 _POLL_SECONDS = 0.5
 

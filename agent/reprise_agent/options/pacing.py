@@ -4,9 +4,9 @@ from typing import Annotated, Literal, get_args
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, PlainValidator
-from reprise_proto.v1.pacing_pb2 import PacingPolicy, PacingSite
 
 from reprise_agent.options.values import AGENT_ONLY, Duration, Flag, Interval, Rate, text_of
+from reprise_proto.v1.pacing_pb2 import PacingPolicy, PacingSite
 
 Cloud = Literal["aws", "gcp", "azure"]
 

@@ -5,9 +5,9 @@ import stat
 from typing import Annotated
 
 from pydantic import BaseModel
-from reprise_proto.v1.process_pb2 import FoundFile, ProcessPolicy
 
 from reprise_agent.options.values import AGENT_ONLY, PATH, Flag, Location, Switch, Texts
+from reprise_proto.v1.process_pb2 import FoundFile, ProcessPolicy
 
 
 class ProcessOptions(BaseModel):

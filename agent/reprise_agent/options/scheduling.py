@@ -4,9 +4,9 @@ import signal
 from typing import Annotated
 
 from pydantic import BaseModel, PlainValidator
-from reprise_proto.v1.scheduling_pb2 import Scheduling
 
 from reprise_agent.options.values import AGENT_ONLY, Duration, Flag, Name, Switch, Text, Texts
+from reprise_proto.v1.scheduling_pb2 import Scheduling
 
 _TOTAL_SECONDS = 30 * 86400.0
 _MOST = 1_000_000

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, PlainValidator
-from reprise_proto.v1.storage_pb2 import StoragePolicy, StorageSite
 
 from reprise_agent import xdg
 from reprise_agent.options.values import (
@@ -18,6 +17,7 @@ from reprise_agent.options.values import (
     Switch,
     Text,
 )
+from reprise_proto.v1.storage_pb2 import StoragePolicy, StorageSite
 
 _MOST = 1000
 

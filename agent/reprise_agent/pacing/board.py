@@ -16,10 +16,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from blake3 import blake3
-from reprise_proto.v1.pacing_pb2 import Lease
 
 from reprise_agent.store.protocol import Store
 from reprise_proto.errors import RepriseError
+from reprise_proto.v1.pacing_pb2 import Lease
 
 _PREFIX = "lease."
 _NONCE = 12

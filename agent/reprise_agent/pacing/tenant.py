@@ -7,12 +7,11 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from reprise_proto.v1.pacing_pb2 import Lease
-
 from reprise_agent.pacing.board import Board
 from reprise_agent.pacing.budget import Budget
 from reprise_agent.pacing.paced import Meter
 from reprise_agent.pacing.shares import Demand, shares
+from reprise_proto.v1.pacing_pb2 import Lease
 
 _CROWD = 100
 _DOUBTING_ROUNDS = 3

@@ -1,11 +1,10 @@
 """Telling a store's other writers of a last checkpoint that is to come, and hearing of theirs."""
 
-from reprise_proto.v1.pacing_pb2 import Lease
-
 from reprise_agent.pacing.board import Board
 from reprise_agent.pacing.budget import Budget
 from reprise_agent.pacing.shares import RELIABLE, Demand
 from reprise_agent.planning.agenda import Booking
+from reprise_proto.v1.pacing_pb2 import Lease
 
 _LIFETIMES = 3
 _SHORTEST_HORIZON = 600.0

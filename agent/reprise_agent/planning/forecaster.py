@@ -3,10 +3,9 @@
 import time
 from dataclasses import dataclass
 
-from reprise_proto.v1.record_pb2 import CheckpointSummary
-
 from reprise_agent.planning.costs import Change, Cost, Speeds, bytes_to_write
 from reprise_agent.planning.notebook import Notebook
+from reprise_proto.v1.record_pb2 import CheckpointSummary
 
 _ASSUMED_MTBF = 8 * 3600.0
 """Counts as one observed run of this length, so that the first real ones do not swing it."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
+
 from reprise_proto.v1.pacing_pb2 import Experience
 
 _SAMPLES_KEPT = 24

@@ -12,7 +12,6 @@ from pathlib import Path
 import grpc
 import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from reprise_proto.v1.agent_pb2_grpc import add_AgentServicer_to_server
 
 from reprise_agent.jobs.node import Node
 from reprise_agent.jobs.registry import Registry
@@ -22,6 +21,7 @@ from reprise_agent.service.servicer import Servicer
 from reprise_agent.settings import Settings
 from reprise_proto.client import DOOR, SOCKET, address
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.agent_pb2_grpc import add_AgentServicer_to_server
 
 _THREADS = 8192
 """Started on demand. Each running job keeps one, for its events."""

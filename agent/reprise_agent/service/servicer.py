@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import grpc
 import structlog
-from reprise_proto.v1.agent_pb2_grpc import AgentServicer
 
 from reprise_agent.jobs.inspection import obstacles_of
 from reprise_agent.jobs.node import Caller, Node
@@ -18,6 +17,7 @@ from reprise_proto.client import REFUSAL_KEY, TOKEN_KEY
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import printable, to_problem
 from reprise_proto.v1 import agent_pb2 as api
+from reprise_proto.v1.agent_pb2_grpc import AgentServicer
 
 Context = grpc.ServicerContext
 

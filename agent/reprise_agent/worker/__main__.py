@@ -7,9 +7,6 @@ import socket
 import sys
 import traceback
 
-from reprise_proto.v1.agent_pb2 import ReleaseResponse
-from reprise_proto.v1.worker_pb2 import Order
-
 from reprise_agent.gpu.errors import Wrecked
 from reprise_agent.history.claim import Superseded
 from reprise_agent.worker.checkpoint import checkpoint
@@ -18,6 +15,8 @@ from reprise_agent.worker.task import Task
 from reprise_agent.worker.undo import undo
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import to_problem
+from reprise_proto.v1.agent_pb2 import ReleaseResponse
+from reprise_proto.v1.worker_pb2 import Order
 
 LONGEST_ORDER = 1 << 17
 _OPERATIONS = {"checkpoint": checkpoint, "restore": restore, "thaw": undo}

@@ -8,9 +8,6 @@ import stat
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from reprise_proto.v1.criu_pb2 import Terminal
-from reprise_proto.v1.process_pb2 import Channel, ProcessState
-
 from reprise_agent.criu.images import TERMINALS, Edited, Image
 from reprise_agent.image.reader import Reader
 from reprise_agent.linux import syscalls
@@ -18,6 +15,8 @@ from reprise_agent.linux.credentials import User, acting_as
 from reprise_agent.linux.native import CONTROL_FD, STATUS_FD
 from reprise_agent.linux.processes import Process
 from reprise_proto.errors import RepriseError
+from reprise_proto.v1.criu_pb2 import Terminal
+from reprise_proto.v1.process_pb2 import Channel, ProcessState
 
 _TERMINAL_MAJORS = {4, 5, *range(136, 144)}
 

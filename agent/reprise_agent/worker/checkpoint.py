@@ -5,10 +5,6 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from reprise_proto.v1.agent_pb2 import ReleaseResponse
-from reprise_proto.v1.criu_pb2 import File
-from reprise_proto.v1.image_pb2 import Part
-
 from reprise_agent.carried.neighbours import find_neighbours
 from reprise_agent.criu.connections import Unsettled
 from reprise_agent.criu.dump import dumped
@@ -28,6 +24,9 @@ from reprise_agent.worker.journal import process_of
 from reprise_agent.worker.storage import new_writer
 from reprise_agent.worker.task import Task
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.agent_pb2 import ReleaseResponse
+from reprise_proto.v1.criu_pb2 import File
+from reprise_proto.v1.image_pb2 import Part
 
 _PAUSES = (0.0, 0.1, 0.3, 1.0)
 """Before each try. A process that is starting, or connecting, can spoil one."""

@@ -9,11 +9,6 @@ from collections.abc import Iterator, MutableMapping
 from functools import partial
 from pathlib import Path
 
-from reprise_proto.v1.criu_pb2 import File, Ghost, Remap
-from reprise_proto.v1.image_pb2 import Manifest, Part
-from reprise_proto.v1.process_pb2 import SavedFile
-from reprise_proto.v1.record_pb2 import JobRecord
-
 from reprise_agent import xdg
 from reprise_agent.carried import capture, usage
 from reprise_agent.carried.changes import Changes
@@ -32,6 +27,10 @@ from reprise_agent.store.location import looks_local
 from reprise_agent.worker.storage import store_of
 from reprise_agent.worker.task import Task
 from reprise_proto.errors import RepriseError
+from reprise_proto.v1.criu_pb2 import File, Ghost, Remap
+from reprise_proto.v1.image_pb2 import Manifest, Part
+from reprise_proto.v1.process_pb2 import SavedFile
+from reprise_proto.v1.record_pb2 import JobRecord
 
 DUMP_ARGUMENTS = ("--file-locks", "--link-remap", "--ghost-limit=1024G")
 RESTORE_ARGUMENTS = ("--file-locks", "--skip-file-rwx-check")

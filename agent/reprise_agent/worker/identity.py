@@ -2,13 +2,12 @@
 
 import os
 
-from reprise_proto.v1.process_pb2 import ProcessState
-
 from reprise_agent.fit.misfit import Misfit
 from reprise_agent.linux import processes
 from reprise_agent.linux.clocks import read_clocks
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import privileged
+from reprise_proto.v1.process_pb2 import ProcessState
 
 _SPARE_IDS = 500
 """Room for CRIU, its hooks and whatever they run."""

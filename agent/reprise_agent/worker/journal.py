@@ -10,10 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from reprise_proto.v1.worker_pb2 import Outcome, ProcessId, Run
-
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.processes import Process
+from reprise_proto.v1.worker_pb2 import Outcome, ProcessId, Run
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from reprise_proto.v1.criu_pb2 import Core
-
 from reprise_agent.criu.images import Edited, Image
 from reprise_agent.image.reader import Reader
 from reprise_agent.linux import processes
 from reprise_agent.linux.processes import Process
+from reprise_proto.v1.criu_pb2 import Core
 
 Limit = tuple[int, int]
 

@@ -14,8 +14,6 @@ import time
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from reprise_proto.v1.process_pb2 import Channel, OutputFile, ProcessState
-
 from reprise_agent.carried.changes import Changes
 from reprise_agent.carried.neighbours import Neighbours
 from reprise_agent.carried.rollback import LastRun
@@ -26,6 +24,7 @@ from reprise_agent.linux.credentials import acting_as
 from reprise_agent.worker.channels import opened_pipe
 from reprise_agent.worker.task import Task
 from reprise_proto.units import format_size
+from reprise_proto.v1.process_pb2 import Channel, OutputFile, ProcessState
 
 LARGEST_KEPT = 256 << 20
 _RELAY_SECONDS = 10

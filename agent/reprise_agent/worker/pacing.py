@@ -6,9 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from reprise_proto.v1.pacing_pb2 import Lease, Passage
-from reprise_proto.v1.worker_pb2 import Order
-
 from reprise_agent.image.keys import RootKey
 from reprise_agent.pacing.board import Board
 from reprise_agent.pacing.budget import Budget
@@ -17,6 +14,8 @@ from reprise_agent.pacing.pacer import Pacer
 from reprise_agent.pacing.tenant import Wish
 from reprise_agent.store.protocol import Store
 from reprise_agent.worker.journal import Journal, process_of
+from reprise_proto.v1.pacing_pb2 import Lease, Passage
+from reprise_proto.v1.worker_pb2 import Order
 
 _PASSAGE = "passage"
 _LONGEST_DELAY = 300.0

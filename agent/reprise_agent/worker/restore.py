@@ -4,9 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from functools import partial
 
-from reprise_proto.v1.criu_pb2 import File, Process
-from reprise_proto.v1.image_pb2 import Part
-
 from reprise_agent.carried.rollback import LastRun
 from reprise_agent.criu.images import FILES, TREE, Edited, Image
 from reprise_agent.criu.invocation import CriuFailed
@@ -25,6 +22,8 @@ from reprise_agent.worker.suitability import all_misfits
 from reprise_agent.worker.task import Task
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import printable
+from reprise_proto.v1.criu_pb2 import File, Process
+from reprise_proto.v1.image_pb2 import Part
 
 
 def restore(task: Task) -> None:

@@ -5,13 +5,12 @@ import secrets
 import time
 from collections.abc import MutableMapping
 
-from reprise_proto.v1.criu_pb2 import File, Inet
-
 from reprise_agent.criu import addresses, connections
 from reprise_agent.linux import network, processes
 from reprise_agent.linux.entry import privileged
 from reprise_agent.linux.processes import Process
 from reprise_proto.errors import RepriseError
+from reprise_proto.v1.criu_pb2 import File, Inet
 
 # Without real root CRIU can read no connection, but may leave them all out.
 ARGUMENTS = ("--network-lock=skip", "--tcp-established" if privileged() else "--tcp-close")

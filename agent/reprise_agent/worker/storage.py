@@ -4,8 +4,6 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from reprise_proto.v1.worker_pb2 import Order
-
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.history.history import History
 from reprise_agent.image.keys import RootKey
@@ -17,6 +15,7 @@ from reprise_agent.store.location import open_store
 from reprise_agent.store.protocol import Store
 from reprise_agent.worker.journal import Journal, user_of
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.worker_pb2 import Order
 
 
 def store_of(order: Order) -> Store:

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from reprise_proto.v1.image_pb2 import Part
-
 from reprise_agent.fit.files import file_misfits
 from reprise_agent.fit.fingerprint import node_fingerprint
 from reprise_agent.fit.misfit import Misfit
@@ -13,6 +11,7 @@ from reprise_agent.gpu.steps import Gpus
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.processes import Process
 from reprise_agent.worker.identity import identity_misfits
+from reprise_proto.v1.image_pb2 import Part
 
 
 def all_misfits(

@@ -8,9 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from reprise_proto.v1.agent_pb2 import Event
-from reprise_proto.v1.worker_pb2 import Order, Outcome
-
 from reprise_agent.criu.invocation import Toolkit
 from reprise_agent.criu.program import Criu
 from reprise_agent.gpu.steps import Gpus
@@ -21,6 +18,8 @@ from reprise_agent.linux.processes import Process
 from reprise_agent.worker.journal import Journal, process_of, user_of
 from reprise_agent.worker.pacing import bytes_paced, pacing
 from reprise_agent.worker.storage import open_history
+from reprise_proto.v1.agent_pb2 import Event
+from reprise_proto.v1.worker_pb2 import Order, Outcome
 
 _PROGRESS_SECONDS = 1.0
 
