@@ -19,9 +19,9 @@ CLONE_NEWNET = 0x40000000
 class S3:
     """With the bucket "bucket". `outside_port` leads to it from the test's own network."""
 
-    def __init__(self, site, host):
+    def __init__(self, site, host, bind="127.0.0.1"):
         self.folder = site.state / "s3"
-        self._host = host
+        self._host, self._bind = host, bind
         self._log = site.logs / "s3.log"
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.outside_port = self._listener.getsockname()[1]
@@ -39,6 +39,7 @@ class S3:
             *("-master.volumeSizeLimitMB=4000", "-volume.max=100", "-volume.minFreeSpace=0"),
             *("-master.heartbeatInterval=50ms", "-master.electionTimeout=200ms"),
             *("-s3", f"-s3.port={PORT}", "-s3.port.iceberg=0", "-s3.config=users.json"),
+            f"-ip.bind={self._bind}",
         ]
         with self._log.open("a") as log:
             self._process = self._host.popen(command, cwd=self.folder, stdout=log, stderr=log)
