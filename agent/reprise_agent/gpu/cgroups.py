@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from reprise_agent.linux.mounts import mounts
+
 # Each limit's file, that of its usage, and the prefix of the hierarchical counts in memory.stat.
 # Memory comes before memory plus swap, which may never be the lower of the two.
 _LIMITS = {
@@ -52,10 +54,7 @@ def _folders(pid: int, proc: Path) -> Iterator[Path]:
     groups = {name: Path(path) for _, names, path in rows for name in names.split(",")}
     version_1 = "memory" in groups
     group = groups.get("memory" if version_1 else "")
-    # The last mount on a folder is the one that shows.
-    for line in reversed((proc / "self/mountinfo").read_text().splitlines()):
-        fields = line.split()
-        root, mount, kind, options = fields[3], Path(fields[4]), fields[-3], fields[-1].split(",")
+    for root, mount, kind, options in mounts(proc):
         wanted = (kind == "cgroup" and "memory" in options) if version_1 else kind == "cgroup2"
         if wanted and group and group.is_relative_to(root):
             inner = group.relative_to(root)

@@ -13,6 +13,7 @@ from pathlib import Path
 from reprise_agent.linux import network, processes
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import privileged
+from reprise_agent.linux.mounts import mounts
 from reprise_agent.linux.processes import Process
 from reprise_agent.survey.strangers import find_strangers
 from reprise_proto.errors import RepriseError
@@ -104,7 +105,7 @@ def _overlaid(pid: int) -> Iterator[Finding]:
     program = os.stat(f"/proc/{pid}/exe")
     if first[4:5] == [b"%d" % program.st_ino]:
         device = os.makedev(*(int(number, 16) for number in first[3].split(b":")))
-        if device != program.st_dev and b" - overlay " in Path("/proc/self/mountinfo").read_bytes():
+        if device != program.st_dev and any(mount.kind == "overlay" for mount in mounts()):
             yield "runs from an overlay file system", f"In Apptainer, add --underlay. {_SITE_AGENT}"
 
 
