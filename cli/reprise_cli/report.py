@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -98,7 +97,9 @@ def at_risk(job: "Job") -> str:
 
 
 def command_of(job: "Job") -> str:
-    return shlex.join(map(os.fsdecode, job.description.command))
+    from reprise_proto import summaries
+
+    return summaries.as_typed(job.description)
 
 
 def problem_json(problem: "Problem") -> dict[str, object]:
@@ -115,6 +116,7 @@ def job_json(job: "Job", slurm_state: str | None) -> dict[str, object]:
         "state": state_of(job),
         "exit_status": job.exit_status if state_of(job) == "finished" else None,
         "command": list(map(os.fsdecode, job.description.command)),
+        "script": summaries.script_of(job.description),
         "directory": os.fsdecode(job.description.directory),
         "node": job.node,
         "runs": job.runs,

@@ -1,9 +1,33 @@
-"""A checkpoint in words, and as JSON. The keys are released: add, never rename."""
+"""Jobs and checkpoints in words, and as JSON. The keys are released: add, never rename."""
 
 import datetime
+import os
+import re
+import shlex
 
 from reprise_proto.units import format_duration, format_size
-from reprise_proto.v1.record_pb2 import CheckpointSummary
+from reprise_proto.v1.record_pb2 import CheckpointSummary, JobDescription
+
+_SCRIPT_COPY = re.compile(rb"/tmp/reprise-\d+/slurm-\w+/script/([^/]+)")
+
+
+def script_of(job: JobDescription) -> str | None:
+    """Under `reprise sbatch`, the name of the script. The command only has the path of its copy."""
+    found = next(filter(None, map(_SCRIPT_COPY.fullmatch, job.command)), None)
+    return os.fsdecode(found[1]) if found else None
+
+
+def as_typed(job: JobDescription) -> str:
+    """The command, or the script with its arguments."""
+    words = list(job.command)
+    for place, word in enumerate(words):
+        if found := _SCRIPT_COPY.fullmatch(word):
+            return shlex.join(map(os.fsdecode, [found[1], *words[place + 1 :]]))
+    return shlex.join(map(os.fsdecode, words))
+
+
+def whereabouts(job: JobDescription, node: str) -> str:
+    return f"{node}, as job {job.scheduling.job_id}" if job.scheduling.job_id else node
 
 
 def in_words(checkpoint: CheckpointSummary) -> str:

@@ -36,20 +36,24 @@ class Requeue:
     def job_runs(self) -> None:
         self._working_since = time.monotonic()
 
-    def after_stop(self, saving_seconds: float = 0.0) -> None:
-        """Unless a limit forbids it. Only the first call counts."""
-        if self._settled:
-            return
-        self._settled = True
-        name, now = self.request.job.name, time.monotonic()
+    def why_last(self, saving_seconds: float) -> str | None:
+        """The limit, if any, that forbids a slice after the one that has just ended."""
+        now = time.monotonic()
         lengths = (self.time_limit, self.allocation.seconds if self.allocation else None)
         spent = limits.Slice(
             limit=min(filter(None, lengths), default=None),
             lasted=now - self.began,
             worked=max(0.0, now - self._working_since - saving_seconds),
         )
-        checkpointed = not self.scheduling.notify_signal
-        if why := limits.why_last(self.scheduling, spent):
+        return limits.why_last(self.scheduling, spent)
+
+    def after_stop(self, saving_seconds: float = 0.0) -> None:
+        """Unless a limit forbids it. Only the first call counts."""
+        if self._settled:
+            return
+        self._settled = True
+        name, checkpointed = self.request.job.name, not self.scheduling.notify_signal
+        if why := self.why_last(saving_seconds):
             cure = f"\nTo continue it, run it with a higher limit and --name {name}"
             self.around.say(f'"{name}" is not requeued: {why}.{cure * checkpointed}', "limit")
         elif self.allocation:
