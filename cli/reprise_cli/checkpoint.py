@@ -22,8 +22,10 @@ def checkpoint(
     from reprise_shim import asking
 
     settings = load_settings(config, name=name, stop=stop, store=store, as_json=as_json)
+    job = asking.job_name(settings, store)
+    name = job.name
     try:
-        done = asking.checkpoint(settings, asking.job_name(settings, store))
+        done = asking.checkpoint(settings, job)
     except RepriseError as error:
         raise RepriseError(f'"{name}" was not checkpointed: {error.what}', error.cure) from None
     if settings.as_json:

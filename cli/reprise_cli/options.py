@@ -9,7 +9,7 @@ import typer
 
 from reprise_agent.settings import RUN_FLAGS
 
-Name = Annotated[str, typer.Argument(help="The job, as `reprise ls` names it.")]
+Name = Annotated[str, typer.Argument(help="The job, as `reprise ls` names it, or its Slurm id.")]
 Store = Annotated[str | None, typer.Option(metavar="PATH|URL", help="Where checkpoints are kept.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="The site's file.")]
 Json = Annotated[bool | None, typer.Option("--json", help="Report in JSON.")]

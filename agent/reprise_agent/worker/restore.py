@@ -81,7 +81,11 @@ def _refuse_misfits(task: Task, part: Part) -> None:
     version, devices = task.toolkit.criu.version, task.run.request.devices
     found = all_misfits(part, version, task.shim, task.user, task.gpus, devices)
     if found:
-        raise RepriseError(f"it does not fit this node:\n{describe(found)}")
+        origin = task.run.checkpoints[0].node
+        raise RepriseError(
+            f"it does not fit this node:\n{describe(found)}",
+            f"Continue it on a node that is as {origin} was when it was saved there.",
+        )
 
 
 def _adapted(task: Task, reader: Reader, homecoming: files.Homecoming) -> Edited:
