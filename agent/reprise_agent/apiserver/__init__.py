@@ -1,0 +1,1 @@
+"""Kubernetes' API server, as the agent and the controller use it."""
