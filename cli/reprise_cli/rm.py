@@ -19,6 +19,6 @@ def rm(
     request = RemoveRequest(job=asking.job_name(settings, store))
     asking.ask(settings, lambda agent: agent.call(agent.stub.Remove, request))
     if settings.as_json:
-        print_json({"name": name, "removed": True})
+        print_json({"name": request.job.name, "removed": True})
     else:
-        print(f'Removed "{name}".')
+        print(f'Removed "{request.job.name}".')

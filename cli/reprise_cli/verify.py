@@ -17,7 +17,8 @@ def verify(
     from reprise_shim import asking, verifying
 
     settings = load_settings(config, name=name, store=store, as_json=as_json)
-    found = verifying.verify(settings, asking.job_name(settings, store))
+    job = asking.job_name(settings, store)
+    found = verifying.verify(settings, job)
     whole = not found.problems and not any(c.HasField("problem") for c in found.checkpoints)
     if settings.as_json:
         checkpoints = [
@@ -31,7 +32,7 @@ def verify(
         ]
         problems = list(map(report.problem_json, found.problems))
         report.print_json(
-            {"name": name, "ok": whole, "checkpoints": checkpoints, "problems": problems}
+            {"name": job.name, "ok": whole, "checkpoints": checkpoints, "problems": problems}
         )
     else:
         for problem in found.problems:
@@ -40,6 +41,6 @@ def verify(
             said = report.shown(verdict.problem.what) or f"whole ({format_size(verdict.bytes)})."
             print(f"Checkpoint {verdict.sequence}: {said}")
         if not found.checkpoints:
-            print(f'"{name}" has no checkpoints.')
+            print(f'"{job.name}" has no checkpoints.')
     if not whole:
         raise typer.Exit(1)

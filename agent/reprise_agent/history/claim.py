@@ -112,11 +112,13 @@ class Claim:
         with suppress(RepriseError):  # The job's end is recorded; its garbage can wait.
             self.collect()
 
-    def release(self, stopped: bool, requeued: bool = False) -> None:
+    def release(self, stopped: bool, requeued: bool = False, never_ran: bool = False) -> None:
         """Let the next copy start without a wait. Calling it again corrects `requeued`."""
 
         def released(record: JobRecord) -> None:
             record.requeued = requeued
+            if never_ran:
+                record.job.scheduling.never_ran = True
 
         self._end(JobRecord.STOPPED if stopped else JobRecord.INTERRUPTED, released)
 

@@ -16,6 +16,7 @@ from reprise_agent.image.manifest import PACKS
 from reprise_agent.image.reader import Reader
 from reprise_agent.store.protocol import UNFINISHED, Missing, read_whole
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.summaries import whereabouts
 from reprise_proto.units import format_duration
 from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
 from reprise_proto.v1.storage_pb2 import StoragePolicy
@@ -75,7 +76,7 @@ class History:
             return record
         record = self.read(say)
         if record and record.state == JobRecord.RUNNING:
-            raise self._running(record.claim.node)
+            raise self._running(record)
         return record
 
     def claim(
@@ -111,7 +112,7 @@ class History:
             # A request that had to be repeated loses to its own first try.
             winner = records.newest(folder)
             if winner is None or winner.claim.id != record.claim.id:
-                raise self._running(winner.claim.node if winner else "another node")
+                raise self._running(winner)
         claim = Claim(folder, record.claim.id, self._was_removed, record)
         # The claim stands either way, and the first beat reports a store that has just failed.
         with suppress(RepriseError):
@@ -213,9 +214,10 @@ class History:
                 if name.endswith(UNFINISHED):
                     self._folder.delete(place + name)
 
-    def _running(self, node: str) -> RepriseError:
+    def _running(self, record: JobRecord | None) -> RepriseError:
+        where = whereabouts(record.job, record.claim.node) if record else "another node"
         return RepriseError(
-            f'"{self.name}" is already running on {node}.',
+            f'"{self.name}" is already running on {where}.',
             "Stop that copy with `reprise checkpoint NAME --stop`, or choose another --name.",
             Cause.ALREADY_EXISTS,
         )
