@@ -10,6 +10,7 @@
  *     -C MASK            keep these capabilities
  *     -k LINK -i INIT -l LAST_PID -t OFFSETS    run it under a keeper, in fresh namespaces
  *     -p FOLDER          and mount a tmpfs of the user's there
+ *     -m FOLDER//OLD//NEW    and show a folder of the user's under another name too
  *
  * The steps from -c to -o, and -U, happen in the order given. */
 #include "native.h"
@@ -69,12 +70,13 @@ static void continue_in_child(void) {
 
 int enter_main(int argc, char **argv) {
     long uid = -1, gid = -1, link = -1, init = 0;
-    int group_count = 0;
+    int group_count = 0, alias_count = 0;
+    char **aliases = calloc(argc, sizeof *aliases);
     bool joined = false;
     uint64_t capabilities = 0;
     const char *last_pid = "1", *offsets = NULL, *private_folder = NULL;
     cpu_set_t *cpus = calloc(1, CPU_ALLOC_SIZE(8192));
-    for (int option; (option = getopt(argc, argv, "c:n:r:a:o:u:g:G:UC:k:i:l:t:p:")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "c:n:r:a:o:u:g:G:UC:k:i:l:t:p:m:")) != -1;) {
         switch (option) {
         case 'c': join_cgroup(atoi(optarg)); break;
         case 'n': join_namespace(atoi(optarg)), joined = true; break;
@@ -91,6 +93,7 @@ int enter_main(int argc, char **argv) {
         case 'l': last_pid = optarg; break;
         case 't': offsets = optarg; break;
         case 'p': private_folder = optarg; break;
+        case 'm': aliases[alias_count++] = optarg; break;
         default: return EXIT_REFUSED;
         }
     }
@@ -102,6 +105,8 @@ int enter_main(int argc, char **argv) {
         start_keeper(offsets, last_pid);
     else if (joined)
         continue_in_child();
+    for (int n = 0; link >= 0 && private_folder && n < alias_count; n++)
+        alias_folder(aliases[n], uid >= 0 ? uid : geteuid(), private_folder);
     if (link >= 0 && private_folder)
         mount_private(private_folder, uid >= 0 ? uid : geteuid());
     if (uid >= 0)

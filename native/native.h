@@ -29,6 +29,9 @@ void limit_capabilities(uint64_t capabilities);
 void enter_own_user_namespace(void);
 void deny_io_uring(void);
 
+/* alias.c */
+void alias_folder(char *order, uid_t owner, const char *stage);
+
 /* keeper.c */
 void start_keeper(const char *clock_offsets, const char *last_pid);
 void mount_private(const char *folder, uid_t owner);

@@ -104,6 +104,12 @@ class Entry:
         """Under a keeper: a file system of the user's that only the job has."""
         self._options += ["-p", folder]
 
+    def alias_folder(self, old: bytes, new: bytes) -> None:
+        """Under a keeper, with a private folder: `old`, which does not exist, will show `new`."""
+        holder = os.path.commonpath([old, new])
+        parts = [holder, os.path.relpath(old, holder), os.path.relpath(new, holder)]
+        self._options += ["-m", os.fsdecode(b"//".join(parts))]
+
     def start_keeper(self, link: int, init_pid: int, spare_pid: int, offsets: str | None) -> None:
         self._options += ["-k", link, "-i", init_pid, "-l", spare_pid]
         self._options += ["-t", offsets] if offsets else []
