@@ -15,6 +15,7 @@ from typing import Annotated, NamedTuple
 from pydantic import ConfigDict, ValidationError
 
 from reprise_agent import xdg
+from reprise_agent.addresses import is_bucket, is_mistyped_bucket
 from reprise_agent.options.pacing import PacingOptions
 from reprise_agent.options.process import ProcessOptions
 from reprise_agent.options.scheduling import SchedulingOptions
@@ -33,9 +34,6 @@ from reprise_agent.options.values import (
 from reprise_proto.errors import Cause, RepriseError
 
 SITE_FILE = Path("/etc/reprise/reprise.toml")
-
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
-_MISTYPED_URL = re.compile(r"(s3|gs|az):", re.IGNORECASE)
 
 
 class Settings(ProcessOptions, PacingOptions, StorageOptions, SchedulingOptions):
@@ -238,11 +236,11 @@ def _anchored(given: _Given) -> str:
     """The absolute form of a path, which means the same to the agent as to whoever wrote it."""
     try:
         text = text_of(given.value)
-        if _URL.match(text):
+        if is_bucket(text):
             return text
         os.fsencode(text)
-        if _MISTYPED_URL.match(text):
-            raise ValueError("an address needs two slashes, as in s3://bucket; a folder, ./")
+        if is_mistyped_bucket(text):
+            raise ValueError("an address needs a colon and two slashes: s3://bucket; a folder, ./")
         path = os.path.expanduser(text)
         if path.startswith("~"):
             raise ValueError("that home folder is unknown")

@@ -2,6 +2,7 @@
 
 from pathlib import Path, PurePosixPath
 
+from reprise_agent.linux.mounts import Mount, mounts
 from reprise_proto.errors import RepriseError
 
 
@@ -9,24 +10,23 @@ def foreign_cgroups(pid: int) -> list[Path]:
     """The folders of the cgroups that `pid` is in and this process is not."""
     own = Path("/proc/self/cgroup").read_text().splitlines()
     theirs = Path(f"/proc/{pid}/cgroup").read_text().splitlines()
-    mounts = [line.split() for line in Path("/proc/self/mountinfo").read_text().splitlines()]
-    return [_folder(line, mounts) for line in theirs if line not in own]
+    mounted = mounts()
+    return [_folder(line, mounted) for line in theirs if line not in own]
 
 
-def _folder(line: str, mounts: list[list[str]]) -> Path:
+def _folder(line: str, mounted: list[Mount]) -> Path:
     _, controllers, name = line.split(":", 2)
     group = PurePosixPath(name)
-    for mount in reversed(mounts):
-        kind, options = mount[mount.index("-") + 1], mount[-1].split(",")
+    for root, point, kind, options in mounted:
         same_hierarchy = (
             kind == "cgroup" and set(controllers.split(",")) <= set(options)
             if controllers
             else kind == "cgroup2"
         )
-        if same_hierarchy and group.is_relative_to(mount[3]):
-            inside = group.relative_to(mount[3])
+        if same_hierarchy and group.is_relative_to(root):
+            inside = group.relative_to(root)
             if ".." not in inside.parts:
-                return Path(mount[4], inside)
+                return point / inside
     raise RepriseError(
         f"the agent cannot reach the job's cgroup {name} ({controllers or 'v2'}).",
         "Run the agent where the whole of /sys/fs/cgroup is mounted.",
