@@ -20,6 +20,7 @@ from reprise_agent.options.pacing import PacingOptions
 from reprise_agent.options.process import ProcessOptions
 from reprise_agent.options.scheduling import SchedulingOptions
 from reprise_agent.options.storage import StorageOptions
+from reprise_agent.options.trial import TrialOptions
 from reprise_agent.options.values import (
     AGENT_ONLY,
     PATH,
@@ -36,7 +37,7 @@ from reprise_proto.errors import Cause, RepriseError
 SITE_FILE = Path("/etc/reprise/reprise.toml")
 
 
-class Settings(ProcessOptions, PacingOptions, StorageOptions, SchedulingOptions):
+class Settings(ProcessOptions, PacingOptions, StorageOptions, SchedulingOptions, TrialOptions):
     """Durations are seconds and rates are bytes per second."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -44,6 +45,7 @@ class Settings(ProcessOptions, PacingOptions, StorageOptions, SchedulingOptions)
     stop: Switch = False
     as_json: Switch = False
     stranded_by: DriverVersion | None = None
+    all_users: Switch = False
 
     mirror: Text | None = None
     export: Annotated[Location | None, PATH] = None

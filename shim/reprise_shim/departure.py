@@ -26,7 +26,7 @@ class Departure(Protocol):
     def expect(self, seconds_left: float | None) -> None:
         """Leave in time for this deadline, which replaces any earlier one."""
 
-    def leave(self) -> None:
+    def leave(self, reason: str = "signal") -> None:
         """Leave now. It may take long, and the job may stay."""
 
 
@@ -45,9 +45,9 @@ class ByCheckpoint:
         request = api.SetDeadlineRequest(run_id=self._request.run_id, seconds_left=seconds_left)
         self._agent.client.call(self._agent.stub.SetDeadline, request)
 
-    def leave(self) -> None:
+    def leave(self, reason: str = "signal") -> None:
         try:
-            evict(self._agent, self._request.job, this_node_only=True)
+            evict(self._agent, self._request.job, this_node_only=True, reason=reason)
         except RepriseError as error:
             if not self._over.is_set() and error.cause is not Cause.ABORTED:
                 self._say(
@@ -57,9 +57,9 @@ class ByCheckpoint:
                 )
 
 
-def evict(agent: Connection, job: api.JobName, *, this_node_only: bool) -> None:
+def evict(agent: Connection, job: api.JobName, *, this_node_only: bool, reason: str = "") -> None:
     request = api.CheckpointRequest(job=job, operation_id=str(uuid.uuid4()), stop=True)
-    request.evicted, request.this_node_only = True, this_node_only
+    request.evicted, request.this_node_only, request.reason = True, this_node_only, reason
     agent.call(agent.stub.Checkpoint, request)
 
 
@@ -93,7 +93,7 @@ class BySignal:
     def expect(self, seconds_left: float | None) -> None:
         self._deadline = math.inf if seconds_left is None else time.monotonic() + seconds_left
 
-    def leave(self) -> None:
+    def leave(self, reason: str = "signal") -> None:
         self._leaving = True
 
     def _see_off(self) -> None:

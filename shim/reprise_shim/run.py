@@ -151,13 +151,14 @@ def _survive_wreck(
 
 
 def _leave_stopped(end: api.ReleaseResponse, requeue: Requeue, say: Voice) -> int:
-    name = requeue.request.job.name
+    name, seconds = requeue.request.job.name, summaries.seconds(end.checkpoint)
+    outlook = "" if end.requeue and requeue.why_last(seconds) else "; its next run continues it"
     say(
-        f'stopped "{name}" ({summaries.in_words(end.checkpoint)}); its next run continues it.',
+        f'stopped "{name}" ({summaries.in_words(end.checkpoint)}){outlook}.',
         "stopped",
         name=name,
         checkpoint=summaries.as_json(end.checkpoint),
     )
     if end.requeue:
-        requeue.after_stop(summaries.seconds(end.checkpoint))
+        requeue.after_stop(seconds)
     return EXIT_STOPPED

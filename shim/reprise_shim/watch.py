@@ -76,7 +76,7 @@ class Watch:
 
     def _end_at(self, seconds: float) -> None:
         while not self._over.wait(seconds):
-            self._departure.leave()
+            self._departure.leave("total-time")
             seconds = _LEAVE_RETRY_SECONDS
 
     def _give_way(self, length: float) -> None:
@@ -86,7 +86,7 @@ class Watch:
             try:
                 if self._scheduler.contended():
                     self._say("its slice is over, and another job is waiting.")
-                    self._departure.leave()
+                    self._departure.leave("slice")
             except RepriseError as error:
                 self._complain("cannot learn whether another job is waiting", error)
 

@@ -1,10 +1,10 @@
 """Whether a run starts its job, continues it, or is refused."""
 
 import os
-import shlex
 from dataclasses import dataclass
 
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.summaries import as_typed, script_of
 from reprise_proto.v1.agent_pb2 import RegisterRequest, RegisterResponse
 from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
 
@@ -30,11 +30,7 @@ def admit(record: JobRecord | None, request: RegisterRequest) -> Admission:
     wanted = not request.fresh or restarted
     if record and record.checkpoints and record.state != JobRecord.FINISHED and wanted:
         if not same_command:
-            raise RepriseError(
-                f'"{name}" has a checkpoint of another command: {spelled(record.job)}',
-                "Run that command to continue it, choose another --name, or drop it with --fresh.",
-                Cause.ALREADY_EXISTS,
-            )
+            raise _another_command(record, job)
         if job.scheduling.notify_signal:
             raise RepriseError(
                 f'"{name}" has a checkpoint, and --notify would start it from zero.',
@@ -60,8 +56,15 @@ def admit(record: JobRecord | None, request: RegisterRequest) -> Admission:
     return Admission(RegisterResponse.PLAN_START, notice, follows_on=restarted)
 
 
-def spelled(job: JobDescription) -> str:
-    return shlex.join(map(os.fsdecode, job.command))
+def _another_command(record: JobRecord, job: JobDescription) -> RepriseError:
+    what, cure = f"another command: {as_typed(record.job)}", "Run that command"
+    if (script := script_of(job)) and as_typed(job) == as_typed(record.job):
+        what, cure = f"{script}, but that script has changed since.", "Submit it as it was"
+    return RepriseError(
+        f'"{record.name}" has a checkpoint of {what}',
+        f"{cure} to continue it, choose another --name, or drop it with --fresh.",
+        Cause.ALREADY_EXISTS,
+    )
 
 
 def _if_elsewhere(record: JobRecord, job: JobDescription) -> str:

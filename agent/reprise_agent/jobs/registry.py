@@ -24,6 +24,7 @@ from reprise_agent.store.location import looks_local
 from reprise_agent.worker.journal import Journal, identity_of
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import printable
+from reprise_proto.summaries import whereabouts
 from reprise_proto.v1 import worker_pb2
 from reprise_proto.v1.agent_pb2 import (
     Event,
@@ -201,8 +202,9 @@ class Registry:
         """A copy on this node needs no heartbeat to tell whether it lives."""
         if run := self.find(caller, job):
             if run.shim.alive():
+                where = whereabouts(run.state.request.description, self._node.name)
                 raise RepriseError(
-                    f'"{job.name}" is already running on {self._node.name} (pid {run.shim.pid}).',
+                    f'"{job.name}" is already running on {where} (pid {run.shim.pid}).',
                     "Stop that copy with `reprise checkpoint NAME --stop`, or choose another "
                     "--name.",
                     Cause.ALREADY_EXISTS,

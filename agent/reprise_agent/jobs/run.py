@@ -33,7 +33,7 @@ from reprise_proto.v1.agent_pb2 import (
 )
 from reprise_proto.v1.worker_pb2 import Order, Outcome
 
-EVICTIONS = ("deadline", "signal")
+EVICTIONS = ("deadline", "signal", "slice", "total-time")
 """The reasons for a stop after which the job should be requeued."""
 
 _CRASHES = {128 + n for n in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGTRAP)}
@@ -325,7 +325,8 @@ class Run:
             else:
                 # Rolling files back relies on a stopped job staying so until it has run again.
                 never_ran = not self.state.HasField("init")
-                self.claim.release(stopped=never_ran and self.state.request.process.was_stopped)
+                stopped = never_ran and self.state.request.process.was_stopped
+                self.claim.release(stopped=stopped, never_ran=never_ran)
 
 
 def _succeeded(outcome: Outcome) -> Outcome:

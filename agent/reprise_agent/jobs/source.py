@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.history.history import History
-from reprise_agent.jobs.admission import spelled
 from reprise_agent.jobs.run import Run
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.summaries import as_typed
 from reprise_proto.v1.agent_pb2 import RegisterRequest, RegisterResponse, ReleaseRequest
 from reprise_proto.v1.process_pb2 import Channel
 from reprise_proto.v1.record_pb2 import JobRecord
@@ -40,7 +40,7 @@ class Source:
             )
         if job.command and job.command != record.job.command:
             raise RepriseError(
-                f'"{name}" is a checkpoint of another command: {spelled(record.job)}',
+                f'"{name}" is a checkpoint of another command: {as_typed(record.job)}',
                 "With --from, leave the command out.",
                 Cause.INVALID_ARGUMENT,
             )

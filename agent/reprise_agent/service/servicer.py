@@ -10,6 +10,7 @@ import structlog
 from reprise_agent.jobs.inspection import obstacles_of
 from reprise_agent.jobs.node import Caller, Node
 from reprise_agent.jobs.registry import Registry, store_of
+from reprise_agent.jobs.run import EVICTIONS
 from reprise_agent.jobs.stored import StoredJobs, users_of
 from reprise_agent.linux import processes
 from reprise_agent.service.door import Door
@@ -59,7 +60,8 @@ class Servicer(AgentServicer):
     ) -> api.CheckpointResponse:
         with self._called(context) as caller:
             if run := self._registry.find(caller, request.job, request.operation_id):
-                reason = "signal" if request.evicted else "request"
+                eviction = request.reason if request.reason in EVICTIONS else "signal"
+                reason = eviction if request.evicted else "request"
                 operation_id = request.operation_id or str(uuid.uuid4())
                 return run.checkpoint(operation_id, reason, stop=request.stop)
             if request.this_node_only:
@@ -82,20 +84,18 @@ class Servicer(AgentServicer):
             if request.this_node_only:
                 return api.ListResponse(jobs=self._registry.running(caller))
             store = request.store or self._node.settings.store_location
-            if not request.stranded_by_driver:
-                return api.ListResponse(jobs=StoredJobs(self._node, store, caller.user).all())
-            users = [caller.user]
-            if caller.user.uid == 0:
-                users = users_of(self._node.open_store(store, caller.user))
-            return api.ListResponse(
-                jobs=(
-                    job
-                    for user in users
-                    for job in StoredJobs(self._node, store, user).stranded_by(
-                        request.stranded_by_driver
-                    )
+            users, driver = [caller.user], request.stranded_by_driver
+            if request.all_users and caller.user.uid != 0:
+                raise RepriseError(
+                    "only root may list every user's jobs.",
+                    "Leave out --all-users.",
+                    Cause.PERMISSION_DENIED,
                 )
-            )
+            if caller.user.uid == 0 and (request.all_users or driver):
+                users = users_of(self._node.open_store(store, caller.user))
+            stored = (StoredJobs(self._node, store, user) for user in users)
+            found = (jobs.stranded_by(driver) if driver else jobs.all() for jobs in stored)
+            return api.ListResponse(jobs=(job for jobs in found for job in jobs))
 
     def Inspect(self, request: api.InspectRequest, context: Context) -> api.InspectResponse:
         with self._called(context) as caller:
