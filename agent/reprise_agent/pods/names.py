@@ -1,0 +1,29 @@
+"""The labels, annotations, conditions and paths that admission, agent and controller share."""
+
+ENABLED = "reprise.dev/enabled"
+"""The label that opts a pod in, with the value "true"."""
+
+# Annotations that people write.
+CONTAINER = "reprise.dev/container"
+NAME = "reprise.dev/name"
+CHECKPOINT_REQUEST = "reprise.dev/checkpoint-request"
+
+# Annotations that the agent writes.
+JOB = "reprise.dev/job"
+CHECKPOINT = "reprise.dev/checkpoint"
+CHECKPOINT_ANSWER = "reprise.dev/checkpoint-answer"
+RUNNING_SINCE = "reprise.dev/running-since"
+LOSS = "reprise.dev/loss"
+STEERING = "reprise.dev/steering"
+
+# Conditions of a pod.
+CHECKPOINTED = "reprise.dev/Checkpointed"
+INTERRUPTED = "reprise.dev/Interrupted"
+"""Its end is not the job's failure. An exit code could not say so: the job may use any."""
+
+PAYLOAD_VOLUME = "reprise"
+PAYLOAD_FOLDER = "/.reprise"
+PRIVATE_FOLDER = f"{PAYLOAD_FOLDER}/private"
+RUN_VOLUME = "reprise-run"
+RUN_FOLDER = "/.reprise-run"
+POD_IP_VARIABLE = "REPRISE_POD_IP"
