@@ -1,4 +1,4 @@
-"""Builds what is not written by hand: the gRPC code, the native program and two libraries."""
+"""Builds what is not written by hand: the gRPC code, the native program and small libraries."""
 
 import os
 import platform
@@ -9,7 +9,7 @@ from pathlib import Path
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 NATIVE = "agent/reprise_agent/linux/reprise-native"
-PLUGIN = "agent/reprise_agent/gpu/plugin/leftovers.so"
+PLUGINS = [f"agent/reprise_agent/criu/plugins/{name}.so" for name in ("leftovers", "waits")]
 PLANES = "agent/reprise_agent/image/planes.so"
 
 
@@ -18,9 +18,10 @@ class Build(BuildHookInterface):
         root = Path(self.root)
         generate_contract(root)
         compile_native(root)
-        compile_library(root, PLUGIN, "-Os")
+        for plugin in PLUGINS:
+            compile_library(root, plugin, "-Os")
         compile_library(root, PLANES, "-O3", "-nostdlib")
-        build_data["artifacts"] += [NATIVE, PLUGIN, PLANES, "proto/reprise_proto/v1/*_pb2*"]
+        build_data["artifacts"] += [NATIVE, *PLUGINS, PLANES, "proto/reprise_proto/v1/*_pb2*"]
         build_data["shared_scripts"] = {str(root / NATIVE): "reprise"}
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-linux_{platform.machine()}"

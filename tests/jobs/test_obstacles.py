@@ -10,7 +10,7 @@ RING = "libc.syscall(425, 1, ctypes.create_string_buffer(120))"
 OBSTACLES = {
     "io_uring": f"assert {RING} >= 0",
     "System V shared memory": "id = libc.shmget(0, 4096, 0o600); libc.shmat(id, None, 0)",
-    "inotify": "libc.inotify_add_watch(libc.inotify_init(), b'.', 0x200)",
+    "inotify": "libc.inotify_add_watch(libc.inotify_init(), b'/usr/bin', 0x200)",
     "container": "import subprocess; subprocess.Popen(['unshare', '-U', 'sh', '-c', 'echo; sleep 600'], stdout=-1).stdout.readline()",  # noqa: E501
 }
 

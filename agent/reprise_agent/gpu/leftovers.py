@@ -7,13 +7,11 @@ without its GPU state, a process that started CUDA just before CRIU froze it.
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
+from reprise_agent.criu import plugins
 from reprise_agent.gpu.errors import RetryCheckpoint
 from reprise_agent.gpu.holders import Holder, find_holders
 from reprise_proto.errors import Cause, RepriseError
-
-_LOAD_PLUGIN = f"--libdir={Path(__file__).with_name('plugin')}"
 
 
 def dump_arguments(holders: Sequence[Holder]) -> list[str]:
@@ -22,11 +20,11 @@ def dump_arguments(holders: Sequence[Holder]) -> list[str]:
         for holder in holders
         if holder.descriptors
     ]
-    return [_LOAD_PLUGIN, *named] if holders else []
+    return [plugins.LOAD, *named] if holders else []
 
 
 def restore_arguments() -> list[str]:
-    return [_LOAD_PLUGIN]
+    return [plugins.LOAD]
 
 
 @contextlib.contextmanager

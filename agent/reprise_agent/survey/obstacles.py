@@ -16,6 +16,7 @@ from reprise_agent.linux.entry import privileged
 from reprise_agent.linux.mounts import mounts
 from reprise_agent.linux.processes import Process
 from reprise_agent.survey.strangers import find_strangers
+from reprise_agent.survey.watches import watched
 from reprise_proto.errors import RepriseError
 
 Finding = tuple[str, str]
@@ -66,13 +67,18 @@ def _descriptors(pid: int) -> Iterator[Finding]:
         known = next((f for start, f in _DESCRIPTORS.items() if name.startswith(start)), None)
         if known:
             yield known
-        elif name == "anon_inode:inotify":
-            if "inotify wd:" in Path(f"/proc/{pid}/fdinfo/{fd}").read_text():
-                yield "watches files with inotify", "Have it poll instead, or start it outside."
         elif name.startswith("/dev/") and not _PLAIN_DEVICES.fullmatch(name):
             mode = os.stat(f"/proc/{pid}/fd/{fd}").st_mode
             if stat.S_ISCHR(mode) or stat.S_ISBLK(mode):
                 yield f"has the device {name} open", _SAVE_ITSELF
+
+
+def _watches(pid: int) -> Iterator[Finding]:
+    if None in watched(pid):
+        yield (
+            "watches a path with inotify that it does not have open",
+            "Have it poll instead, or start it outside.",
+        )
 
 
 def _memory(pid: int) -> Iterator[Finding]:
@@ -123,4 +129,4 @@ def _inner_connections(pids: list[int]) -> dict[Finding, int]:
     return {}
 
 
-_CHECKS: tuple[Callable[[int], Iterator[Finding]], ...] = (_descriptors, _memory, _tracer)
+_CHECKS: tuple[Callable[[int], Iterator[Finding]], ...] = (_descriptors, _watches, _memory, _tracer)

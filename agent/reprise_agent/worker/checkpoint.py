@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from reprise_agent.carried.neighbours import find_neighbours
+from reprise_agent.criu import plugins
 from reprise_agent.criu.connections import Unsettled
 from reprise_agent.criu.dump import dumped
 from reprise_agent.criu.images import FILES, Image
@@ -15,6 +16,7 @@ from reprise_agent.fit.fingerprint import mapped_files, node_fingerprint
 from reprise_agent.gpu.errors import RetryCheckpoint, Wrecked
 from reprise_agent.image.writer import Writer
 from reprise_agent.linux import processes
+from reprise_agent.survey import watches
 from reprise_agent.survey.obstacles import find_obstacles
 from reprise_agent.survey.strangers import find_strangers
 from reprise_agent.worker import channels, files, outputs, sockets
@@ -105,9 +107,12 @@ def _refuse_strangers(task: Task) -> None:
 def _frozen(
     task: Task, writer: Writer, part: Part, for_gpus: list[str]
 ) -> Iterator[dict[str, bytes]]:
+    pids, last = task.init.tree(), max((c.created for c in task.run.checkpoints), default=0)
     arguments = [
         *files.DUMP_ARGUMENTS,
-        *sockets.dump_arguments(task.init.tree()),
+        *plugins.wait_arguments(time.time() - last),
+        *watches.dump_arguments(pids),
+        *sockets.dump_arguments(pids),
         *channels.dump_arguments(part.process),
         *for_gpus,
     ]

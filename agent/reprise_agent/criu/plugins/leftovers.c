@@ -1,4 +1,4 @@
-/* A CRIU plugin for NVIDIA devices that are held without CUDA state; see ../leftovers.py.
+/* A CRIU plugin for NVIDIA devices that are held without CUDA state; see gpu/leftovers.py.
  *
  * What the kernel's driver kept behind them cannot be saved. A descriptor comes back as /dev/null,
  * on which the driver's requests fail cleanly, and a mapping comes back as zeros. */
@@ -11,6 +11,8 @@
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "options.h"
 
 #define KCMP_FILE 0
 
@@ -25,7 +27,7 @@ static bool is_nvidia(int fd) {
 }
 
 /* Whether `fd` is the same open file as one in "PID:FD,FD,...]". */
-static bool is_among(int fd, char *list) {
+static long is_among(char *list, int fd) {
     long pid = strtol(list, &list, 10);
 
     while (*list == ':' || *list == ',') {
@@ -37,25 +39,8 @@ static bool is_among(int fd, char *list) {
     return false;
 }
 
-/* CRIU gives a plugin no options, so it reads the command line. */
-static bool is_named(int fd) {
-    FILE *arguments = fopen("/proc/self/cmdline", "re");
-    char *argument = NULL;
-    size_t size = 0;
-    bool named = false;
-
-    if (!arguments)
-        return false;
-    while (!named && getdelim(&argument, &size, '\0', arguments) > 0)
-        if (!strncmp(argument, OPTION, sizeof OPTION - 1))
-            named = is_among(fd, argument + sizeof OPTION - 1);
-    free(argument);
-    fclose(arguments);
-    return named;
-}
-
 static int dump_file(int fd, int id) {
-    return is_nvidia(fd) && is_named(fd) ? 0 : -ENOTSUP;
+    return is_nvidia(fd) && find_option(OPTION, is_among, fd) ? 0 : -ENOTSUP;
 }
 
 static int restore_file(int id) {
