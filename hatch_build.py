@@ -17,11 +17,15 @@ class Build(BuildHookInterface):
     def initialize(self, version, build_data):
         root = Path(self.root)
         generate_contract(root)
+        build_data["artifacts"].append("proto/reprise_proto/v1/*_pb2*")
+        if sys.platform != "linux":
+            build_data["shared_scripts"] = {str(root / "native/reprise.py"): "reprise"}
+            return
         compile_native(root)
         for plugin in PLUGINS:
             compile_library(root, plugin, "-Os")
         compile_library(root, PLANES, "-O3", "-nostdlib")
-        build_data["artifacts"] += [NATIVE, *PLUGINS, PLANES, "proto/reprise_proto/v1/*_pb2*"]
+        build_data["artifacts"] += [NATIVE, *PLUGINS, PLANES]
         build_data["shared_scripts"] = {str(root / NATIVE): "reprise"}
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-linux_{platform.machine()}"
