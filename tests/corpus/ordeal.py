@@ -76,7 +76,7 @@ class _Ordeal:
         command = ["sh", "-c", '"$@" >out', "sh", *self._command]
         began = time.monotonic()
         self._desk.at(next(self._hosts)).run(command, self._env, timeout=3 * PATIENCE)
-        self._interval = f"{(time.monotonic() - began) / 10:.1f}s"
+        self._interval = f"{min(3, (time.monotonic() - began) / 10):.1f}s"
         self._full_size = self._progress()
         return self._results()
 

@@ -14,6 +14,13 @@ QUICK = {
 SLOW = {
     "dataloader-spawn": Case("dataloader", "train.log", ("spawn",)),
     "torchrun": Case("torchrun", "rank-1.log"),
+    "trainer": Case(
+        "trainer",
+        "out",
+        varying_text=(r"'train_(runtime|\w+_per_second)': '.*?'", r"offline-run-[\w-]+"),
+        # tracked.py extracts what these hold.
+        varying_files=("wandb/*", "model/runs/*"),
+    ),
     "gromacs": Case(
         "gromacs",
         "md.xtc",

@@ -5,8 +5,11 @@ SSSD_PACKAGES := sssd-common sssd-proxy libnss-sss
 .PHONY: corpus-tools
 slow-test-tools: corpus-tools
 
-corpus-tools: gromacs $(TESTBED)/apptainer/ready $(TESTBED)/sssd/ready
+corpus-tools: gromacs $(TESTBED)/workloads/trainer $(TESTBED)/apptainer/ready $(TESTBED)/sssd/ready
 	dpkg --status $(CORPUS_PACKAGES) >/dev/null 2>&1 || { $(APT_INSTALL) $(CORPUS_PACKAGES); }
+
+$(TESTBED)/workloads/trainer: tests/corpus/requirements.txt $(TESTBED)/workloads/ready
+	$(SUDO) sh -c 'umask 022 && $(@D)/bin/pip install --quiet -r tests/workloads.txt -r $< && touch $@'
 
 $(TESTBED)/apptainer/ready:
 	$(SUDO) rm -rf $(@D)

@@ -1,0 +1,2 @@
+WANDB_MODE=offline python -u finetune.py "$@"
+python tracked.py
