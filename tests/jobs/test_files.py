@@ -91,7 +91,9 @@ def test_a_restore_that_fails_takes_its_changes_back(desk):
     job = desk.script(WRITER.format(mode="wb", repeat=1).replace("for step", MOVE + "for step"))
     moved_on(desk, job)
     (desk.folder / "place").rmdir()
+    written = (desk.folder / "data").stat().st_mtime_ns
     assert "/place" in desk.start(job).expect(125).said
+    assert (desk.folder / "data").stat().st_mtime_ns == written
     assert desk.read("data") == "step 0\nstep 1\n"
     assert list(desk.folder.glob("*reprise*")) == []
 

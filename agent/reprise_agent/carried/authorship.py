@@ -32,7 +32,7 @@ def working_files(
         for path, status in view.entries(folder, deadline):
             if status.st_uid != view.user.uid or path in seen or places.is_excluded(path):
                 continue
-            fresh = status.st_mtime_ns >= since_ns or path in known
+            fresh = status.st_ctime_ns >= since_ns or path in known
             if stat.S_ISDIR(status.st_mode) and (fresh or folder == top):
                 heapq.heappush(pending, (-status.st_mtime_ns, path, top))
             elif stat.S_ISREG(status.st_mode) and fresh:

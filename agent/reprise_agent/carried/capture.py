@@ -3,6 +3,7 @@
 import contextlib
 import os
 import stat
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -15,6 +16,7 @@ from reprise_agent.carried.places import (
     inside,
     is_system,
     lineage,
+    rotated_from,
     small_folder,
 )
 from reprise_agent.carried.usage import Use
@@ -36,6 +38,8 @@ _DRIVER_LIBRARIES = (b"libcuda.", b"libnvidia-")
 class Scene:
     view: View
     places: Places
+    scratch: set[bytes]
+    """Those of the job's own folders that a scheduler made."""
     uses: Mapping[bytes, Use]
     neighbours: Neighbours
     commands: list[tuple[bytes, list[bytes]]]
@@ -51,7 +55,14 @@ class Scene:
 
 
 def capture(scene: Scene, writer: Writer) -> SavedFiles:
-    saved, copier = SavedFiles(), _Copier(scene, writer)
+    saved = SavedFiles(
+        taken_ns=time.time_ns(),
+        own_folders=sorted(scene.places.own),
+        scratch_folders=sorted(scene.scratch),
+        working_folders=sorted({folder for folder, _ in scene.commands}),
+        excluded=scene.places.excluded,
+    )
+    copier = _Copier(scene, writer)
     for file in _all_described(scene):
         path = file.path
         try:
@@ -118,7 +129,11 @@ def _described(scene: Scene, path: bytes, status: os.stat_result) -> SavedFile:
         file.at_end, file.appending = use.at_end(file.size), use.appending
         # After an append the position is the end, until somebody else appends.
         overtaken = 0 < max((writer.position for writer in use.writers), default=0) < file.size
-        file.shared = file.appending and (overtaken or path in scene.neighbours.written)
+        before = path in scene.earlier and scene.earlier[path].shared
+        file.shared = file.appending and (overtaken or before or path in scene.neighbours.written)
+    elif file.role == SavedFile.ROLE_NEARBY and path not in scene.neighbours.used:
+        log = scene.uses.get(rotated_from(path) or b"")
+        file.rotated = bool(log and log.written)
     return file
 
 
@@ -168,7 +183,8 @@ class _Copier:
         scene = self._scene
         if file.local or file.role == SavedFile.ROLE_PRIVATE or file.path == scene.init_program:
             return True
-        if file.role == SavedFile.ROLE_NEARBY or scene.places.is_excluded(file.path):
+        closed = file.role == SavedFile.ROLE_NEARBY and not file.rotated
+        if closed or scene.places.is_excluded(file.path):
             return False
         if file.role == SavedFile.ROLE_READ and scene.uses[file.path].mapped:
             driver = os.path.basename(file.path).startswith(_DRIVER_LIBRARIES)

@@ -61,6 +61,7 @@ class Changes:
 
     def overwrite(self, path: bytes, chunks: Iterable[memoryview]) -> bytes:
         """In place, for the sake of its other names and of those who have it open."""
+        self._keep_time(path)
         beside = self._save(path, 0, None)
         self._undo.append(lambda: self._return(beside, path, 0))
         with self._view.opened(path, os.O_WRONLY) as fd:
@@ -69,6 +70,7 @@ class Changes:
 
     def cut(self, path: bytes, start: int, end: int) -> bytes:
         """What follows `end` moves up."""
+        self._keep_time(path)
         view, beside = self._view, self._save(path, start, end)
         with view.opened(path, os.O_RDWR) as fd:
             later = b"".join(blocks(fd, end))
@@ -79,6 +81,13 @@ class Changes:
     def discard(self, beside: bytes) -> None:
         """Only once nothing is to be taken back."""
         self._view.do(os.unlink, self._view.at(beside))
+
+    def _keep_time(self, path: bytes) -> None:
+        """The next try tells by it whether the job could have been the last to write."""
+        view, place = self._view, self._view.at(path)
+        status = view.do(os.lstat, place)
+        times = (status.st_atime_ns, status.st_mtime_ns)
+        self._undo.append(lambda: view.do(os.utime, place, ns=times, follow_symlinks=False))
 
     def _make_folder(self, path: bytes) -> None:
         view = self._view
@@ -106,7 +115,7 @@ class Changes:
         try:
             with view.opened(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as fd:
                 view.write(fd, 0, chunks)
-                if _is_beside(path):
+                if is_beside(path):
                     os.fsync(fd)  # It is about to be the only copy.
             view.do(os.rename, view.at(draft), view.at(path))
         except BaseException:
@@ -121,5 +130,5 @@ class Changes:
         return next(free for free in names if not self._view.status(free))
 
 
-def _is_beside(path: bytes) -> bool:
+def is_beside(path: bytes) -> bool:
     return b".reprise-" in os.path.basename(path)

@@ -18,6 +18,7 @@ from reprise_agent.carried.view import View
 
 _SHARED = (b"/tmp", b"/dev/shm")
 _SYSTEM = (b"/usr", b"/lib", b"/lib64", b"/bin", b"/sbin", b"/etc", b"/var/lib", b"/var/cache")
+_ROTATION = re.compile(rb"(.*?)[.-][0-9][-0-9_]*(\.(gz|bz2|xz|zst|zip))?", re.DOTALL)
 _SMALL_BYTES, _SMALL_ENTRIES = 256 << 20, 5000
 _MOST_OLD_ENTRIES = 50_000
 """The job is frozen while folders are searched, and a user's old files can be countless."""
@@ -67,6 +68,12 @@ def lineage(path: bytes) -> Iterator[bytes]:
 
 def inside(path: bytes, folders: Iterable[bytes]) -> bool:
     return any(path == folder or path.startswith(folder + b"/") for folder in folders)
+
+
+def rotated_from(path: bytes) -> bytes | None:
+    """The log of which it would be an earlier part, as `log.1` and `log.2031-05-17.gz` are."""
+    match = _ROTATION.fullmatch(path)
+    return match[1] if match else None
 
 
 def is_system(path: bytes) -> bool:

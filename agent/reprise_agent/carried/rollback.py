@@ -3,12 +3,15 @@
 import contextlib
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 from reprise_agent.carried.authorship import remembered
 from reprise_agent.carried.capture import STREAM
 from reprise_agent.carried.changes import Changes
+from reprise_agent.carried.newcomers import Newcomers
+from reprise_agent.carried.places import inside, rotated_from
 from reprise_agent.carried.verdict import Action, Found, Since, decide
 from reprise_agent.carried.view import View, sample, shown
 from reprise_agent.image.reader import Reader
@@ -20,51 +23,58 @@ _CLOCK_SLACK = 0.1
 _MOST_NAMED = 10
 
 
+class Company(Protocol):
+    """The user's other work since the checkpoint. Asking can be slow."""
+
+    def shares_folder(self) -> bool: ...
+    def writes(self, path: bytes) -> bool: ...
+
+
 @dataclass(frozen=True)
 class LastRun:
     ran_on: bool
     """It may have written after this checkpoint."""
-    ended_by: float
-    written_by_others: set[bytes]
-    had_company: Callable[[], bool] = lambda: False
-    """Whether another of the user's jobs has run in the same folder since the checkpoint."""
+    ended_by: float = 0
+    company: Company | None = None
 
-    def since(self, path: bytes, mtime_ns: int) -> Since:
+    def others_wrote(self, path: bytes, mtime_ns: int) -> bool:
         later = bool(self.ended_by) and mtime_ns / 1e9 > self.ended_by + _CLOCK_SLACK
-        return Since(self.ran_on, later or path in self.written_by_others)
+        return later or bool(self.company and self.company.writes(path))
 
 
-def saved_files(reader: Reader) -> list[SavedFile]:
-    return list(SavedFiles.FromString(reader.read_bytes(STREAM)).files)
+def saved_files(reader: Reader) -> SavedFiles:
+    return SavedFiles.FromString(reader.read_bytes(STREAM))
 
 
 class Rollback:
-    def __init__(self, view: View, reader: Reader, last_run: LastRun) -> None:
+    def __init__(self, view: View, reader: Reader, saved: SavedFiles, last_run: LastRun) -> None:
         """Raises if a file contradicts the job's memory and cannot be put right."""
         self._view = view
         self._reader = reader
-        self.files = saved_files(reader)
+        self._last_run = last_run
         self.notices: list[str] = []
-        self._steps: list[tuple[SavedFile, Action, os.stat_result | None]] = []
         self._disposable: list[bytes] = []
-        refusals = []
-        looked = [(file, *self._look(file)) for file in self.files]
+        by_place: dict[bytes, SavedFile] = {}
+        for file in saved.files:  # A scratch folder that has moved has two paths.
+            by_place.setdefault(view.at(file.path), file)
+        looked = [(file, *self._look(file)) for file in by_place.values()]
         changed = [file for file, _, found in looked if found is not Found.SAME]
-        jobs = self._known_to_job(changed) if last_run.ran_on else set()
-        crowded = bool(jobs) and last_run.had_company()
-        for file, status, found in looked:
-            since = last_run.since(file.path, status.st_mtime_ns if status else 0)
-            if file.path in jobs:
-                since = Since(since.job_ran_on, since.others_wrote or crowded, is_jobs=True)
-            self._steps.append((file, action := decide(file, found, since), status))
-            if action is Action.REFUSE:
-                refusals.append(_contradiction(file, status))
+        logs = {f.path for f, _, found in looked if f.at_end and found is Found.CHANGED}
+        jobs = self._known_to_job(changed, logs) if last_run.ran_on else set()
+        self._steps = [
+            (file, decide(file, found, self._since(file, status, found, file.path in jobs)), status)
+            for file, status, found in looked
+        ]
+        refusals = [_contradiction(f, s) for f, action, s in self._steps if action is Action.REFUSE]
         if refusals:
             raise RepriseError(
                 "\n".join(["files that the job was using have changed:", *_few(refusals)]),
                 "Put them back as they were. A checkpoint holds a copy only of small open files, "
                 "and of those that --carry names.",
             )
+        self._unwanted: list[bytes] = []
+        if last_run.ran_on:
+            self._meet_newcomers(saved, logs)
 
     @property
     def private(self) -> list[SavedFile]:
@@ -76,8 +86,14 @@ class Rollback:
         with Changes(self._view) as changes:
             by_stream = {f.stream: f.path for f, action, _ in self._steps if action is Action.LEAVE}
             folders = []
+            for path in self._unwanted:
+                with _naming(path):
+                    beside = changes.move_aside(path)
+                self.notices.append(
+                    f"{shown(path)} is newer than the checkpoint; it is now {shown(beside)}."
+                )
             for file, action, status in self._steps:
-                with _naming(file):
+                with _naming(file.path):
                     if action is Action.CREATE:
                         self._create(changes, file, by_stream)
                         folders += [file] if stat.S_ISDIR(file.mode) else []
@@ -96,13 +112,40 @@ class Rollback:
             yield from self._reader.read(file.stream)
 
     def _look(self, file: SavedFile) -> tuple[os.stat_result | None, Found]:
-        with _naming(file):
+        with _naming(file.path):
             status = self._view.status(file.path)
             return status, self._compare(file, status)
 
-    def _known_to_job(self, files: list[SavedFile]) -> set[bytes]:
-        names = remembered(self._reader, {f.relative_path for f in files if not f.in_script})
-        return {file.path for file in files if file.in_script or file.relative_path in names}
+    def _known_to_job(self, files: list[SavedFile], replaced_logs: set[bytes]) -> set[bytes]:
+        sure = {f.path for f in files if f.in_script or rotated_from(f.path) in replaced_logs}
+        names = remembered(self._reader, {f.relative_path for f in files if f.path not in sure})
+        return sure | {file.path for file in files if file.relative_path in names}
+
+    def _since(
+        self, file: SavedFile, status: os.stat_result | None, found: Found, is_jobs: bool
+    ) -> Since:
+        last_run, others = self._last_run, False
+        if found is not Found.SAME and (file.appending or is_jobs):
+            others = last_run.others_wrote(file.path, status.st_mtime_ns if status else 0)
+        if is_jobs and not file.rotated and last_run.company:
+            others = others or last_run.company.shares_folder()
+        return Since(last_run.ran_on, others, is_jobs)
+
+    def _meet_newcomers(self, saved: SavedFiles, replaced_logs: set[bytes]) -> None:
+        new = Newcomers(self._view, saved, lambda *facts: not self._last_run.others_wrote(*facts))
+        unwanted = (*new.in_own_folders(), *new.rotations(replaced_logs))
+        self._unwanted = list({self._view.at(path): path for path in unwanted}.values())
+        if left := [shown(p) for p in new.in_working_folders() if not inside(p, self._unwanted)]:
+            self.notices.append(
+                "\n".join(
+                    [
+                        "these were written after the checkpoint, and were left as they are:",
+                        *_few(left),
+                        "If the job wrote them, it will meet them again. "
+                        "--carry makes a folder go back.",
+                    ]
+                )
+            )
 
     def _create(self, changes: Changes, file: SavedFile, by_stream: dict[str, bytes]) -> None:
         if file.stream and file.stream in by_stream:
@@ -173,12 +216,12 @@ class Rollback:
 
 
 @contextlib.contextmanager
-def _naming(file: SavedFile) -> Iterator[None]:
+def _naming(path: bytes) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise RepriseError(
-            f"cannot put back {shown(file.path)}: {error.strerror}.",
+            f"cannot put back {shown(path)}: {error.strerror}.",
             "The job needs it at that path. Make its folder exist, and be yours to write in.",
         ) from None
 

@@ -56,8 +56,11 @@ def decide(file: SavedFile, found: Found, since: Since) -> Action:
 def _for_nearby(file: SavedFile, found: Found, since: Since) -> Action:
     if not since.job_ran_on or not (file.local or since.is_jobs):
         return Action.LEAVE
-    if since.is_jobs and not since.others_wrote and found is Found.GROWN:
-        return Action.CUT
+    if since.is_jobs and not since.others_wrote:
+        if found is Found.GROWN:
+            return Action.CUT
+        if file.rotated and file.stream:
+            return Action.CREATE if found is Found.MISSING else Action.REWRITE
     return Action.WARN_CHANGED
 
 

@@ -25,6 +25,8 @@ _SAMPLE_BLOCKS = 4
 class View:
     def __init__(self, root: int, user: User) -> None:
         self.user = user
+        self.moved: dict[bytes, bytes] = {}
+        """Folders that the job will see at another path than they have here, by that path."""
         self._root = f"/proc/self/fd/{root}".encode()
 
     def do(
@@ -35,6 +37,9 @@ class View:
             return action(*args, **kwargs)
 
     def at(self, path: bytes) -> bytes:
+        for seen, real in self.moved.items():
+            if (path + b"/").startswith(seen + b"/"):
+                return self._root + real + path[len(seen) :]
         return self._root + path
 
     def status(self, path: bytes) -> os.stat_result | None:

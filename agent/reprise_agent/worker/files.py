@@ -6,31 +6,26 @@ import os
 import stat
 import time
 from collections.abc import Iterator, MutableMapping
-from functools import partial
 from pathlib import Path
 
 from reprise_agent import xdg
-from reprise_agent.carried import capture, usage
+from reprise_agent.carried import capture, scratch, usage
 from reprise_agent.carried.changes import Changes
-from reprise_agent.carried.neighbours import Neighbours, find_neighbours
+from reprise_agent.carried.neighbours import Neighbours
 from reprise_agent.carried.places import Places, scratch_folders
 from reprise_agent.carried.rollback import LastRun, Rollback, saved_files
 from reprise_agent.carried.view import View, view_of
 from reprise_agent.criu.images import REMAPS, Edited, Image
-from reprise_agent.history.catalog import Catalog
-from reprise_agent.image.keys import RootKey
 from reprise_agent.image.reader import Reader
 from reprise_agent.image.writer import Writer
 from reprise_agent.linux import processes
 from reprise_agent.linux.processes import Process
 from reprise_agent.store.location import looks_local
-from reprise_agent.worker.storage import store_of
 from reprise_agent.worker.task import Task
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.criu_pb2 import File, Ghost, Remap
-from reprise_proto.v1.image_pb2 import Manifest, Part
+from reprise_proto.v1.image_pb2 import Part
 from reprise_proto.v1.process_pb2 import SavedFile
-from reprise_proto.v1.record_pb2 import JobRecord
 
 DUMP_ARGUMENTS = ("--file-locks", "--link-remap", "--ghost-limit=1024G")
 RESTORE_ARGUMENTS = ("--file-locks", "--skip-file-rwx-check")
@@ -51,6 +46,7 @@ def carry(
     neighbours: Neighbours,
 ) -> None:
     pids, outputs = task.init.tree(), {output.path for output in part.process.outputs}
+    own, shared = _scratch([task.shim.pid, *pids])
     remaps = Image.parse(images.get(REMAPS, b""), Remap)
     with (
         view_of(task.init.pid, task.user) as view,
@@ -59,7 +55,8 @@ def carry(
         uses = usage.find_uses(view, pids, files, remaps.entries, nameless)
         scene = capture.Scene(
             view=view,
-            places=_places(task, pids, outputs),
+            places=_places(task, own, shared, outputs),
+            scratch=own,
             uses={path: use for path, use in uses.items() if path not in outputs},
             neighbours=neighbours,
             commands=list(map(processes.command, pids[1:])),
@@ -77,29 +74,6 @@ def carry(
     part.fingerprint.mapped_files.extend(left_behind)
 
 
-def last_run(task: Task, manifest: Manifest) -> LastRun:
-    told = task.run.request.process
-    stopped_here = told.was_stopped and manifest.sequence == task.run.checkpoints[0].sequence
-    neighbours = find_neighbours(task.user.uid, task.shim.pid, [])
-    company = partial(
-        _had_company, task, manifest.created - sum(p.seconds for p in manifest.parts[0].phases)
-    )
-    return LastRun(not stopped_here, told.ran_until, neighbours.written, company)
-
-
-def _had_company(task: Task, since: float) -> bool:
-    catalog = Catalog(store_of(task.order), RootKey.load(Path(task.order.key_file)), task.user.uid)
-    own = task.history.read(lambda _: None)
-    for name in set(catalog.names()) - {task.name}:
-        with contextlib.suppress(RepriseError):  # A job that cannot be read tells nothing.
-            record = (history := catalog.open(name)) and history.read(lambda _: None)
-            if not (own and record and record.job.directory == own.job.directory):
-                continue
-            if record.state == JobRecord.RUNNING or record.updated > since:
-                return True
-    return False
-
-
 class Homecoming:
     """The files made to agree with a checkpoint, and CRIU's list made to agree with them."""
 
@@ -108,7 +82,10 @@ class Homecoming:
         self._reader = reader
         self._view = view
         self._private = bytes(private_folder(task))
-        self.rollback = Rollback(view, reader, before)
+        self._saved = saved_files(reader)
+        present = _scratch([task.shim.pid])[0]
+        self.moved = view.moved = scratch.moves(view, self._saved.scratch_folders, present)
+        self.rollback = Rollback(view, reader, self._saved, before)
         self._copies = {
             file.path: (file, b"%s/%d/%s" % (self._private, number, os.path.basename(file.path)))
             for number, file in enumerate(self.rollback.private)
@@ -116,7 +93,7 @@ class Homecoming:
 
     def edit(self, files: list[File], image: Edited) -> None:
         ghosts = self._move_ghosts(files, image)
-        checked = {file.path for file in self.rollback.files}
+        checked = {file.path for file in self._saved.files}
         for entry in (file.regular for file in files if file.id not in ghosts):
             if entry.name in checked:  # It may rightly have grown, which CRIU would refuse.
                 entry.ClearField("size")
@@ -161,16 +138,19 @@ def rolled_back(task: Task, reader: Reader, before: LastRun) -> Iterator[Homecom
             yield homecoming
 
 
-def _places(task: Task, pids: list[int], outputs: set[bytes]) -> Places:
-    own, shared = scratch_folders(map(processes.environment, [task.shim.pid, *pids]))
-    own, shared = (
+def _scratch(pids: list[int]) -> list[set[bytes]]:
+    """As `scratch_folders`, but only those that are local to this node."""
+    return [
         {path for path in map(os.path.realpath, folders) if looks_local(os.fsdecode(path))}
-        for folders in (own, shared)
-    )
+        for folders in scratch_folders(map(processes.environment, pids))
+    ]
+
+
+def _places(task: Task, own: set[bytes], shared: set[bytes], outputs: set[bytes]) -> Places:
     told = task.run.request.process
     store = os.fsencode(os.path.realpath(task.run.request.job.store))
-    scratch = bytes(xdg.scratch_folder(task.user.uid))
-    ours = [store, scratch, os.fsencode(task.order.key_file), *outputs]
+    spool = bytes(xdg.scratch_folder(task.user.uid))
+    ours = [store, spool, os.fsencode(task.order.key_file), *outputs]
     excluded = (*told.exclude, *map(glob.escape, ours))
     return Places(frozenset({*own, *told.carry}), frozenset(shared), excluded)
 
@@ -185,5 +165,5 @@ def _earlier(task: Task) -> dict[bytes, SavedFile]:
             contextlib.suppress(RepriseError),  # Then every file is read again.
             task.history.open_checkpoint(summary.sequence) as reader,
         ):
-            return {file.path: file for file in saved_files(reader)}
+            return {file.path: file for file in saved_files(reader).files}
     return {}

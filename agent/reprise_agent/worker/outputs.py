@@ -70,7 +70,7 @@ def _cut_repeats(task: Task, output: OutputFile, before: LastRun) -> list[str]:
     if not before.ran_on or found is None or found.size <= output.size:
         return []
     name = shown(output.path)
-    if output.shared or before.since(output.path, found.mtime_ns).others_wrote:
+    if output.shared or before.others_wrote(output.path, found.mtime_ns):
         return [f"others write to {name} too, so it was not cut: lines may repeat."]
     with view_of(task.shim.pid, task.user) as view, Changes(view) as changes:
         beside = changes.cut(output.path, output.size, found.size)

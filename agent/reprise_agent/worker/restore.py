@@ -15,6 +15,7 @@ from reprise_agent.image.reader import Reader
 from reprise_agent.linux import processes
 from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, privileged
 from reprise_agent.worker import channels, files, limits, outputs, sockets
+from reprise_agent.worker.company import last_run
 from reprise_agent.worker.failures import explained
 from reprise_agent.worker.identity import former_self
 from reprise_agent.worker.journal import identity_of
@@ -59,7 +60,7 @@ def _restore_from(task: Task, reader: Reader) -> None:
     part = reader.manifest.parts[0]
     del task.outcome.phases[:]
     _refuse_misfits(task, part)
-    before = files.last_run(task, reader.manifest)
+    before = last_run(task, reader.manifest)
     journal_gpu = partial(task.journal.save_undo, "gpu")
     with (
         files.rolled_back(task, reader, before) as homecoming,
@@ -118,6 +119,8 @@ def _running(
         if not privileged():
             entry.make_user_namespace()
         entry.mount_private(files.private_folder(task))
+        for old, new in homecoming.moved.items():
+            entry.alias_folder(old, new)
         try:
             with task.phase("restore"):
                 image = _adapted(task, reader, homecoming)
@@ -147,9 +150,7 @@ def _put_back_newest_output(task: Task) -> None:
             contextlib.suppress(RepriseError, OSError),
             task.history.open_checkpoint(summary.sequence) as reader,
         ):
-            outputs.put_back(
-                task, reader, LastRun(ran_on=False, ended_by=0, written_by_others=set())
-            )
+            outputs.put_back(task, reader, LastRun(ran_on=False))
             return
 
 

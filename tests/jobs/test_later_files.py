@@ -1,0 +1,108 @@
+"""Files that a job made after its checkpoint, and files that other jobs write too."""
+
+import pytest
+
+from tests.jobs.test_files import WRITER, moved_on, stopped
+
+pytestmark = pytest.mark.faults
+
+STEPS = """
+    for step in range(3):
+        os.makedirs(f"work/step-{step}")
+        open(f"work/log-{step}", "a").write("once\\n")
+        pause(step)
+"""
+
+
+def test_a_carried_folder_loses_what_the_job_added_but_not_what_came_later(desk):
+    job = desk.script(STEPS)
+    moved_on(desk, job, "--carry", "work")
+    desk.shell("sleep 0.2; echo >work/notes")
+    desk.finish(job, "--carry", "work")
+    assert desk.read("work/log-1") == desk.read("work/log-1.reprise-1") == "once\n"
+    assert (desk.read("work/notes"), desk.read("starts")) == ("\n", "x")
+
+
+def test_elsewhere_new_files_are_named_and_left(desk):
+    job = desk.script(STEPS.replace('}")\n', '}", exist_ok=True)\n', 1))
+    moved_on(desk, job)
+    said = desk.finish(job).said
+    assert "work/log-1" in said.partition("were left as they are")[2]
+    assert "work/log-0" not in said
+    assert list(desk.folder.glob("work/*reprise*")) == []
+
+
+def test_a_rotated_log_has_each_line_once(desk, new_desk):
+    job = desk.script("""
+        import logging.handlers
+        log = logging.getLogger()
+        log.addHandler(logging.handlers.RotatingFileHandler("r.log", maxBytes=50, backupCount=9))
+        for step in range(3):
+            for line in range(11):
+                log.warning(f"line {step} {line:02}")
+            pause(step)
+    """)
+    moved_on(desk, job)
+    desk.finish(job)
+    plain = new_desk(desk.host)
+    plain.write("go")
+    plain.write("job.py", desk.read("job.py"))
+    plain.run(job)
+    logs = [
+        {path.name: path.read_text() for path in one.folder.glob("r.log*") if "-" not in path.name}
+        for one in (desk, plain)
+    ]
+    assert logs[0] == logs[1]
+    assert (len(logs[0]), desk.read("starts")) == (9, "x")
+
+
+def test_what_a_job_on_another_node_appends_meanwhile_stays(desk, elsewhere, new_desk):
+    other = new_desk(elsewhere.host)
+    twin = other.script(f"""
+        file = open("{desk.folder}/data", "ab", buffering=0)
+        pause(0)
+        file.write(b"other\\n")
+        pause(1)
+    """)
+    job = desk.script(WRITER.format(mode="ab", repeat=1))
+    running = desk.reach(desk.start(job), 0)
+    desk.checkpoint()
+    other.reach(other.start(twin), 1).evict()
+    desk.crash(desk.reach(running, 1))
+    assert "others write to" in desk.finish(job).said
+    assert desk.read("data") == "step 0\nother\nstep 1\nstep 1\nstep 2\n"
+
+
+@pytest.mark.parametrize("any_desk", ["site", "rootless"], indirect=True)
+def test_scratch_keeps_its_path_where_the_user_cannot_make_it(any_desk):
+    desk, top = any_desk, f"/run/{any_desk.name}"
+
+    def allocate(number):
+        script = f"""
+            rm -rf {top}; mkdir -m 755 {top} {top}/{number}; echo data >{top}/set
+            install -d -o {desk.user} {top}/{number}/tmp; chmod 644 {top}/set
+        """
+        desk.host.run(["sh", "-ec", script])
+        desk.env["SLURM_TMPDIR"] = f"{top}/{number}/tmp"
+
+    job = desk.script("""
+        scratch = os.environ["SLURM_TMPDIR"]
+        os.chdir(scratch)
+        log = open("log", "w", buffering=1)
+        for step in range(3):
+            print(step, file=log)
+            open(f"{scratch}/{step}", "w").close()
+            pause(step)
+        print(os.getcwd() == scratch, open("log").read().split(), sorted(os.listdir(scratch)))
+        print(open(f"{scratch}/../../set").read().strip(), os.access(f"{scratch}/../..", os.W_OK))
+    """)
+    allocate(7)
+    stopped(desk, job)
+    allocate(8)
+    desk.reach(desk.start(job), 1).evict()
+    allocate(9)
+    desk.finish(job)
+    assert desk.read("out") == "True ['0', '1', '2'] ['0', '1', '2', 'log']\ndata False\n"
+    assert desk.run(["ls", top]).stdout.split() == ["9", "set"]
+    assert desk.run(["cat", f"{top}/9/tmp/log"]).stdout == "0\n1\n2\n"
+    assert desk.read("starts") == "x"
