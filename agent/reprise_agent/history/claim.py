@@ -148,6 +148,9 @@ class Claim:
                 record.ClearField("attempt")
                 summary.node = summary.node or record.claim.node
                 records.add_checkpoint(record, summary)
+                if summary.reason != "from":
+                    record.checkpoints_taken += 1
+                    record.checkpoint_seconds += sum(phase.seconds for phase in summary.phases)
             elif all(kept.sequence != summary.sequence for kept in record.checkpoints):
                 raise RepriseError(
                     f'checkpoint {summary.sequence} of "{record.name}" gave way to a later one.',

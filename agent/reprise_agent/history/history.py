@@ -107,6 +107,8 @@ class History:
                 record.runs += seen.runs
                 record.checkpoints.extend(seen.checkpoints)
                 record.policy.CopyFrom(seen.policy)
+                record.checkpoints_taken = seen.checkpoints_taken
+                record.checkpoint_seconds = seen.checkpoint_seconds
         record.policy.MergeFrom(policy or StoragePolicy())
         if not records.append(folder, record):
             # A request that had to be repeated loses to its own first try.
