@@ -22,6 +22,9 @@ def ls(
             help="Only jobs that this NVIDIA driver could not continue. For root, everyone's.",
         ),
     ] = None,
+    all_users: Annotated[
+        bool | None, typer.Option("--all-users", help="For root: everyone's jobs.")
+    ] = None,
     config: options.Config = None,
     as_json: options.Json = None,
 ) -> None:
@@ -32,13 +35,17 @@ def ls(
     from reprise_proto.v1.agent_pb2 import ListRequest
     from reprise_shim.asking import ask
 
-    settings = load_settings(config, store=store, stranded_by=stranded_by, as_json=as_json)
+    settings = load_settings(
+        config, store=store, stranded_by=stranded_by, all_users=all_users, as_json=as_json
+    )
     location = settings.store_location
     if settings.stranded_by and os.path.isabs(location) and not os.path.isdir(location):
         # An empty list would pass for an all-clear.
         raise RepriseError(f"there is no store at {location}.", "Name it with --store.")
     request = ListRequest(
-        store=settings.store_location, stranded_by_driver=settings.stranded_by or ""
+        store=settings.store_location,
+        stranded_by_driver=settings.stranded_by or "",
+        all_users=settings.all_users,
     )
     jobs = ask(settings, lambda agent: agent.call(agent.stub.List, request)).jobs
     in_slurm = report.slurm_states(jobs)

@@ -68,7 +68,8 @@ def stored_bytes(job: "Job") -> int:
 
 
 def slices_of(job: "Job") -> int:
-    return job.description.scheduling.slices or job.runs
+    account = job.description.scheduling
+    return (account.slices or job.runs) - account.never_ran
 
 
 def _slice_end(job: "Job") -> float:
@@ -77,7 +78,8 @@ def _slice_end(job: "Job") -> float:
 
 def seconds_used(job: "Job") -> int:
     account = job.description.scheduling
-    return round(account.used_seconds + max(0, _slice_end(job) - (account.began or job.updated)))
+    lasted = 0 if account.never_ran else _slice_end(job) - (account.began or job.updated)
+    return round(account.used_seconds + max(0, lasted))
 
 
 def seconds_at_risk(job: "Job") -> int | None:
@@ -87,13 +89,17 @@ def seconds_at_risk(job: "Job") -> int | None:
         return None
     if state_of(job) == "stopped":
         return 0
+    if account.never_ran:
+        return round(account.lost_seconds)
     since = max(account.began, job.checkpoints[0].created if job.checkpoints else 0)
     return max(0, round(_slice_end(job) - (since or job.updated)))
 
 
 def at_risk(job: "Job") -> str:
     seconds = seconds_at_risk(job)
-    return "-" if seconds is None else format_duration(seconds) if seconds else "none"
+    if seconds is None or state_of(job) == "stopped":
+        return "-" if seconds is None else "none"
+    return format_duration(seconds) if job.checkpoints else f"all ({format_duration(seconds)})"
 
 
 def command_of(job: "Job") -> str:
@@ -127,6 +133,8 @@ def job_json(job: "Job", slurm_state: str | None) -> dict[str, object]:
         "seconds_at_risk": seconds_at_risk(job),
         "updated": summaries.timestamp(job.updated) if job.updated else None,
         "stored_bytes": stored_bytes(job),
+        "checkpoints_taken": job.checkpoints_taken,
+        "checkpoint_seconds": round(job.checkpoint_seconds, 3),
         "checkpoints": list(map(summaries.as_json, job.checkpoints)),
         "problems": list(map(problem_json, job.problems)),
     }

@@ -59,10 +59,20 @@ def _print(status: "StatusResponse", in_slurm: str | None) -> None:
         when = f"{report.ago(checkpoint.created)} on {checkpoint.node} ({checkpoint.reason})"
         phases = (f"{phase.name} {format_duration(phase.seconds)}" for phase in checkpoint.phases)
         rows += [("Saved", f"{summaries.in_words(checkpoint)}, {when}"), ("", ", ".join(phases))]
-    if status.HasField("fits"):
-        rows.append(("This node", "fits" if status.fits else "does not fit"))
+    if job.checkpoints:
+        rows.append(("This node", _verdict(status)))
     report.print_table(rows)
     for misfit in status.misfits:
         print(report.indented(f"{misfit.rule}: {misfit.difference}\n{misfit.reason}"))
     for problem in job.problems:
         print(report.indented(f"{problem.what}\n{problem.cure}"))
+
+
+def _verdict(status: "StatusResponse") -> str:
+    if not status.HasField("fits"):
+        return "cannot be judged:"
+    if not status.fits:
+        return f"does not fit; the job was saved on {status.job.checkpoints[0].node}"
+    if not os.path.isdir(status.job.description.directory):
+        return "fits, but the job's folder is missing here"
+    return "fits"

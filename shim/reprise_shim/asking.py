@@ -2,9 +2,10 @@
 
 import contextlib
 import os
+import re
 import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,16 +19,40 @@ from reprise_shim.progress import Progress
 from reprise_shim.voice import Voice
 
 Answer = TypeVar("Answer")
+_JOB_ID = re.compile(r"[0-9]+(_[0-9]+)?")
+_MOST_NAMED = 10
 _PATIENCE_SECONDS = 10
 """A person is waiting, and unlike a job can try again."""
 
 
 def job_name(settings: Settings, store_flag: str | None) -> api.JobName:
     """Without --store, a job that runs on this node is found whatever its store."""
-    store = settings.store_location
-    return api.JobName(
-        name=settings.name or "", store=store if store_flag else "", default_store=store
-    )
+    name, store = settings.name or "", settings.store_location
+    if _JOB_ID.fullmatch(name):
+        request = api.ListRequest(store=store)
+        name = name_for(
+            name, ask(settings, lambda agent: agent.call(agent.stub.List, request)).jobs
+        )
+    return api.JobName(name=name, store=store if store_flag else "", default_store=store)
+
+
+def name_for(job_id: str, jobs: Sequence[api.Job]) -> str:
+    """The job that the scheduler knows by this id. One that has it for a name comes first."""
+    names = [
+        job.name
+        for job in jobs
+        if job_id in (own := job.description.scheduling.job_id, own.partition("_")[0])
+    ]
+    if not names or any(job.name == job_id for job in jobs):
+        return job_id
+    if len(names) > 1:
+        more = ", ..." if names[_MOST_NAMED:] else "."
+        raise RepriseError(
+            f"{len(names)} jobs have the id {job_id}: {', '.join(names[:_MOST_NAMED])}{more}",
+            "Say which by its name.",
+            Cause.INVALID_ARGUMENT,
+        )
+    return names[0]
 
 
 def ask(settings: Settings, question: Callable[[Connection], Answer]) -> Answer:

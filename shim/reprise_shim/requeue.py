@@ -59,6 +59,7 @@ class Requeue:
         elif self.allocation:
             with contextlib.suppress(RepriseError):  # This job's requeue matters more.
                 self._see_siblings_off(self.allocation)
+            self._announce(self.allocation)
             try:
                 self.granted = self.around.scheduler.requeue(name, checkpointed=checkpointed)
             except RepriseError as error:
@@ -66,18 +67,36 @@ class Requeue:
 
     def moves_on(self) -> bool:
         """Whether the job has been sent to another node, since its checkpoint does not fit this."""
-        if not self.allocation or self.scheduling.retries >= limits.MOST_MOVES:
+        if not self.allocation:
             return False
         agent, request = self.around.agent, self.request
         question = api.StatusRequest(job=request.job, devices=request.devices)
         try:
             status = agent.call(agent.stub.Status, question)
-            if found := "".join(f"\n{m.rule}: {m.difference}" for m in status.misfits):
-                self.around.say(f'"{request.job.name}" does not fit this node:{found}', "misfit")
-                self.granted = self.around.scheduler.move(status.job.checkpoints[0].node)
+            if status.misfits:
+                self._move(status)
         except RepriseError as error:  # The restore is tried all the same.
             self.around.say(str(error))
         return self.granted
+
+    def _move(self, status: api.StatusResponse) -> None:
+        name, origin, say = status.job.name, status.job.checkpoints[0].node, self.around.say
+        found = "".join(f"\n{misfit.rule}: {misfit.difference}" for misfit in status.misfits)
+        say(f'"{name}" does not fit this node:{found}', "misfit")
+        if self.scheduling.retries >= limits.MOST_MOVES:
+            why = f"it has been moved {limits.MOST_MOVES} times in vain"
+        else:
+            say("asking for another node.", "requeue")
+            self.granted = self.around.scheduler.move(origin)
+            why = "no other node is left for it"
+        if not self.granted:
+            cure = f"To continue it, submit it with --name {name} to a node like {origin}."
+            say(f'"{name}" is not requeued: {why}.\n{cure}', "limit")
+
+    def _announce(self, allocation: Allocation) -> None:
+        """Beforehand, since a requeue may be the end of this process."""
+        asked = f"asking {allocation.scheduler} to requeue job {allocation.job_id}"
+        self.around.say(f"slice {self.scheduling.slices} is over; {asked}.", "requeue")
 
     def _see_siblings_off(self, allocation: Allocation) -> None:
         """A requeue ends every run in the allocation, so the others have to save first."""

@@ -96,6 +96,8 @@ def the_total_time_counts_every_slice(cluster):
     job.restarted()
     assert _stopped_for_good(job, "has used its --total-time of 1m40s") == 1
     assert job["RunTime"] < "00:01:40"
+    assert job.read("err").count("its next run continues it") == 1
+    assert job.listed()[0]["checkpoints"][0]["reason"] == "total-time"
 
 
 @story
@@ -144,6 +146,7 @@ def a_slice_ends_only_for_a_waiting_job_and_after_the_least_run(cluster):
     held.control("release", held.id)
     held.ends()
     job.continued().finishes(restarts=1)
+    assert "another job is waiting" in job.read("err")
     assert kept_waiting["JobState"] == "PENDING"
     young.finishes(restarts=0)
 

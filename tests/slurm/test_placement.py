@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from reprise_shim.limits import MOST_MOVES
 from testbed import Cluster
 from tests.desk import REPRISE
 from tests.slurm.batch import STAGES, Stories, new_desk, own_partition, reprise_submit, submit
@@ -64,8 +65,33 @@ def with_nowhere_to_go_it_is_refused_and_kept(cluster):
     job = _evicted_from_n1(cluster, "n2")
     assert job.ends("FAILED", 1)["ExitCode"] == "125:0"
     assert "lacks avx1024" in job.read("err")
+    assert f"--name {job.name} to a node like n1" in job.read("err")
     assert "stage 0" in job.read("out")
-    assert job.listed()[0]["checkpoints"]
+    (listed,) = job.listed()
+    assert listed["checkpoints"]
+    assert (listed["node"], listed["slices"], listed["seconds_at_risk"]) == ("n1", 1, 0)
+
+
+@story
+def its_moves_are_bounded(cluster):
+    """Forgetting each exclusion makes n2 one misfit after another, while n1 stays taken."""
+    desk = new_desk(cluster)
+    options = (own_partition(cluster, desk, "n1"), "--gres=gpu:2")
+    script = f"env -u CUDA_VISIBLE_DEVICES {STAGES}"
+    job = reprise_submit(cluster, script, *options, "--time=10", desk=desk).wait_for("stage 0")
+    taker = submit(cluster, "sleep infinity", *options, "--nodelist=n1")
+    job.send_next_to("n1,n2")
+    job.run_out_of_time()
+    job.restarted()
+    for moves in range(1, MOST_MOVES + 1):
+        job.restarted(1 + moves).until(lambda: job["ExcNodeList"] == "n2", "the exclusion")
+        job.update("ExcNodeList=")
+    assert job.ends("FAILED", 1 + MOST_MOVES)["ExitCode"] == "125:0"
+    assert f"has been moved {MOST_MOVES} times in vain" in job.read("err")
+    assert job.listed()[0]["slices"] == 1
+    taker.cancel()
+    again = ("--name", job.name, "--nodelist=n1")
+    reprise_submit(cluster, script, *options, *again, desk=desk).finishes(restarts=0)
 
 
 @story

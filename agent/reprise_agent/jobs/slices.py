@@ -1,6 +1,7 @@
 """The account of a job's runs, and the site's ceilings on it."""
 
 from collections.abc import Callable
+from typing import Final
 
 from reprise_agent.options.scheduling import SchedulingOptions
 from reprise_proto.errors import Cause, RepriseError
@@ -8,7 +9,7 @@ from reprise_proto.units import format_duration
 from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
 from reprise_proto.v1.scheduling_pb2 import Scheduling
 
-_FALSE_START_SECONDS = 300
+_AGENTS_OWN: Final = ("used_seconds", "retries", "never_ran", "former_node", "lost_seconds")
 
 
 def apply_ceilings(wishes: Scheduling, site: SchedulingOptions, say: Callable[[str], None]) -> None:
@@ -29,17 +30,28 @@ def apply_ceilings(wishes: Scheduling, site: SchedulingOptions, say: Callable[[s
 def open_slice(job: JobDescription, former: JobRecord | None, ran_until: float, now: float) -> None:
     """`former` is the record of the run that this one follows on from, if any."""
     account = job.scheduling
+    for field in _AGENTS_OWN:
+        account.ClearField(field)
     account.slices, account.began = 1, now
-    account.used_seconds = account.retries = 0
     account.began_from = former.checkpoints[0].sequence if former and former.checkpoints else 0
-    if former is None or former.job.identity != job.identity or not former.job.scheduling.slices:
+    if former is None:
         return
     before = former.job.scheduling
-    lasted = max(0.0, ran_until - before.began)
-    account.slices += before.slices
-    account.used_seconds = before.used_seconds + lasted
-    if before.began_from == account.began_from and lasted < _FALSE_START_SECONDS:
+    if before.never_ran:
+        account.former_node, account.lost_seconds = before.former_node, before.lost_seconds
+    else:
+        account.former_node = former.claim.node
+        if former.state != JobRecord.STOPPED:
+            saved = former.checkpoints[0].created if former.checkpoints else 0
+            account.lost_seconds = max(0.0, ran_until - max(before.began, saved))
+    if former.job.identity != job.identity or not before.slices:
+        return
+    if before.never_ran:
+        account.slices, account.used_seconds = before.slices, before.used_seconds
         account.retries = before.retries + 1
+    else:
+        account.slices = before.slices + 1
+        account.used_seconds = before.used_seconds + max(0.0, ran_until - before.began)
     if account.HasField("total_seconds") and account.used_seconds >= account.total_seconds:
         raise RepriseError(
             f'"{former.name}" has used its --total-time of '

@@ -161,8 +161,15 @@ class StoredJobs:
         silent = record.state == JobRecord.RUNNING and not history.is_live(record)
         job.state = JobRecord.INTERRUPTED if silent else record.state
         job.description.CopyFrom(record.job)
-        job.node, job.runs, job.updated = record.claim.node, record.runs, record.updated
+        account = record.job.scheduling
+        job.node = (account.never_ran and account.former_node) or record.claim.node
+        job.runs, job.updated = (
+            record.runs,
+            history.last_alive(record) if silent else record.updated,
+        )
         job.exit_status = record.exit_status
+        job.checkpoints_taken = record.checkpoints_taken
+        job.checkpoint_seconds = record.checkpoint_seconds
         job.checkpoints.extend(record.checkpoints)
         return job
 
