@@ -7,8 +7,11 @@ import pytest
 
 from reprise_agent.jobs.slices import open_slice
 from reprise_agent.settings import load_settings
+from reprise_cli import report
 from reprise_proto.errors import RepriseError
+from reprise_proto.v1.agent_pb2 import Job
 from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
+from reprise_shim.asking import name_for
 from reprise_shim.limits import Slice, why_last
 from reprise_shim.slurm import allocation
 from reprise_shim.slurm.placement import Hardware, twins, unlike
@@ -42,17 +45,40 @@ def test_the_last_slice(account, spent, why):
 
 
 def test_the_account_follows_one_submission():
-    before = scheduled(slices=3, used_seconds=500, began=100, began_from=7, retries=1)
-    former = JobRecord(job=before, checkpoints=[{"sequence": 7}])
+    former = JobRecord(job=scheduled(slices=3, used_seconds=500, began=100, retries=1))
     same, resubmitted = scheduled(), scheduled("b")
     for job in (same, resubmitted):
         open_slice(job, former, ran_until=110, now=9000)
     counts = [
         (s.slices, s.used_seconds, s.retries) for s in (same.scheduling, resubmitted.scheduling)
     ]
-    assert counts == [(4, 510, 2), (1, 0, 0)]
+    assert counts == [(4, 510, 0), (1, 0, 0)]
     with pytest.raises(RepriseError, match="--total-time"):
         open_slice(scheduled(), former, ran_until=600, now=9000)
+
+
+def test_refused_restores_are_no_slices():
+    job = scheduled(slices=3, used_seconds=500, began=100)
+    record = JobRecord(job=job, claim={"node": "a"}, checkpoints=[{"created": 130}])
+    for retries, now in enumerate((1000, 2000, 3000)):
+        open_slice(job := scheduled(), record, ran_until=150 if not retries else now - 9, now=now)
+        account = job.scheduling
+        assert (account.slices, account.used_seconds, account.retries) == (4, 550, retries)
+        assert (account.former_node, account.lost_seconds) == ("a", 20)
+        account.never_ran = True
+        record = JobRecord(job=job, claim={"node": "b"}, checkpoints=record.checkpoints)
+    listed = Job(description=job, state="INTERRUPTED", updated=3009, checkpoints=record.checkpoints)
+    assert (report.slices_of(listed), report.seconds_used(listed)) == (3, 550)
+    assert report.at_risk(listed) == "20s"
+
+
+def test_a_job_is_found_by_its_id():
+    ids = {"one": "7", "8": "1", "other": "8", "task": "9_0", "rank.0": "9_1", "rank.1": "9_1"}
+    jobs = [Job(name=name, description=scheduled(job_id=each)) for name, each in ids.items()]
+    assert [name_for(each, jobs) for each in ("7", "8", "9_0", "5")] == ["one", "8", "task", "5"]
+    for shared, names in (("9", "task, rank.0, rank.1"), ("9_1", ": rank.0, rank.1")):
+        with pytest.raises(RepriseError, match=names):
+            name_for(shared, jobs)
 
 
 def test_placement():
@@ -90,6 +116,7 @@ def test_the_polling_rate():
         ("-uln2 -c 3 --exclusive prog", 2, 6, None, None),
         ("--ntasks 2 --cpus-per-t=2 --gpus-per-task=1 -t1:30 prog", 2, 4, 2, 90),
         ("-N1 --mem 4G --overlap --gres=gpu:a100:2 --time=1-2 prog", 4, 0, 2, 93600),
+        ("--tasks-per-node=3 --whole prog", 3, 3, None, None),
         ("-K --cpu-bind none --gres gpu -n1 prog", 1, 1, 1, None),
     ],
 )
@@ -100,13 +127,25 @@ def test_srun_lines(line, tasks, cpus, gpus, seconds):
     assert (step.gpus(tasks), step.seconds()) == (gpus, seconds)
 
 
-@pytest.mark.parametrize("line", ["--pty x", "--container-image=a x", "-N2 x", "-n9 x", "-nx x"])
-def test_srun_lines_that_cannot_be_served(line):
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("--pty x", "--pty needs Slurm's own srun"),
+        ("--container-image=a x", "a plugin's"),
+        ("--ntaks=2 x", "no option --ntaks here.\nDid you mean --ntasks"),
+        ("--ov x", "--overcommit or --overlap or"),
+        ("-Y x", "no option -Y"),
+        ("-N2 x", "2 nodes"),
+        ("-n9 x", "9 CPUs"),
+        ("-nx x", "cannot be 'x'"),
+    ],
+)
+def test_srun_lines_that_cannot_be_served(line, complaint):
     def serve():
         step = Step.parse(line.split())
         step.cpus({}, step.tasks({}), 8)
 
-    with pytest.raises(RepriseError):
+    with pytest.raises(RepriseError, match=complaint):
         serve()
 
 
@@ -142,6 +181,13 @@ def test_bash_and_srun_follow_an_allocation_alike(tmp_path):
         ([], b"", "not a batch script"),
         ([], b"\xef\xbb\xbf#!/bin/sh\n", "byte order mark"),
         ([], b"#!/bin/sh\r\ntrue\r\n", "line breaks"),
+        ([], b"#!/bin/sh\n#SBATCH -t1\r\ntrue\r\n", "line breaks"),
+        ([], b"#!/bin/sh\n#SBATCH --slice 4h\n", "#REPRISE --slice 4h"),
+        ([], b"#!/bin/sh\n#REPRISE --time=1\n", "'--time=1', which is no option"),
+        ([], b"#!/bin/sh\n#REPRISE --slice=soon\n", "--slice cannot be"),
+        (["--store=/dev/null/store"], b"#!/bin/sh\n", "no folder at /dev/null"),
+        (["--store=ftp://host/store"], b"#!/bin/sh\n", "ftp:// address"),
+        ([], b"#!/bin/sh\n#PBS -l nodes=2:ppn=4\n", "--notify"),
         (["--wrap", "a", "b"], b"", "--wrap takes one command"),
         (["--notify", "KILL"], b"#!/bin/sh\n", "USR1"),
         (["--max-requeues=-1"], b"#!/bin/sh\n", "whole number"),
@@ -157,6 +203,12 @@ def test_bad_submissions(words, script, complaint, tmp_path):
     ran = subprocess.run(argv, input=script, capture_output=True, cwd=tmp_path, env=nowhere)
     assert ran.returncode == 125
     assert complaint in ran.stderr.decode()
+
+
+def test_help_lists_reprises_options():
+    said = subprocess.run([REPRISE, "sbatch", "-t5", "--help"], capture_output=True, text=True)
+    assert "--total-time TIME" in said.stdout
+    assert "--exclude" not in said.stdout
 
 
 def test_the_sites_example_file_loads():

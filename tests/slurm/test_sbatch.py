@@ -45,7 +45,8 @@ main() {{
 main "$@"
 mkdir made && cd "$_" && cd ..
 false | true || echo "${{PIPESTATUS[*]}} $LINENO $THING $SLURM_NODELIST" >rest
-srun sh -c 'echo $SLURMD_NODENAME' >>rest
+srun sh -c 'echo $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES' >>rest
+printenv CUDA_VISIBLE_DEVICES >>rest
 exit 3
 """
 
@@ -69,7 +70,10 @@ def a_whole_script_moves_and_sees_its_new_allocation(cluster):
     assert (listed["job_id"], listed["job_state"], listed["slices"]) == (job.id, "RUNNING", 2)
     assert 0 <= listed["seconds_at_risk"] <= listed["seconds_used"]
     assert f"{job.id} RUNNING" in desk.reprise("ls").stdout
-    assert f"slurm {job.id} RUNNING" in desk.reprise("show", job.name).stdout
+    shown = desk.reprise("show", job.id).stdout
+    assert f"slurm {job.id} RUNNING" in shown
+    assert f"  {shlex.join(['job.sh', *arguments])}\n" in shown
+    assert f"slice 1 is over; asking slurm to requeue job {job.id}." in job.read("err")
     assert after["JobState"] == "PENDING"
 
     desk.write("go")
@@ -78,7 +82,7 @@ def a_whole_script_moves_and_sees_its_new_allocation(cluster):
     desk.assert_continued(stages(3))
     assert job.read("beginnings") == "began\n"
     assert job.read("places") == "it's $HOME n1 0 0\n--name n2 1 1\n"
-    assert job.read("rest") == "1 0 19 thing mine\nn2\n"
+    assert job.read("rest") == "1 0 19 thing mine\nn2 1\n1\n"
     after.ends()
 
     job.control("requeue", job.id)

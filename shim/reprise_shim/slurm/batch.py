@@ -22,15 +22,15 @@ from reprise_shim import inheritance
 from reprise_shim import run as shim
 from reprise_shim.connection import private_folder
 from reprise_shim.naming import default_name
-from reprise_shim.slurm import allocation, submission
+from reprise_shim.slurm import allocation, flags, submission
+from reprise_shim.slurm.programs import slurms_own
 from reprise_shim.slurm.scheduler import Slurm
 from reprise_shim.voice import Voice
 
-# The user's BASH_ENV is how Lmod defines `module`. A login shell's profile may have reset PATH.
+# The user's BASH_ENV is how Lmod defines `module`.
 _ENTER = """\
 [[ ${BASH_ENV-} == */reprise-nested.bash ]] || export _REPRISE_BASH_ENV=${BASH_ENV-}
 export BASH_ENV=$_REPRISE_FOLDER/reprise-nested.bash
-[[ $PATH == "$_REPRISE_FOLDER/bin:"* ]] || PATH=$_REPRISE_FOLDER/bin:$PATH
 . "$_REPRISE_FOLDER/follow.bash"
 """
 _NESTED = """\
@@ -43,12 +43,21 @@ for name in ${{!LD_@}}; do export "_REPRISE_JOB_$name=${{!name}}"; unset "$name"
 [[ ! $REPRISE_LD_LIBRARY_PATH ]] || export LD_LIBRARY_PATH=$REPRISE_LD_LIBRARY_PATH
 _REPRISE_IGNORED_SIGNALS=0 exec {python} -I -m reprise_shim.slurm.srun "$@"
 """
+# Scripts find their own folder by this field, since $0 is a copy under plain `sbatch` too.
+_SCONTROL = """\
+#!/bin/bash
+[[ " $* " == *" show job"*[\\ =]@({ids})" "* ]] || exec {scontrol} "$@"
+shown=$({scontrol} "$@") || exit
+field={field}
+printf '%s\\n' "${{shown//"Command=(null)"/"$field"}}"
+"""
 _FIRST_COMMAND = re.compile(rb"^[ \t]*(?=[^#\s])", re.M)
 
 
 def run(wrapper: Path, words: Sequence[str]) -> int:
     """`words` are the rest of the wrapper's command."""
-    settings, (output, name, *arguments) = submission.split_own(words)
+    options, (output, origin, *arguments) = flags.SBATCH.split(words)
+    settings, name = flags.settings_of(options), os.path.basename(origin)
     script = wrapper.read_bytes().partition(submission.SCRIPT_FOLLOWS)[2]
     slurm = Slurm(os.environ, settings.node_kinds, settings.agent_wait)
     if not (job := slurm.allocation()):
@@ -62,14 +71,16 @@ def run(wrapper: Path, words: Sequence[str]) -> int:
     settings = settings.model_copy(update={"name": known_as})
     interpreter = _interpreter(script)
     # Another submission may continue the job by its name, and the script must be where it was.
-    with _folder(f"{settings.store_location} {known_as}", script) as folder:
+    with _folder(settings, script, job.job_id) as folder:
+        _lead_path(folder / "bin")
+        if os.path.isabs(origin):
+            _tell_origin(folder / "bin", origin, job.job_id)
         if not settings.notify:
             _furnish(folder)
             interpreter, script = _following(interpreter, script)
         path = folder / "script" / name
         path.parent.mkdir()
-        path.write_bytes(script)
-        path.chmod(0o700)
+        _write_program(path, script)
         command = [*interpreter, str(path), *arguments]
         return shim.run(settings, command, Voice(settings.as_json), slurm)
 
@@ -102,16 +113,22 @@ def _interpreter(script: bytes) -> list[str]:
 
 
 @contextlib.contextmanager
-def _folder(known_as: str, script: bytes) -> Iterator[Path]:
-    digest = hashlib.blake2s(os.fsencode(known_as) + b"\0" + script, digest_size=6).hexdigest()
+def _folder(settings: Settings, script: bytes, job_id: str) -> Iterator[Path]:
+    known_as = os.fsencode(f"{settings.store_location} {settings.name}")
+    digest = hashlib.blake2s(known_as + b"\0" + script, digest_size=6).hexdigest()
     folder = private_folder() / f"slurm-{digest}"
-    with open(folder.with_suffix(".lock"), "wb") as lock:
+    with open(folder.with_suffix(".lock"), "a+") as lock:
+        lock.seek(0)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise RepriseError(
-                "this job is already running on this node.", "Give this copy another --name."
+                f'"{settings.name}" is already running on this node, as job {lock.read()}.',
+                "Give this copy another --name.",
             ) from None
+        lock.truncate()
+        lock.write(job_id)
+        lock.flush()
         shutil.rmtree(folder, ignore_errors=True)
         try:
             folder.mkdir()
@@ -121,26 +138,43 @@ def _folder(known_as: str, script: bytes) -> Iterator[Path]:
             os.unlink(lock.name)
 
 
+def _lead_path(stand_ins: Path) -> None:
+    stand_ins.mkdir()
+    path = inheritance.job_variables().get("PATH", os.defpath)
+    inheritance.bequeath({"PATH": f"{stand_ins}:{path}"})
+
+
+def _tell_origin(stand_ins: Path, origin: str, job_id: str) -> None:
+    text = _SCONTROL.format(
+        ids=f"{job_id}|{os.environ['SLURM_JOB_ID']}",
+        scontrol=shlex.quote(slurms_own("scontrol", os.environ)),
+        field=shlex.quote(f"Command={origin}"),
+    )
+    _write_program(stand_ins / "scontrol", os.fsencode(text))
+
+
 def _furnish(folder: Path) -> None:
-    for made in ("bin", "steps"):
-        (folder / made).mkdir()
+    (folder / "steps").mkdir()
     (folder / "enter.bash").write_text(_ENTER)
     (folder / "reprise-nested.bash").write_text(_NESTED)
     shutil.copy(Path(__file__).with_name("follow.bash"), folder)
-    (folder / "bin/srun").write_text(_SRUN.format(python=shlex.quote(sys.executable)))
-    (folder / "bin/srun").chmod(0o700)
+    srun = _SRUN.format(python=shlex.quote(sys.executable))
+    _write_program(folder / "bin/srun", os.fsencode(srun))
     (folder / "slots").touch()
     (folder / "slots").chmod(0o600)
-    given = inheritance.job_variables()
-    path = f"{folder}/bin:{given.get('PATH', os.defpath)}"
-    inheritance.bequeath(allocation.publish(folder, given) | {"PATH": path})
+    inheritance.bequeath(allocation.publish(folder, inheritance.job_variables()))
+
+
+def _write_program(path: Path, text: bytes) -> None:
+    path.write_bytes(text)
+    path.chmod(0o700)
 
 
 def _following(interpreter: list[str], script: bytes) -> tuple[list[str], bytes]:
     """A shell script is made to follow its allocation. Its lines keep their numbers."""
     program, *options = interpreter
     if os.path.basename(program) == "env" and options:
-        program, options = options[0], []
+        program, *options = options[0].removeprefix("-S").split() or [program]
     shell = os.path.basename(program)
     if shell == "sh":
         is_bash = os.path.basename(os.path.realpath(shutil.which(program) or "")) == "bash"

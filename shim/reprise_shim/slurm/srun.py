@@ -24,6 +24,7 @@ from typing import IO, Any, NoReturn
 from reprise_proto.errors import RepriseError
 from reprise_shim import inheritance
 from reprise_shim.slurm import allocation
+from reprise_shim.slurm.programs import slurms_own
 from reprise_shim.slurm.step import Step, unsupported, whole
 
 _FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
@@ -45,7 +46,8 @@ def main(words: Sequence[str]) -> int:
         raise RepriseError("there is no command to run.")
     count = step.tasks(variables)
     if count > 1 and _uses_mpi(step, variables):
-        raise unsupported(f"the MPI program {step.command[0]}")
+        cure = "Start it with mpirun, or submit with `reprise sbatch --notify`."
+        raise unsupported(f"the MPI program {step.command[0]}", cure)
     gpus = _take_slots(step, count, variables)
     variables = allocation.followed(variables)
     variables |= _step_variables(step, count, variables)
@@ -59,11 +61,7 @@ def main(words: Sequence[str]) -> int:
 
 
 def _become_slurms(words: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
-    stand_ins = re.compile(r".*/reprise-\d+/slurm-\w+/bin")
-    folders = (f for f in variables.get("PATH", "").split(":") if not stand_ins.fullmatch(f))
-    if program := shutil.which("srun", path=":".join(folders)):
-        os.execve(program, ["srun", *words], variables)
-    raise RepriseError("Slurm's own srun is not on the PATH.")
+    os.execve(slurms_own("srun", variables), ["srun", *words], variables)
 
 
 def _uses_mpi(step: Step, variables: Mapping[str, str]) -> bool:

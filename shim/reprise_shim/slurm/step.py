@@ -1,5 +1,6 @@
 """What an `srun` command line asks for, within one node."""
 
+import difflib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ _HARMLESS_SHORT = "AbBCEHIkLmpqQrsSTuvwWxX"
 _HARMLESS_SWITCHES = (
     *("contiguous", "disable-status", "exact", "exclusive", "immediate", "nice", "no-kill"),
     *("oversubscribe", "preserve-env", "propagate", "quiet", "quit-on-interrupt", "spread-job"),
-    *("unbuffered", "use-min-nodes", "verbose"),
+    *("external-launcher", "unbuffered", "use-min-nodes", "verbose", "whole"),
 )
 _HARMLESS = (
     *("account", "accel-bind", "acctg-freq", "comment", "constraint", "core-spec", "cpu-bind"),
@@ -38,13 +39,21 @@ _HARMLESS = (
     *("mem", "mem-bind", "mem-per-cpu", "mem-per-gpu", "mincpus", "nodelist", "ntasks-per-core"),
     *("ntasks-per-socket", "partition", "profile", "qos", "relative", "reservation", "resv-ports"),
     *("signal", "slurmd-debug", "sockets-per-node", "threads", "threads-per-core", "time-min"),
-    *("tmp", "wait", "wckey"),
+    *("begin", "deadline", "licenses", "msg-timeout", "network", "prefer", "priority", "switches"),
+    *("thread-spec", "tmp", "tres-bind", "wait", "wckey"),
 )
+_SLURMS_ALONE = (
+    *("bcast", "container", "dependency", "epilog", "gpus-per-socket", "het-group", "multi-prog"),
+    *("nodefile", "ntasks-per-gpu", "prolog", "pty", "task-epilog", "task-prolog", "test-only"),
+    *("tres-per-task", "x11"),
+)
+_ALIASES = {"tasks-per-node": "ntasks-per-node"}
 _HONOURED = [
     *_SHORT.values(),
     *("ntasks-per-node", "overlap", "export", "gres", "gpus-per-node", "gpus-per-task", "mpi"),
     *("open-mode", "jobid", "usage"),
 ]
+_OTHERWISE = "Leave it out, or submit with `reprise sbatch --notify`."
 _SRUN = Grammar(
     switches="EhHlOQsuvVXZ",
     optional="IkK",
@@ -68,12 +77,11 @@ class Step:
         options = {}
         for option in given:
             if option.words[0].startswith("--"):
-                name = _spelled_out(option.name)
-            else:
-                name = "" if option.name in _HARMLESS_SHORT else _SHORT.get(option.name)
-            if name is None:
-                raise unsupported(option.words[0])
-            options[name] = option.value or ""
+                options[_spelled_out(option.name)] = option.value or ""
+            elif option.name in _SHORT:
+                options[_SHORT[option.name]] = option.value or ""
+            elif option.name not in _HARMLESS_SHORT:
+                raise _unknown(option.words[0])
         return cls(command, options)
 
     def is_for_slurm(self, variables: Mapping[str, str]) -> bool:
@@ -135,17 +143,26 @@ class Step:
         return int(found[1])
 
 
-def unsupported(what: str) -> RepriseError:
+def unsupported(what: str, cure: str = _OTHERWISE) -> RepriseError:
     return RepriseError(
-        f"{what} needs Slurm's own srun, whose tasks cannot be checkpointed with the script.",
-        "Start MPI programs with mpirun. For the rest, submit with `reprise sbatch --notify`.",
+        f"{what} needs Slurm's own srun, whose tasks cannot be checkpointed with the script.", cure
     )
 
 
-def _spelled_out(name: str) -> str | None:
-    known = {*_HONOURED, *_HARMLESS, *_HARMLESS_SWITCHES}
+def _unknown(option: str, near: Sequence[str] = ()) -> RepriseError:
+    guess = f"Did you mean {' or '.join(f'--{name}' for name in sorted(near))}?"
+    plugins = f"If it is Slurm's or a plugin's, it needs Slurm's own srun. {_OTHERWISE}"
+    return RepriseError(f"there is no option {option} here.", guess if near else plugins)
+
+
+def _spelled_out(name: str) -> str:
+    known = {*_HONOURED, *_HARMLESS, *_HARMLESS_SWITCHES, *_SLURMS_ALONE, *_ALIASES}
     matches = [name] if name in known else [each for each in known if each.startswith(name)]
-    return matches[0] if len(matches) == 1 else None
+    if len(matches) != 1:
+        raise _unknown(f"--{name}", matches or difflib.get_close_matches(name, known, 1, 0.8))
+    if matches[0] in _SLURMS_ALONE:
+        raise unsupported(f"--{matches[0]}")
+    return _ALIASES.get(matches[0], matches[0])
 
 
 def whole(text: str) -> int:

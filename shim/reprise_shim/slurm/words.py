@@ -65,3 +65,8 @@ class Grammar:
             else:
                 value = next(rest, None)
                 yield Option(letter, value, (f"-{letter}", *([] if value is None else [value])))
+
+
+def last_value(options: Sequence[Option], short: str, long: str, least: int = 0) -> str:
+    """Empty if it is not given."""
+    return next((o.value or "" for o in reversed(options) if o.is_(short, long, least)), "")

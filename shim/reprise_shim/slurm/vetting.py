@@ -1,0 +1,89 @@
+"""What would go wrong in a job, told before it has waited in the queue."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from reprise_agent.addresses import is_bucket
+from reprise_agent.settings import Settings
+from reprise_proto.client import Unreachable
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.agent_pb2 import JobName, StatusRequest
+from reprise_shim import asking
+from reprise_shim.slurm.script import Script
+from reprise_shim.slurm.words import Option, last_value
+from reprise_shim.voice import Voice
+
+USE_NOTIFY = (
+    "If the program saves its own state on a signal, name that one: reprise sbatch --notify USR1"
+)
+_PBS_NODES = re.compile(rb"^#PBS\b[^#\n]*\b(?:nodes|select)=([0-9]{1,9})", re.M)
+_BATCH_SIGNAL = re.compile(r"(R?BR?:)(\w+)(@\d+)?", re.I)
+
+
+def check_store(settings: Settings) -> None:
+    store = settings.store_location
+    if is_bucket(store):
+        _check_bucket(settings.model_copy(update={"agent_wait": 0}))
+        return
+    own = Path(store, str(os.getuid()))
+    nearest = next(filter(os.path.lexists, (own, *own.parents)))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        trouble = "you may not write in" if nearest.is_dir() else "there is no folder at"
+        raise RepriseError(
+            f"checkpoints cannot be kept in {store}: {trouble} {nearest}.",
+            "Name a folder that this node and the job's nodes share with --store.",
+            Cause.INVALID_ARGUMENT,
+        )
+
+
+def _check_bucket(settings: Settings) -> None:
+    """Only an agent has the credentials, and a login node need not have one."""
+    request = StatusRequest(job=JobName(name="any", store=settings.store_location))
+    try:
+        asking.ask(settings, lambda agent: agent.call(agent.stub.Status, request))
+    except RepriseError as error:
+        passing = error.cause in (Cause.NOT_FOUND, Cause.UNAVAILABLE)
+        if not (passing or isinstance(error, Unreachable)):
+            raise
+
+
+def keep_to_one_node(script: Script, options: Sequence[Option]) -> list[str]:
+    """Returns options for `sbatch`."""
+    nodes = _number(options, "N", "nodes") or max(
+        map(int, _PBS_NODES.findall(script.header)), default=0
+    )
+    per_node = _number(options, "", "ntasks-per-node") or _number(options, "", "tasks-per-node")
+    parts = any(option.name == ":" for option in options)
+    if nodes > 1 or _number(options, "n", "ntasks") > per_node > 0 or parts:
+        raise RepriseError(
+            "this job spans several nodes, and Reprise checkpoints a script on one only.",
+            USE_NOTIFY,
+            Cause.INVALID_ARGUMENT,
+        )
+    return ["--nodes=1"]
+
+
+def keep_from_requeueing(script: Script, options: Sequence[Option], say: Voice) -> list[str]:
+    """Such a script expects to start over. It would be continued, and exit as if it were done.
+
+    Returns options for `sbatch`, which has none that takes a --signal back.
+    """
+    if not script.requeues_itself:
+        return []
+    what = "the script has `scontrol requeue`, and a requeue will not start it over."
+    if warning := _BATCH_SIGNAL.fullmatch(last_value(options, "", "signal", 3)):
+        say(
+            f"{what}\nSo it is not sent its --signal: Reprise saves and requeues it instead. "
+            f"To keep the script's own way, submit it with --notify {warning[2]}."
+        )
+        return [f"--signal={warning[1]}CONT{warning[3] or ''}"]
+    say(f"{what}\n{USE_NOTIFY}")
+    return []
+
+
+def _number(options: Sequence[Option], short: str, long: str) -> int:
+    """The least of a range. 0 if it is not given."""
+    found = re.match(r"\s*([0-9]{1,9})(k?)", last_value(options, short, long), re.I)
+    return int(found[1]) * (1024 if found[2] else 1) if found else 0
