@@ -10,6 +10,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 NATIVE = "agent/reprise_agent/linux/reprise-native"
 PLUGINS = [f"agent/reprise_agent/criu/plugins/{name}.so" for name in ("leftovers", "waits")]
+CONFINEMENT = "agent/reprise_agent/criu/confinement.so"
 PLANES = "agent/reprise_agent/image/planes.so"
 
 
@@ -22,10 +23,10 @@ class Build(BuildHookInterface):
             build_data["shared_scripts"] = {str(root / "native/reprise.py"): "reprise"}
             return
         compile_native(root)
-        for plugin in PLUGINS:
-            compile_library(root, plugin, "-Os")
+        for library in (*PLUGINS, CONFINEMENT):
+            compile_library(root, library, "-Os")
         compile_library(root, PLANES, "-O3", "-nostdlib")
-        build_data["artifacts"] += [NATIVE, *PLUGINS, PLANES]
+        build_data["artifacts"] += [NATIVE, *PLUGINS, CONFINEMENT, PLANES]
         build_data["shared_scripts"] = {str(root / NATIVE): "reprise"}
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-linux_{platform.machine()}"

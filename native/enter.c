@@ -1,6 +1,7 @@
 /* Runs a program where a job is, as the job's user.
  *
  *     -c FD              join the cgroup whose cgroup.procs is open as FD
+ *     -x                 the job is in a container; the program must be confined by an audit library
  *     -n FD              join the namespace open as FD
  *     -r N:SOFT:HARD     set a resource limit
  *     -a CPU             allow this CPU
@@ -16,6 +17,7 @@
 #include "native.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -35,12 +37,12 @@ static void join_cgroup(int fd) {
 }
 
 /* Whoever furnished another root directory would choose what a privileged CRIU loads. */
-static void join_namespace(int fd) {
+static void join_namespace(int fd, bool contained) {
     struct stat before, after;
     if (stat("/", &before) < 0 || setns(fd, 0) < 0 || stat("/", &after) < 0)
         die("cannot join the job's namespaces");
     errno = EPERM;
-    if (before.st_dev != after.st_dev || before.st_ino != after.st_ino)
+    if (!contained && (before.st_dev != after.st_dev || before.st_ino != after.st_ino))
         die("cannot enter a job that has a root directory of its own");
     close(fd);
 }
@@ -69,17 +71,18 @@ static void continue_in_child(void) {
 }
 
 int enter_main(int argc, char **argv) {
-    long uid = -1, gid = -1, link = -1, init = 0;
+    long uid = -1, gid = -1, link = -1, init = 0, own_root = -1;
     int group_count = 0, alias_count = 0;
     char **aliases = calloc(argc, sizeof *aliases);
     bool joined = false;
     uint64_t capabilities = 0;
     const char *last_pid = "1", *offsets = NULL, *private_folder = NULL;
     cpu_set_t *cpus = calloc(1, CPU_ALLOC_SIZE(8192));
-    for (int option; (option = getopt(argc, argv, "c:n:r:a:o:u:g:G:UC:k:i:l:t:p:m:")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "c:xn:r:a:o:u:g:G:UC:k:i:l:t:p:m:")) != -1;) {
         switch (option) {
         case 'c': join_cgroup(atoi(optarg)); break;
-        case 'n': join_namespace(atoi(optarg)), joined = true; break;
+        case 'x': own_root = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC); break;
+        case 'n': join_namespace(atoi(optarg), own_root >= 0), joined = true; break;
         case 'r': set_limit(optarg); break;
         case 'a': CPU_SET_S(atoi(optarg), CPU_ALLOC_SIZE(8192), cpus); break;
         case 'o': write_file("/proc/self/oom_score_adj", optarg); break;
@@ -101,10 +104,11 @@ int enter_main(int argc, char **argv) {
         sched_setaffinity(0, CPU_ALLOC_SIZE(8192), cpus) < 0)
         die("cannot move to the job's CPUs");
 
-    if (link >= 0)
-        start_keeper(offsets, last_pid);
-    else if (joined)
+    bool contained = own_root >= 0;
+    if (contained || (joined && link < 0))
         continue_in_child();
+    if (link >= 0)
+        start_keeper(offsets, last_pid, contained);
     for (int n = 0; link >= 0 && private_folder && n < alias_count; n++)
         alias_folder(aliases[n], uid >= 0 ? uid : geteuid(), private_folder);
     if (link >= 0 && private_folder)
@@ -114,9 +118,11 @@ int enter_main(int argc, char **argv) {
     if (geteuid() != 0)
         limit_capabilities(capabilities);
     if (link >= 0)
-        start_criu_and_keep(link, init);
+        start_criu_and_keep(link, init, contained);
     else if (joined)
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (contained)
+        load_outside(own_root);
     execv(argv[optind], argv + optind);
     die("cannot run %s", argv[optind]);
 }

@@ -13,11 +13,12 @@
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 /* Returns in the keeper. */
-void start_keeper(const char *clock_offsets, const char *last_pid) {
+void start_keeper(const char *clock_offsets, const char *last_pid, bool contained) {
     if (clock_offsets) {
         if (unshare(CLONE_NEWTIME) < 0)
             die("cannot make a time namespace");
@@ -32,11 +33,14 @@ void start_keeper(const char *clock_offsets, const char *last_pid) {
         _exit(0);
     prctl(PR_SET_NAME, "reprise-keeper");
     if (setsid() < 0 || unshare(CLONE_NEWNS) < 0 ||
-        mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
-        mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
+        mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0)
+        die("cannot make a mount namespace");
+    struct masks masks = contained ? read_masks() : (struct masks){0};
+    if (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, masks.options) < 0)
         die("cannot mount /proc for the job");
     /* CRIU and its hooks must not take an id that the job needs back. */
     write_file("/proc/sys/kernel/ns_last_pid", last_pid);
+    apply_masks(masks);
 }
 
 void mount_private(const char *folder, uid_t owner) {
@@ -65,13 +69,19 @@ static unsigned char await_criu(pid_t criu, int link) {
 /* CRIU opens the job's files by their paths, which the user can point anywhere, and it is still
  * there, with its capabilities, when the job begins to run. */
 static void hide_own_memory(void) {
+    struct stat cover;
     if (mount("/dev/null", "/proc/self/mem", NULL, MS_BIND, NULL) < 0 ||
-        mount("/dev/null", "/proc/thread-self/mem", NULL, MS_BIND, NULL) < 0)
+        mount("/dev/null", "/proc/thread-self/mem", NULL, MS_BIND, NULL) < 0 ||
+        stat("/proc/self/mem", &cover) < 0 || !S_ISCHR(cover.st_mode) ||
+        stat("/proc/thread-self/mem", &cover) < 0 || !S_ISCHR(cover.st_mode))
         die("cannot hide CRIU's memory from the job");
 }
 
 /* Returns in the child that is to become CRIU. */
-void start_criu_and_keep(int link, pid_t init) {
+void start_criu_and_keep(int link, pid_t init, bool contained) {
+    /* The keeper lacks the container's seccomp filter, so the job must not steer it. */
+    if (contained)
+        hide_own_memory(), prctl(PR_SET_DUMPABLE, 0);
     if (fcntl(link, F_SETFD, FD_CLOEXEC) < 0 || write(link, "", 1) < 0)
         die("cannot reach the worker");
     pid_t criu = fork();

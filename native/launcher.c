@@ -46,6 +46,10 @@ int launcher_main(char **argv) {
     for (int fd = 0; fd < 3; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
             die("cannot open /dev/null");
+    if (argv[1] && strcmp(argv[1], "probe") == 0)
+        return probe_main(argv + 2);
+    if (getpid() == 1)
+        stay_as_process_one();
 
     size_t count = 0;
     while (environ[count])

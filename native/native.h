@@ -32,7 +32,22 @@ void deny_io_uring(void);
 /* alias.c */
 void alias_folder(char *order, uid_t owner, const char *stage);
 
+/* container.c */
+struct masks {
+    int old_proc;
+    const char *options;
+    int count;
+    struct { char *path; bool rebound; } *items;
+};
+struct masks read_masks(void);
+void apply_masks(struct masks masks);
+void load_outside(int own_root);
+
+/* pod.c */
+void stay_as_process_one(void);
+int probe_main(char **words);
+
 /* keeper.c */
-void start_keeper(const char *clock_offsets, const char *last_pid);
+void start_keeper(const char *clock_offsets, const char *last_pid, bool contained);
 void mount_private(const char *folder, uid_t owner);
-void start_criu_and_keep(int link, pid_t init);
+void start_criu_and_keep(int link, pid_t init, bool contained);

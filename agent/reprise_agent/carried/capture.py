@@ -61,6 +61,7 @@ def capture(scene: Scene, writer: Writer) -> SavedFiles:
         scratch_folders=sorted(scene.scratch),
         working_folders=sorted({folder for folder, _ in scene.commands}),
         excluded=scene.places.excluded,
+        removed=scene.places.removed,
     )
     copier = _Copier(scene, writer)
     for file in _all_described(scene):
@@ -140,7 +141,7 @@ def _described(scene: Scene, path: bytes, status: os.stat_result) -> SavedFile:
 def _role(scene: Scene, path: bytes, use: Use | None) -> SavedFile.Role.ValueType:
     if use and (use.nameless or inside(path, [scene.private])):
         return SavedFile.ROLE_PRIVATE
-    if (use and use.written) or (inside(path, scene.places.own) and scene.places.is_local(path)):
+    if (use and use.written) or scene.places.is_own(path):
         return SavedFile.ROLE_OWN
     return SavedFile.ROLE_READ if use else SavedFile.ROLE_NEARBY
 
@@ -188,7 +189,8 @@ class _Copier:
             return False
         if file.role == SavedFile.ROLE_READ and scene.uses[file.path].mapped:
             driver = os.path.basename(file.path).startswith(_DRIVER_LIBRARIES)
-            return is_system(file.path) and file.size <= LARGEST_LIBRARY and not driver
+            updatable = is_system(file.path) and not scene.view.user.contained  # An image is fixed.
+            return updatable and file.size <= LARGEST_LIBRARY and not driver
         if file.size > min(LARGEST_OPEN, self._allowance):
             return False
         self._allowance -= file.size

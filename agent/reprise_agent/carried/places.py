@@ -30,6 +30,13 @@ class Places:
     """All in them is the job's."""
     shared: frozenset[bytes]
     excluded: tuple[bytes, ...]
+    layer: frozenset[bytes] = frozenset()
+    """What it wrote to its container's root. Each path counts by itself, without what is in it."""
+    removed: tuple[bytes, ...] = ()
+    """Where it removed what the container's image has."""
+
+    def is_own(self, path: bytes) -> bool:
+        return (path in self.layer or inside(path, self.own)) and not self.is_excluded(path)
 
     def is_excluded(self, path: bytes) -> bool:
         return inside(path, self.excluded) or any(map(self._pattern.match, lineage(path)))
@@ -40,7 +47,8 @@ class Places:
         return re.compile("|".join(patterns).encode("latin-1"))
 
     def is_local(self, path: bytes) -> bool:
-        return inside(path, self.own | self.shared) and not self.is_excluded(path)
+        listed = path in self.layer or inside(path, self.own | self.shared)
+        return listed and not self.is_excluded(path)
 
 
 def scratch_folders(
@@ -86,7 +94,8 @@ def closed_files(
 ) -> Iterator[tuple[bytes, os.stat_result]]:
     """`known` are the job's whatever their age. `foreign` are in use by others alone."""
     roots = {root for root in places.own | places.shared if not places.is_excluded(root)}
-    yield from ((r, status) for r in roots & places.own if (status := view.status(r)))
+    singles = {*(roots & places.own), *filter(places.is_own, places.layer)}
+    yield from ((path, status) for path in singles if (status := view.status(path)))
     old_entries, pending = 0, deque(sorted(roots))
     while pending:
         folder = pending.popleft()
@@ -106,7 +115,8 @@ def closed_files(
 def small_folder(view: View, places: Places, top: bytes) -> set[bytes]:
     """All in a working folder that is local to the node, unless that is a lot."""
     found: set[bytes] = set()
-    size, pending = 0, [top] if places.is_local(top) and top not in places.shared else []
+    searched = places.is_local(top) and top not in places.shared | places.layer
+    size, pending = 0, [top] if searched else []
     while pending:
         entries = view.entries(pending.pop())
         for path, status in () if _is_in_a_store(entries) else entries:

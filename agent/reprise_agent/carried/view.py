@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import ParamSpec, TypeVar
 
-from reprise_agent.linux.credentials import User, acting_as
+from reprise_agent.linux.credentials import User, acting_as, confined_to
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -27,20 +27,21 @@ class View:
         self.user = user
         self.moved: dict[bytes, bytes] = {}
         """Folders that the job will see at another path than they have here, by that path."""
-        self._root = f"/proc/self/fd/{root}".encode()
+        self._root = root
+        self._prefix = b"" if user.contained else b"/proc/self/fd/%d" % root
 
     def do(
         self, action: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
         """Paths among the arguments must come from `at`."""
-        with acting_as(self.user):
+        with acting_as(self.user), confined_to(self._root):
             return action(*args, **kwargs)
 
     def at(self, path: bytes) -> bytes:
         for seen, real in self.moved.items():
             if (path + b"/").startswith(seen + b"/"):
-                return self._root + real + path[len(seen) :]
-        return self._root + path
+                return self._prefix + real + path[len(seen) :]
+        return self._prefix + path
 
     def status(self, path: bytes) -> os.stat_result | None:
         try:
@@ -53,7 +54,7 @@ class View:
     ) -> list[tuple[bytes, os.stat_result]]:
         """Empty if it cannot be read."""
         found = []
-        with contextlib.suppress(OSError), acting_as(self.user):
+        with contextlib.suppress(OSError), acting_as(self.user), confined_to(self._root):
             for entry in os.scandir(self.at(folder)):
                 if time.monotonic() > deadline:
                     break

@@ -1,10 +1,5 @@
-"""One run of CRIU: its folder, its log, its requests for image files, and its hook.
+"""One run of CRIU: its log, its requests for image files, and its hook."""
 
-The folder is inside one that only the agent can enter, and CRIU reaches it through a descriptor.
-So no other process of the job's user can connect to the stream socket, or leave a file there.
-"""
-
-import os
 import secrets
 import select
 import socket
@@ -14,13 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from reprise_agent.criu import stream
-from reprise_agent.criu.features import CACHE_NAME, kernel_features
-from reprise_agent.criu.program import CAPABILITIES, SEARCH_PATH, Criu
+from reprise_agent.criu import plugins, stream
+from reprise_agent.criu.features import kernel_features
+from reprise_agent.criu.program import SEARCH_PATH, Criu
+from reprise_agent.criu.quarters import Furniture, in_container, on_node
 from reprise_agent.linux.entry import Entry
-from reprise_agent.linux.native import NATIVE
 from reprise_proto.errors import Cause, RepriseError
 
 STALL_SECONDS = 120.0
@@ -137,15 +131,14 @@ def invoked(
 ) -> Iterator[tuple[Invocation, socket.socket]]:
     """Starts CRIU, and gives the socket on which it will ask for image files."""
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(TemporaryDirectory(dir=toolkit.folder)), "images")
-        _furnish(folder, kernel_features(toolkit.criu, toolkit.folder))
-        handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-        stack.callback(os.close, handle)
-        inside = f"/proc/self/fd/{handle}"
-
         listener = stack.enter_context(socket.socket(socket.AF_UNIX))
-        listener.bind(f"{inside}/{_SOCKETS[verb]}")
-        (folder / _SOCKETS[verb]).chmod(0o666)
+        features = kernel_features(toolkit.criu, toolkit.folder)
+        furniture = Furniture(features, plugins.LOAD in arguments, listener, _SOCKETS[verb])
+        quarters = stack.enter_context(
+            in_container(entry.user, furniture)
+            if entry.user.contained
+            else on_node(toolkit.folder, furniture)
+        )
         listener.listen(1)
         listener.settimeout(STALL_SECONDS)
 
@@ -153,23 +146,16 @@ def invoked(
         stack.enter_context(log)
         word = secrets.token_hex(16)
         command = [
-            *(*toolkit.criu.command, verb, "--stream", f"--images-dir={inside}"),
+            *(*toolkit.criu.command, verb, "--stream", f"--images-dir={quarters.folder}"),
             # As root too: it keeps CRIU away from cgroups and clocks, which the keeper sets.
             *("--unprivileged", "--manage-cgroups=ignore", "--no-default-config"),
-            *(f"--libdir={inside}/no-plugins", f"--action-script={NATIVE}", *arguments),
+            *(word for word in arguments if word != plugins.LOAD),
+            *(f"--libdir={quarters.plugins}", f"--action-script={quarters.hook}"),
         ]
-        environment = {"PATH": SEARCH_PATH, "XDG_RUNTIME_DIR": inside, "REPRISE_HOLD": word}
-        entry.keep_capabilities(CAPABILITIES)
+        environment = {"PATH": SEARCH_PATH, "XDG_RUNTIME_DIR": quarters.folder}
+        environment |= quarters.environment | {"REPRISE_HOLD": word}
+        entry.keep_capabilities(quarters.capabilities)
         with criu_log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": criu_log, "stderr": criu_log}
-            process = entry.spawn(command, environment, [handle, *fds], **streams)
+            process = entry.spawn(command, environment, [quarters.handle, *fds], **streams)
         yield Invocation(process, log, word), listener
-
-
-def _furnish(folder: Path, features: bytes) -> None:
-    for made in (folder, folder / "no-plugins"):
-        made.mkdir()
-        made.chmod(0o755)
-    if features:
-        (folder / CACHE_NAME).write_bytes(features)
-        (folder / CACHE_NAME).chmod(0o644)

@@ -9,10 +9,11 @@ import os
 import stat
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from blake3 import blake3
 
+from reprise_agent.linux.credentials import confined_to
 from reprise_proto.v1.node_pb2 import MappedFile
 
 # Manifests hold hashes made with these: see node.proto.
@@ -41,8 +42,10 @@ def opened(path: bytes, flags: int, folder: int | None = None) -> Iterator[int]:
 
 def identify(root: int, path: bytes) -> MappedFile:
     """Of `path` below the open folder `root`. Raises OSError unless it is a readable plain file."""
-    # Opening a FIFO blocks and opening a device has effects; O_PATH does neither.
-    with opened(path.lstrip(b"/"), os.O_PATH, root) as handle:
+    with ExitStack() as stack:
+        # Opening a FIFO blocks and opening a device has effects; O_PATH does neither.
+        with confined_to(root):
+            handle = stack.enter_context(opened(path.lstrip(b"/"), os.O_PATH, root))
         status = os.fstat(handle)
         if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EINVAL, "Not a plain file")

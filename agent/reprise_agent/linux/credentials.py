@@ -7,7 +7,7 @@ neither trace it nor signal it, and the keys in its memory stay out of reach.
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from reprise_agent.linux import syscalls
@@ -18,6 +18,17 @@ class User:
     uid: int
     gid: int
     groups: tuple[int, ...]
+    bounds: int | None = None
+    """Of a user in a container: the mask of the capabilities that its root has."""
+
+    @property
+    def contained(self) -> bool:
+        return self.bounds is not None
+
+    @property
+    def capabilities(self) -> int:
+        """Those that it has in its container."""
+        return 0 if self.uid else self.bounds or 0
 
     @classmethod
     def current(cls) -> "User":
@@ -27,24 +38,55 @@ class User:
 _SYS_RESOURCE = 24
 """Outlasts a change of file ids, and lets root exceed the user's quota."""
 
+_SYS_CHROOT, _DAC_READ_SEARCH = 1 << 18, 1 << 2
+
 _thread = threading.local()
 
 
 @contextmanager
 def acting_as(user: User) -> Iterator[None]:
     """A thread started inside would keep the user's rights for good: start none."""
-    own = User.current()
-    if own.uid != 0 or user.uid == 0 or getattr(_thread, "user", None) == user:
+    own, all_powerful = User.current(), user.uid == 0 and not user.contained
+    if own.uid != 0 or all_powerful or getattr(_thread, "user", None) == user:
         yield
         return
-    exempt = syscalls.set_thread_capability(_SYS_RESOURCE, False)
-    try:
+    with ExitStack() as stack:
+        exempt = syscalls.set_thread_capability(_SYS_RESOURCE, False)
+        stack.callback(syscalls.set_thread_capability, _SYS_RESOURCE, exempt)
+        stack.callback(syscalls.set_thread_groups, own.groups)
+        stack.callback(syscalls.set_thread_file_ids, own.uid, own.gid)
         syscalls.set_thread_groups(user.groups)
         syscalls.set_thread_file_ids(user.uid, user.gid)
+        if user.contained:
+            held = syscalls.set_thread_capabilities(user.capabilities)
+            stack.callback(syscalls.set_thread_capabilities, held)
         _thread.user = user
+        stack.callback(setattr, _thread, "user", None)
         yield
+
+
+@contextmanager
+def confined_to(root: int) -> Iterator[None]:
+    """While acting as a user in a container, makes the open folder `root` the root directory.
+
+    A link that the job has planted would otherwise lead to the agent's own files.
+    """
+    user = getattr(_thread, "user", None)
+    if not (user and user.contained):
+        yield
+        return
+    syscalls.unshare_thread_folders()
+    with ExitStack() as stack:
+        stack.callback(os.close, own_root := os.open("/", os.O_PATH))
+        stack.callback(_change_root, own_root)
+        _change_root(root)
+        yield
+
+
+def _change_root(folder: int) -> None:
+    held = syscalls.set_thread_capabilities(_SYS_CHROOT | _DAC_READ_SEARCH)
+    try:
+        os.fchdir(folder)
+        os.chroot(".")
     finally:
-        _thread.user = None
-        syscalls.set_thread_file_ids(own.uid, own.gid)
-        syscalls.set_thread_groups(own.groups)
-        syscalls.set_thread_capability(_SYS_RESOURCE, exempt)
+        syscalls.set_thread_capabilities(held)

@@ -50,7 +50,7 @@ class Entry:
     """Steps are taken in the order in which they are asked for."""
 
     def __init__(self, user: User) -> None:
-        self._user = user
+        self.user = user
         self._options: list[object] = []
         self._opened: list[int] = []
         self._lent: list[int] = []
@@ -65,7 +65,7 @@ class Entry:
     def join_cgroups(self, process: Process) -> None:
         for folder in foreign_cgroups(process.pid):
             self._open("-c", folder / "cgroup.procs", os.O_WRONLY)
-        check_owned(process, self._user)
+        check_owned(process, self.user)
 
     def copy_limits(self, process: Process) -> None:
         for number, (soft, hard) in enumerate(processes.limits(process.pid)):
@@ -77,9 +77,13 @@ class Entry:
             self._options += ["-a", cpu]
         if (score := processes.oom_score(process.pid)) != processes.oom_score(os.getpid()):
             self._options += ["-o", score]
-        check_owned(process, self._user)
+        check_owned(process, self.user)
 
     def join_namespaces(self, process: Process, kinds: Sequence[str]) -> None:
+        if self.user.contained:
+            self._options.append("-x")
+            # A restored job must end with its container, and be seen from it.
+            kinds = ["pid", *(kind for kind in kinds if kind != "pid")]
         for kind in kinds:
             if namespace(process.pid, kind) == namespace("self", kind):
                 continue
@@ -89,7 +93,7 @@ class Entry:
                     CONTAINER_CURE,
                 )
             self._open("-n", Path(f"/proc/{process.pid}/ns/{kind}"), os.O_RDONLY)
-        check_owned(process, self._user)
+        check_owned(process, self.user)
         # The namespaces were opened one by one, and the process may have moved in between.
         if privileged() and namespace(process.pid, "user") != namespace("self", "user"):
             raise RepriseError("the job left its user namespace.", cause=Cause.PERMISSION_DENIED)
@@ -120,8 +124,8 @@ class Entry:
     ) -> "subprocess.Popen[bytes]":
         user: list[object] = []
         if privileged():
-            user = ["-u", self._user.uid, "-g", self._user.gid]
-            user += [word for group in self._user.groups for word in ("-G", group)]
+            user = ["-u", self.user.uid, "-g", self.user.gid]
+            user += [word for group in self.user.groups for word in ("-G", group)]
         return subprocess.Popen(
             ["reprise-enter", *map(str, self._options + user), "--", *argv],
             executable=NATIVE,

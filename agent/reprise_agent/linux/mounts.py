@@ -1,4 +1,4 @@
-"""This process's mounts."""
+"""A process's mounts."""
 
 import os
 import re
@@ -15,9 +15,10 @@ class Mount(NamedTuple):
     """The file system's own."""
 
 
-def mounts(proc: Path = Path("/proc")) -> list[Mount]:
+def mounts(proc: Path = Path("/proc"), process: int | str = "self") -> list[Mount]:
     """Latest first, since the last mount on a folder is the one that shows."""
-    return [_parsed(line) for line in reversed((proc / "self/mountinfo").read_bytes().splitlines())]
+    lines = (proc / f"{process}/mountinfo").read_bytes().splitlines()
+    return [_parsed(line) for line in reversed(lines)]
 
 
 def _parsed(line: bytes) -> Mount:

@@ -6,7 +6,8 @@ import fcntl
 import os
 import platform
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -14,6 +15,9 @@ _SETGROUPS = {"x86_64": 116, "aarch64": 159, "ppc64le": 81}
 _IO_URING_SETUP = 425
 _QUOTACTL_FD, _GET_USER_QUOTA = 443, 0x800007 << 8
 _CAPABILITY_VERSION = 0x20080522
+_FSOPEN, _FSCONFIG, _FSMOUNT = 430, 431, 432
+_SET_FLAG, _CREATE, _RECONFIGURE = 0, 6, 7
+_CLONE_FS = 0x200
 _SO_PEERGROUPS = 59
 _MOST_GROUPS = 65536
 
@@ -43,6 +47,35 @@ def set_thread_capability(number: int, effective: bool) -> bool:
         sets[word] ^= bit
         _checked(_libc.capset(header, sets))
     return was
+
+
+def set_thread_capabilities(effective: int) -> int:
+    """The same for the whole set, as a mask."""
+    header, sets = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
+    _checked(_libc.capget(header, sets))
+    was: int = sets[0] | sets[3] << 32
+    sets[0], sets[3] = effective & sets[1], effective >> 32 & sets[4]
+    _checked(_libc.capset(header, sets))
+    return was
+
+
+def unshare_thread_folders() -> None:
+    """From now on this thread's root directory and current folder are its own."""
+    _checked(_libc.unshare(_CLONE_FS))
+
+
+@contextmanager
+def detached_tmpfs() -> Iterator[tuple[int, Callable[[], object]]]:
+    """Its root, which has no path and no way up, and a function that makes it read-only."""
+
+    def configure(command: int, key: bytes | None = None) -> int:
+        return _checked(_libc.syscall(_FSCONFIG, context, command, key, None, ctypes.c_long(0)))
+
+    with ExitStack() as stack:
+        stack.callback(os.close, context := _checked(_libc.syscall(_FSOPEN, b"tmpfs", 1)))
+        configure(_CREATE)
+        stack.callback(os.close, root := _checked(_libc.syscall(_FSMOUNT, context, 1, 0)))
+        yield root, lambda: (configure(_SET_FLAG, b"ro"), configure(_RECONFIGURE))
 
 
 def quota_left(fd: int, uid: int) -> int | None:

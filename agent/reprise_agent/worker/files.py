@@ -20,7 +20,9 @@ from reprise_agent.image.reader import Reader
 from reprise_agent.image.writer import Writer
 from reprise_agent.linux import processes
 from reprise_agent.linux.processes import Process
+from reprise_agent.pods.names import PRIVATE_FOLDER
 from reprise_agent.store.location import looks_local
+from reprise_agent.worker import container
 from reprise_agent.worker.task import Task
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.criu_pb2 import File, Ghost, Remap
@@ -34,7 +36,7 @@ _COARSE_CLOCK = 0.05
 
 def private_folder(task: Task) -> Path:
     """Empty, except in a restored job's mount namespace."""
-    return task.toolkit.folder.with_name("private")
+    return Path(PRIVATE_FOLDER) if task.user.contained else task.toolkit.folder.with_name("private")
 
 
 def carry(
@@ -46,22 +48,27 @@ def carry(
     neighbours: Neighbours,
 ) -> None:
     pids, outputs = task.init.tree(), {output.path for output in part.process.outputs}
-    own, shared = _scratch([task.shim.pid, *pids])
+    own, shared = _scratch(task, pids)
     remaps = Image.parse(images.get(REMAPS, b""), Remap)
     with (
         view_of(task.init.pid, task.user) as view,
         usage.links_resolved(view, files, remaps.entries) as nameless,
     ):
         uses = usage.find_uses(view, pids, files, remaps.entries, nameless)
+        since_ns, earlier = int(1e9 * (_began(task) - _COARSE_CLOCK)), _earlier(task)
+        if task.user.contained:
+            places = container.places(task, view, since_ns, earlier)
+        else:
+            places = _places(task, own, shared, outputs)
         scene = capture.Scene(
             view=view,
-            places=_places(task, own, shared, outputs),
+            places=places,
             scratch=own,
             uses={path: use for path, use in uses.items() if path not in outputs},
             neighbours=neighbours,
             commands=list(map(processes.command, pids[1:])),
-            since_ns=int(1e9 * (_began(task) - _COARSE_CLOCK)),
-            earlier=_earlier(task),
+            since_ns=since_ns,
+            earlier=earlier,
             init_program=os.readlink(b"/proc/%d/exe" % task.init.pid),
             private=bytes(private_folder(task)),
         )
@@ -83,7 +90,7 @@ class Homecoming:
         self._view = view
         self._private = bytes(private_folder(task))
         self._saved = saved_files(reader)
-        present = _scratch([task.shim.pid])[0]
+        present = _scratch(task, [])[0]
         self.moved = view.moved = scratch.moves(view, self._saved.scratch_folders, present)
         self.rollback = Rollback(view, reader, self._saved, before)
         self._copies = {
@@ -131,18 +138,23 @@ class Homecoming:
 
 @contextlib.contextmanager
 def rolled_back(task: Task, reader: Reader, before: LastRun) -> Iterator[Homecoming]:
-    private_folder(task).mkdir(0o755, exist_ok=True)
     with view_of(task.shim.pid, task.user) as view:
+        if task.user.contained:
+            container.repeat_changes(task, view, reader)
+        else:
+            private_folder(task).mkdir(0o755, exist_ok=True)
         homecoming = Homecoming(task, reader, view, before)
         with homecoming.rollback.applied():
             yield homecoming
 
 
-def _scratch(pids: list[int]) -> list[set[bytes]]:
+def _scratch(task: Task, pids: list[int]) -> list[set[bytes]]:
     """As `scratch_folders`, but only those that are local to this node."""
+    if task.user.contained:
+        return [set(), set()]
     return [
         {path for path in map(os.path.realpath, folders) if looks_local(os.fsdecode(path))}
-        for folders in scratch_folders(map(processes.environment, pids))
+        for folders in scratch_folders(map(processes.environment, [task.shim.pid, *pids]))
     ]
 
 

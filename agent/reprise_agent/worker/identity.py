@@ -1,6 +1,7 @@
 """Who and when the job was: its ids, its groups and its clocks."""
 
 import os
+from dataclasses import replace
 
 from reprise_agent.fit.misfit import Misfit
 from reprise_agent.linux import processes
@@ -37,13 +38,13 @@ def spare_pid(taken: set[int]) -> int:
 
 def former_self(state: ProcessState, user: User) -> User:
     """CRIU cannot change groups, so it must start with those that the job had."""
-    return User(user.uid, state.gid, tuple(state.groups))
+    return replace(user, gid=state.gid, groups=tuple(state.groups))
 
 
 def identity_misfits(state: ProcessState, user: User) -> list[Misfit]:
     misfits = []
     had, has = {state.gid, *state.groups}, {user.gid, *user.groups}
-    if lost := sorted(had - has) if user.uid else []:
+    if lost := sorted(had - has) if user.uid or user.contained else []:
         reason = "A restore gives nobody a group back."
         misfits.append(Misfit("groups", f"the job had the groups {lost}, and you do not", reason))
     if not privileged() and state.gid != os.getegid():

@@ -72,7 +72,8 @@ class Journal:
 
 
 def user_of(run: Run) -> User:
-    return User(run.uid, run.gid, tuple(run.groups))
+    bounds = run.container.bounds if run.HasField("container") else None
+    return User(run.uid, run.gid, tuple(run.groups), bounds)
 
 
 def process_of(identity: ProcessId) -> Process:

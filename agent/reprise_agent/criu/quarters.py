@@ -1,0 +1,94 @@
+"""The folder from which one CRIU works: its stream socket, its cache, its hook and its plugins.
+
+CRIU reaches it through a descriptor. So no other process of the job's user can connect to the
+stream socket, or leave a file there.
+"""
+
+import os
+import shutil
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from reprise_agent.criu.features import CACHE_NAME
+from reprise_agent.criu.program import CAPABILITIES
+from reprise_agent.linux import syscalls
+from reprise_agent.linux.credentials import User
+from reprise_agent.linux.native import NATIVE
+from reprise_proto.errors import RepriseError
+
+_PLUGINS = Path(__file__).with_name("plugins")
+_CONFINEMENT = Path(__file__).with_name("confinement.so")
+_SYS_CHROOT = 18
+
+
+@dataclass(frozen=True)
+class Furniture:
+    features: bytes
+    with_plugins: bool
+    listener: socket.socket
+    socket_name: str
+
+
+@dataclass(frozen=True)
+class Quarters:
+    """The paths are CRIU's."""
+
+    handle: int
+    folder: str
+    hook: str
+    plugins: str
+    environment: dict[str, str]
+    capabilities: tuple[int, ...]
+
+
+@contextmanager
+def on_node(parent: Path, furniture: Furniture) -> Iterator[Quarters]:
+    """`parent` is a folder that only the agent can enter."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(dir=parent)), "images")
+        folder.mkdir()
+        stack.callback(os.close, handle := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+        inside = _furnish(handle, furniture)
+        plugins = _PLUGINS if furniture.with_plugins else inside / "plugins"
+        yield Quarters(handle, str(inside), str(NATIVE), str(plugins), {}, CAPABILITIES)
+
+
+@contextmanager
+def in_container(user: User, furniture: Furniture) -> Iterator[Quarters]:
+    """No path there can be trusted, and its root could follow a descriptor out to the agent's
+    files. So all that CRIU needs is on a file system of its own, which is mounted nowhere.
+    """
+    if not furniture.features:  # CRIU would probe the kernel with the container's shell.
+        raise RepriseError("CRIU does not work on this node.", "Run `reprise doctor` in its agent.")
+    with syscalls.detached_tmpfs() as (handle, seal):
+        folder = _furnish(handle, furniture)
+        shutil.copy(NATIVE, folder / "hook")
+        for plugin in _PLUGINS.glob("*.so") if furniture.with_plugins else ():
+            shutil.copy(plugin, folder / "plugins")
+        seal()
+        kept = user.capabilities | sum(1 << number for number in CAPABILITIES)
+        environment = {
+            "LD_AUDIT": str(_CONFINEMENT),
+            "REPRISE_FOLDER": str(handle),
+            "REPRISE_CAPABILITIES": str(kept),
+        }
+        here = "/proc/self/cwd"  # The hook inherits no descriptor.
+        loading = (*CAPABILITIES, _SYS_CHROOT)
+        yield Quarters(handle, here, f"{here}/hook", f"{here}/plugins", environment, loading)
+
+
+def _furnish(handle: int, furniture: Furniture) -> Path:
+    folder = Path(f"/proc/self/fd/{handle}")
+    (folder / "plugins").mkdir()
+    for made in (folder, folder / "plugins"):
+        made.chmod(0o755)
+    if furniture.features:
+        (folder / CACHE_NAME).write_bytes(furniture.features)
+        (folder / CACHE_NAME).chmod(0o644)
+    furniture.listener.bind(str(folder / furniture.socket_name))
+    (folder / furniture.socket_name).chmod(0o666)
+    return folder
