@@ -12,7 +12,7 @@ from reprise_agent import xdg
 from reprise_agent.carried import capture, scratch, usage
 from reprise_agent.carried.changes import Changes
 from reprise_agent.carried.neighbours import Neighbours
-from reprise_agent.carried.places import Places, scratch_folders
+from reprise_agent.carried.places import Places, closed_files, is_system, scratch_folders
 from reprise_agent.carried.rollback import LastRun, Rollback, saved_files
 from reprise_agent.carried.view import View, view_of
 from reprise_agent.criu.images import REMAPS, Edited, Image
@@ -23,11 +23,13 @@ from reprise_agent.linux.processes import Process
 from reprise_agent.pods.names import PRIVATE_FOLDER
 from reprise_agent.store.location import looks_local
 from reprise_agent.worker import container
+from reprise_agent.worker.journal import process_of, user_of
 from reprise_agent.worker.task import Task
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.criu_pb2 import File, Ghost, Remap
 from reprise_proto.v1.image_pb2 import Part
 from reprise_proto.v1.process_pb2 import SavedFile
+from reprise_proto.v1.worker_pb2 import Run
 
 DUMP_ARGUMENTS = ("--file-locks", "--link-remap", "--ghost-limit=1024G")
 RESTORE_ARGUMENTS = ("--file-locks", "--skip-file-rwx-check")
@@ -55,11 +57,11 @@ def carry(
         usage.links_resolved(view, files, remaps.entries) as nameless,
     ):
         uses = usage.find_uses(view, pids, files, remaps.entries, nameless)
-        since_ns, earlier = int(1e9 * (_began(task) - _COARSE_CLOCK)), _earlier(task)
+        since_ns, earlier = _began_ns(task.run), _earlier(task)
         if task.user.contained:
             places = container.places(task, view, since_ns, earlier)
         else:
-            places = _places(task, own, shared, outputs)
+            places = _places(task.run, task.order.key_file, own, shared, outputs)
         scene = capture.Scene(
             view=view,
             places=places,
@@ -79,6 +81,20 @@ def carry(
     left_behind = [file for file in part.fingerprint.mapped_files if file.path not in held]
     del part.fingerprint.mapped_files[:]
     part.fingerprint.mapped_files.extend(left_behind)
+
+
+def foreseen_bytes(run: Run, key_file: str) -> int:
+    """Roughly what `carry` will copy, found while the job runs: local files and libraries."""
+    init = process_of(run.init)
+    pids = init.tree()
+    own, shared = _scratch([run.shim.pid, *pids])
+    places = _places(run, key_file, own, shared, set())
+    mapped = {mapping.path for pid in pids for mapping in processes.mappings(pid)}
+    with view_of(init.pid, user_of(run)) as view:
+        found = [status for _, status in closed_files(view, places, _began_ns(run), set(), set())]
+        found += filter(None, map(view.status, filter(is_system, mapped)))
+    sizes = {(s.st_dev, s.st_ino): min(s.st_size, 512 * s.st_blocks) for s in found}
+    return sum(sizes.values())
 
 
 class Homecoming:
@@ -158,17 +174,19 @@ def _scratch(task: Task, pids: list[int]) -> list[set[bytes]]:
     ]
 
 
-def _places(task: Task, own: set[bytes], shared: set[bytes], outputs: set[bytes]) -> Places:
-    told = task.run.request.process
-    store = os.fsencode(os.path.realpath(task.run.request.job.store))
-    spool = bytes(xdg.scratch_folder(task.user.uid))
-    ours = [store, spool, os.fsencode(task.order.key_file), *outputs]
+def _places(
+    run: Run, key_file: str, own: set[bytes], shared: set[bytes], outputs: set[bytes]
+) -> Places:
+    told = run.request.process
+    store = os.fsencode(os.path.realpath(run.request.job.store))
+    spool = bytes(xdg.scratch_folder(run.uid))
+    ours = [store, spool, os.fsencode(key_file), *outputs]
     excluded = (*told.exclude, *map(glob.escape, ours))
     return Places(frozenset({*own, *told.carry}), frozenset(shared), excluded)
 
 
-def _began(task: Task) -> float:
-    return time.time() - (time.monotonic() - task.run.registered)
+def _began_ns(run: Run) -> int:
+    return int(1e9 * (time.time() - (time.monotonic() - run.registered) - _COARSE_CLOCK))
 
 
 def _earlier(task: Task) -> dict[bytes, SavedFile]:
