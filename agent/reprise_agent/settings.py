@@ -16,6 +16,7 @@ from pydantic import ConfigDict, ValidationError
 
 from reprise_agent import xdg
 from reprise_agent.addresses import is_bucket, is_mistyped_bucket
+from reprise_agent.options.kubernetes import KubernetesOptions
 from reprise_agent.options.pacing import PacingOptions
 from reprise_agent.options.process import ProcessOptions
 from reprise_agent.options.scheduling import SchedulingOptions
@@ -37,7 +38,14 @@ from reprise_proto.errors import Cause, RepriseError
 SITE_FILE = Path("/etc/reprise/reprise.toml")
 
 
-class Settings(ProcessOptions, PacingOptions, StorageOptions, SchedulingOptions, TrialOptions):
+class Settings(
+    KubernetesOptions,
+    ProcessOptions,
+    PacingOptions,
+    StorageOptions,
+    SchedulingOptions,
+    TrialOptions,
+):
     """Durations are seconds and rates are bytes per second."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -47,6 +55,7 @@ class Settings(ProcessOptions, PacingOptions, StorageOptions, SchedulingOptions,
     stranded_by: DriverVersion | None = None
     all_users: Switch = False
 
+    image: Text | None = None
     mirror: Text | None = None
     export: Annotated[Location | None, PATH] = None
     prefix: Annotated[Location | None, PATH] = None

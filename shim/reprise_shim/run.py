@@ -34,6 +34,11 @@ def run(
     began = time.monotonic()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it came ignored, no child could be awaited.
     launch.refuse_extra_descriptors(command)
+    if settings.kubernetes:
+        from reprise_shim.pod.scheduler import Kubernetes
+
+        scheduler = Kubernetes(settings, say)
+        settings = scheduler.settle(settings)
     scheduler = scheduler or _scheduler(settings)
     allocation = scheduler.allocation()
     request = request_for(settings, command, scheduler, allocation)

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 
+from reprise_agent.pods.names import NAME
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.summaries import as_typed, script_of
 from reprise_proto.v1.agent_pb2 import RegisterRequest, RegisterResponse
@@ -31,6 +32,7 @@ def admit(record: JobRecord | None, request: RegisterRequest) -> Admission:
     if record and record.checkpoints and record.state != JobRecord.FINISHED and wanted:
         if not same_command:
             raise _another_command(record, job)
+        _check_container(record, job)
         if job.scheduling.notify_signal:
             raise RepriseError(
                 f'"{name}" has a checkpoint, and --notify would start it from zero.',
@@ -65,6 +67,20 @@ def _another_command(record: JobRecord, job: JobDescription) -> RepriseError:
         f"{cure} to continue it, choose another --name, or drop it with --fresh.",
         Cause.ALREADY_EXISTS,
     )
+
+
+def _check_container(record: JobRecord, job: JobDescription) -> None:
+    """A restore brings back the old rights, and maps the image's files at their old places."""
+    had, has = record.job.container, job.container
+    for fact in sorted({*had, *has}):
+        if had.get(fact) != has.get(fact):
+            raise RepriseError(
+                f'"{record.name}" has a checkpoint from a container with another {fact}: '
+                f"{had.get(fact, 'none')}, and now {has.get(fact, 'none')}.",
+                "Put that back to continue it. To start from zero, give the pod the annotation "
+                f"{NAME} with a new value.",
+                Cause.ALREADY_EXISTS,
+            )
 
 
 def _if_elsewhere(record: JobRecord, job: JobDescription) -> str:

@@ -1,5 +1,6 @@
 """All that would break a checkpoint of a job that runs on this node."""
 
+from reprise_agent.carried.layer import Layer
 from reprise_agent.gpu.steps import Gpus
 from reprise_agent.jobs.run import Run
 from reprise_agent.linux import processes
@@ -14,6 +15,11 @@ def obstacles_of(run: Run) -> list[RepriseError]:
     # In a turn, since a job that is being dumped holds CRIU's descriptors and mappings.
     with run.journal.locked():
         found = find_obstacles(run.init, process_of(run.state.keeper), run.user)
+    try:
+        if run.user.contained and run.shim.alive():
+            Layer.of(run.shim.pid)
+    except RepriseError as error:
+        found.append(error)
     pids = run.init.tree()
     if lack := lack_of_room(run.state.request.job.store, run.user, processes.resident_bytes(pids)):
         found.append(lack)

@@ -15,6 +15,7 @@ from reprise_agent.settings import Settings
 from reprise_agent.store.access import buckets_beside
 from reprise_agent.store.location import open_store
 from reprise_agent.store.protocol import Store
+from reprise_proto.v1.worker_pb2 import Container
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Caller:
     user: User
     process: Process
     descriptors: dict[str, int]
+    container: Container = field(default_factory=Container)
+    """Empty outside a pod."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,8 @@ class Node:
 
     @property
     def name(self) -> str:
-        return os.uname().nodename
+        given = os.environ.get("NODE_NAME") if self.settings.kubernetes else None
+        return given or os.uname().nodename
 
     def open_store(self, location: str, user: User) -> Store:
         return open_store(location, user, buckets_beside(self.settings.key_file))

@@ -5,11 +5,14 @@ import shutil
 import threading
 import time
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 from reprise_agent.criu.features import kernel_features
 from reprise_agent.criu.locate import find_criu
+from reprise_agent.history.catalog import Catalog
 from reprise_agent.history.claim import Claim
+from reprise_agent.history.history import History
 from reprise_agent.jobs import slices
 from reprise_agent.jobs.admission import admit
 from reprise_agent.jobs.housekeeping import prepare_store
@@ -39,11 +42,12 @@ from reprise_proto.v1.record_pb2 import JobRecord
 _RUN_ID = re.compile(r"[A-Za-z0-9-]{1,64}")
 _LINGER_SECONDS = 600
 """How long a released run still answers its shim."""
+_TURN_POLL_SECONDS = 0.5
 
 
 class Registry:
     def __init__(self, node: Node, folder: Path) -> None:
-        self._node = node
+        self.node = node
         self._folder = folder
         self._runs: dict[tuple[int, str], Run] = {}
         self._minded: set[Run] = set()
@@ -52,16 +56,21 @@ class Registry:
     def idle(self) -> bool:
         return not self._minded
 
+    @property
+    def runs(self) -> list[Run]:
+        """Also those that have ended, while their shims live."""
+        return list(self._runs.values())
+
     def recover(self) -> None:
         """Take over the runs of the agent before this one."""
         for folder in self._folder.iterdir():
             if (state := Journal(folder).run()).claim_id:
-                self._adopt(Run(self._node, state, Journal(folder)))
+                self._adopt(Run(self.node, state, Journal(folder)))
         self._expect_restore()
 
     def get(self, caller: Caller, run_id: str) -> Run:
         run = self._runs.get((caller.user.uid, run_id))
-        if run is None:
+        if run is None or run.state.container.id != caller.container.id:
             raise RepriseError(f"the agent knows no run {run_id}.", cause=Cause.NOT_FOUND)
         return run
 
@@ -73,9 +82,9 @@ class Registry:
                 owner=run.user.uid,
                 state=JobRecord.RUNNING,
                 description=run.state.request.description,
-                node=self._node.name,
+                node=self.node.name,
             )
-            for run in list(self._runs.values())
+            for run in self.runs
             if run.user.uid == caller.user.uid and not run.over
         ]
 
@@ -83,7 +92,7 @@ class Registry:
         """The caller's job, if it runs here, or did when that operation ended it."""
         found = [
             run
-            for run in list(self._runs.values())
+            for run in self.runs
             if (run.user.uid, run.name) == (caller.user.uid, job.name)
             and (not run.over or run.has_seen(operation_id))
             and (not job.store or _same_store(job.store, run.state.request.job.store))
@@ -104,14 +113,14 @@ class Registry:
             _RUN_ID.fullmatch(request.run_id) and (request.description.command or request.source)
         ):
             raise RepriseError("a run needs an id and a command.", cause=Cause.INVALID_ARGUMENT)
-        if known := self._runs.get((caller.user.uid, request.run_id)):
-            return known.state.response
-        request.job.store = store_of(request.job, self._node)
+        if (caller.user.uid, request.run_id) in self._runs:
+            return self.get(caller, request.run_id).state.response
+        request.job.store = store_of(request.job, self.node)
 
         def tell(kind: Event.Kind.ValueType, text: str = "") -> None:
             event = Event(kind=kind, text=printable(text), name=request.job.name)
             event.owner, event.run_id = caller.user.uid, request.run_id
-            self._node.events.publish(event)
+            self.node.events.publish(event)
 
         try:
             return self._register(caller, request, lambda text: tell(Event.KIND_NOTICE, text))
@@ -128,12 +137,12 @@ class Registry:
     def _register(
         self, caller: Caller, request: RegisterRequest, say: Callable[[str], None]
     ) -> RegisterResponse:
-        arrived, node, job = time.monotonic(), self._node, request.job
+        arrived, node, job = time.monotonic(), self.node, request.job
         self._check_node(caller)
-        self._make_way(caller, job)
         catalog = node.catalog(job.store, caller.user)
-        history = catalog.open(job.name)
-        record = history.wait_until_free(say) if history else None
+        history, record = self._await_turn(caller, job, catalog, say)
+        if record and caller.container.retried:
+            request.description.attempt = record.job.attempt + 1
         admission = admit(record, request)
         if admission.notice:
             say(admission.notice)
@@ -181,28 +190,47 @@ class Registry:
     def _begin(self, caller: Caller, state: worker_pb2.Run, claim: Claim) -> Run:
         state.uid, state.gid, state.claim_id = caller.user.uid, caller.user.gid, claim.id
         state.groups.extend(caller.user.groups)
+        if caller.container.id:
+            state.container.CopyFrom(caller.container)
         journal = Journal(self._folder / f"{caller.user.uid}-{state.request.run_id}")
         journal.folder.mkdir(exist_ok=True)
         journal.save_run(state)
-        run = Run(self._node, state, journal)
+        run = Run(self.node, state, journal)
         run.claim = claim
         self._adopt(run)
         return run
 
     def _check_node(self, caller: Caller) -> None:
         """What every checkpoint here would fail on is refused before the job starts."""
-        criu = find_criu(self._node.settings.prefix)
+        criu = find_criu(self.node.settings.prefix)
         with Entry(caller.user) as entry:
             entry.join_cgroups(caller.process)
             entry.join_namespaces(caller.process, SHARED_NAMESPACES)
-        warm_up = (criu, self._node.shared_dir / "criu")
+        warm_up = (criu, self.node.shared_dir / "criu")
         threading.Thread(target=kernel_features, args=warm_up, daemon=True).start()
+
+    def _await_turn(
+        self, caller: Caller, job: JobName, catalog: Catalog, say: Callable[[str], None]
+    ) -> tuple[History | None, JobRecord | None]:
+        """A pod's replacement may start while the old pod still runs, so it is never refused."""
+        say = cache(say)  # Once each.
+        while True:
+            try:
+                self._make_way(caller, job)
+                history = catalog.open(job.name)
+                return history, history.wait_until_free(say) if history else None
+            except RepriseError as error:
+                patient = caller.container.id and caller.process.alive()
+                if error.cause is not Cause.ALREADY_EXISTS or not patient:
+                    raise
+            say(f'waiting for the pod that still runs "{job.name}".')
+            time.sleep(_TURN_POLL_SECONDS)
 
     def _make_way(self, caller: Caller, job: JobName) -> None:
         """A copy on this node needs no heartbeat to tell whether it lives."""
         if run := self.find(caller, job):
             if run.shim.alive():
-                where = whereabouts(run.state.request.description, self._node.name)
+                where = whereabouts(run.state.request.description, self.node.name)
                 raise RepriseError(
                     f'"{job.name}" is already running on {where} (pid {run.shim.pid}).',
                     "Stop that copy with `reprise checkpoint NAME --stop`, or choose another "
@@ -217,8 +245,8 @@ class Registry:
         Minder(run, self._forget)
 
     def _expect_restore(self) -> None:
-        if self._node.settings.site:
-            self._node.workers.warm_up()
+        if self.node.settings.site:
+            self.node.workers.warm_up()
 
     def _forget(self, run: Run) -> None:
         self._minded.discard(run)

@@ -54,6 +54,8 @@ class Run:
         self.last_attempt = time.monotonic()
         """When the job began, or the last checkpoint ended, well or not."""
         self.attempts = 0
+        self.busy = False
+        """A worker of this agent has it in hand."""
         self.on_change: Callable[[], None] = lambda: None
         store = state.request.job.store
         self.budget = Budget.of(store, state.request.pacing, node.settings.pacing_site())
@@ -225,13 +227,16 @@ class Run:
             self._absorb(self.journal.outcome())
 
     def _carry_out(self, order: Order, descriptors: list[int]) -> None:
-        status = self._send(order, descriptors)
+        self.busy = True
+        try:
+            status = self._send(order, descriptors)
+        finally:
+            self.last_attempt, self.busy = time.monotonic(), False
         if self.journal.outcome().operation_id != order.operation_id:
             died = RepriseError(f"its worker died with status {status}.", cause=Cause.INTERNAL)
             self.journal.save_outcome(
                 Outcome(operation_id=order.operation_id, problem=to_problem(died))
             )
-        self.last_attempt = time.monotonic()
         self._settle(descriptors[0])
         if not self.over:
             self.node.workers.warm_up()

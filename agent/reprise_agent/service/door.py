@@ -8,6 +8,7 @@ import contextlib
 import os
 import secrets
 import socket
+import stat
 import struct
 import threading
 import time
@@ -33,20 +34,25 @@ class Door:
         self._callers: dict[str, Caller] = {}
         self._open: Counter[int] = Counter()
         self._lock = threading.Lock()
+        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._closed = False
 
     def open(self) -> None:
         """The name appears only when the door works, so that others may wait for it."""
-        listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         draft = self._path.with_name(".new")
         draft.unlink(missing_ok=True)
-        listener.bind(str(draft))
-        draft.chmod(0o666)
-        listener.listen(socket.SOMAXCONN)
+        self._listener.bind(str(draft))
+        open_to_all(draft)
+        self._listener.listen(socket.SOMAXCONN)
         draft.replace(self._path)
-        threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
+        threading.Thread(target=self._accept, daemon=True).start()
 
     def close(self) -> None:
-        self._path.unlink(missing_ok=True)
+        self._closed = True
+        with contextlib.suppress(OSError):  # Its folder may be gone, or it never opened.
+            self._listener.shutdown(socket.SHUT_RDWR)
+            self._path.unlink()
+        self._listener.close()
 
     @contextlib.contextmanager
     def caller(self, token: str) -> Iterator[Caller]:
@@ -64,10 +70,10 @@ class Door:
             for fd in copies.values():
                 os.close(fd)
 
-    def _accept(self, listener: socket.socket) -> None:
-        while True:
+    def _accept(self) -> None:
+        while not self._closed:
             try:
-                connection = listener.accept()[0]
+                connection = self._listener.accept()[0]
                 threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
             except (OSError, RuntimeError):  # Out of descriptors or threads, for now.
                 time.sleep(0.1)
@@ -105,3 +111,13 @@ class Door:
     def _revoke(self, token: str) -> None:
         with self._lock:
             del self._callers[token]
+
+
+def open_to_all(path: Path) -> None:
+    """A socket. A pod can put a link in its place at any moment."""
+    handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    try:
+        if stat.S_ISSOCK(os.fstat(handle).st_mode):
+            os.chmod(f"/proc/self/fd/{handle}", 0o666)
+    finally:
+        os.close(handle)

@@ -5,8 +5,9 @@ import fcntl
 import os
 import resource
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -16,15 +17,15 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from reprise_agent.jobs.node import Node
 from reprise_agent.jobs.registry import Registry
 from reprise_agent.planning.notices import Notices
-from reprise_agent.service.door import Door
+from reprise_agent.service.door import Door, open_to_all
 from reprise_agent.service.servicer import Servicer
 from reprise_agent.settings import Settings
 from reprise_proto.client import DOOR, SOCKET, address
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2_grpc import add_AgentServicer_to_server
 
-_THREADS = 8192
-"""Started on demand. Each running job keeps one, for its events."""
+_POOL = ThreadPoolExecutor(8192)
+"""Its threads are started on demand. Each running job keeps one, for its events."""
 _LONGEST_SOCKET_PATH = 107
 
 
@@ -39,24 +40,25 @@ def serving(settings: Settings, shared_dir: Path) -> Iterator[Registry]:
         Notices(settings.spot_notices, settings.spot_endpoint, node.agenda.set_node_end).watch()
     registry = Registry(node, folder / "runs")
     registry.recover()
-    door = Door(folder / DOOR)
-
-    server = grpc.server(
-        ThreadPoolExecutor(_THREADS), options=[("grpc.max_metadata_size", 1 << 16)]
-    )
-    add_AgentServicer_to_server(Servicer(node, registry, door), server)
-    condition = health.HealthServicer()
-    condition.set("reprise.v1.Agent", health_pb2.HealthCheckResponse.SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(condition, server)
-    server.add_insecure_port(address(folder))
-    (folder / SOCKET).chmod(0o666)
-    server.start()
-    door.open()
-    structlog.get_logger().info("serving", folder=str(folder), store=settings.store)
-    try:
+    with listening(folder, partial(Servicer, node, registry)):
+        structlog.get_logger().info("serving", folder=str(folder), store=settings.store)
         yield registry
-    finally:
-        door.close()
+
+
+@contextlib.contextmanager
+def listening(folder: Path, servicer: Callable[[Door], Servicer]) -> Iterator[grpc.Server]:
+    """Only the door closes at the end. Calls go on until the server is stopped."""
+    with contextlib.closing(Door(folder / DOOR)) as door:
+        server = grpc.server(_POOL, options=[("grpc.max_metadata_size", 1 << 16)])
+        add_AgentServicer_to_server(servicer(door), server)
+        condition = health.HealthServicer()
+        condition.set("reprise.v1.Agent", health_pb2.HealthCheckResponse.SERVING)
+        health_pb2_grpc.add_HealthServicer_to_server(condition, server)
+        server.add_insecure_port(address(folder))
+        open_to_all(folder / SOCKET)
+        server.start()
+        door.open()
+        yield server
 
 
 def leave() -> None:

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 import grpc
 import structlog
+from google.protobuf.message import Message
 
+from reprise_agent.jobs import victims
 from reprise_agent.jobs.inspection import obstacles_of
 from reprise_agent.jobs.node import Caller, Node
 from reprise_agent.jobs.registry import Registry, store_of
@@ -30,47 +32,47 @@ class Servicer(AgentServicer):
         self._door = door
 
     def Register(self, request: api.RegisterRequest, context: Context) -> api.RegisterResponse:
-        with self._called(context) as caller:
+        with self._called(request, context) as caller:
             return self._registry.register(caller, request)
 
     def Attach(self, request: api.AttachRequest, context: Context) -> api.AttachResponse:
-        with self._called(context) as caller:
+        with self._called(request, context) as caller:
             self._registry.attach(caller, request.run_id, request.init_pid)
             return api.AttachResponse()
 
     def Restore(self, request: api.RestoreRequest, context: Context) -> api.RestoreResponse:
-        with self._called(context) as caller:
+        with self._called(request, context) as caller:
             run = self._registry.get(caller, request.run_id)
             return run.restore(request.operation_id or str(uuid.uuid4()), caller.descriptors)
 
     def SetDeadline(
         self, request: api.SetDeadlineRequest, context: Context
     ) -> api.SetDeadlineResponse:
-        with self._called(context) as caller:
+        with self._called(request, context) as caller:
             left = request.seconds_left if request.HasField("seconds_left") else None
             self._registry.get(caller, request.run_id).set_deadline(left)
             return api.SetDeadlineResponse()
 
     def Release(self, request: api.ReleaseRequest, context: Context) -> api.ReleaseResponse:
-        with self._called(context) as caller:
+        with self._called(request, context) as caller:
             return self._registry.get(caller, request.run_id).release(request)
 
     def Checkpoint(
         self, request: api.CheckpointRequest, context: Context
     ) -> api.CheckpointResponse:
-        with self._called(context) as caller:
+        with self._called(request, context) as caller:
             if run := self._registry.find(caller, request.job, request.operation_id):
                 eviction = request.reason if request.reason in EVICTIONS else "signal"
                 reason = eviction if request.evicted else "request"
                 operation_id = request.operation_id or str(uuid.uuid4())
-                return run.checkpoint(operation_id, reason, stop=request.stop)
+                return run.checkpoint(operation_id, reason, stop=request.stop, by=self._ends())
             if request.this_node_only:
                 raise self._not_here(request.job)
             stored = self._stored(caller, request.job)
             return stored.checkpoint(request.job.name, request.stop, context.is_active)
 
     def Status(self, request: api.StatusRequest, context: Context) -> api.StatusResponse:
-        with self._called(context) as caller:
+        with self._called(request, context) as caller:
             run = self._registry.find(caller, request.job)
             if request.this_node_only and run is None:
                 raise self._not_here(request.job)
@@ -80,7 +82,7 @@ class Servicer(AgentServicer):
             return response
 
     def List(self, request: api.ListRequest, context: Context) -> api.ListResponse:
-        with self._called(context) as caller:
+        with self._called(request, context) as caller:
             if request.this_node_only:
                 return api.ListResponse(jobs=self._registry.running(caller))
             store = request.store or self._node.settings.store_location
@@ -98,7 +100,7 @@ class Servicer(AgentServicer):
             return api.ListResponse(jobs=(job for jobs in found for job in jobs))
 
     def Inspect(self, request: api.InspectRequest, context: Context) -> api.InspectResponse:
-        with self._called(context) as caller:
+        with self._called(request, context) as caller:
             run = self._registry.find(caller, request.job)
             if run is None or not run.running:
                 raise self._not_here(request.job)
@@ -110,16 +112,16 @@ class Servicer(AgentServicer):
             )
 
     def Verify(self, request: api.VerifyRequest, context: Context) -> api.VerifyResponse:
-        with self._called(context) as caller:
+        with self._called(request, context) as caller:
             return self._stored(caller, request.job).verify(request.job.name)
 
     def Remove(self, request: api.RemoveRequest, context: Context) -> api.RemoveResponse:
-        with self._called(context) as caller:
+        with self._called(request, context) as caller:
             self._stored(caller, request.job).remove(request.job.name)
             return api.RemoveResponse()
 
     def Events(self, request: api.EventsRequest, context: Context) -> Iterator[api.Event]:
-        with self._called(context) as caller:
+        with self._called(request, context) as caller:
             events = self._node.events.follow(replay=bool(request.run_id), wanted=context.is_active)
             context.send_initial_metadata(())
             for event in events:
@@ -132,6 +134,27 @@ class Servicer(AgentServicer):
                     if request.run_id and event.kind == api.Event.KIND_ENDED:
                         return
 
+    def Victims(self, request: api.VictimsRequest, context: Context) -> api.VictimsResponse:
+        with self._called(request, context) as caller:
+            runs = (run for run in self._registry.runs if caller.user.uid in (0, run.user.uid))
+            return api.VictimsResponse(victims=victims.ranked(runs))
+
+    def Placement(self, request: api.PlacementRequest, context: Context) -> api.PlacementResponse:
+        with self._called(request, context):
+            raise _not_a_pod()
+
+    def Vacate(self, request: api.VacateRequest, context: Context) -> api.VacateResponse:
+        with self._called(request, context):
+            raise _not_a_pod()
+
+    def _admit(self, caller: Caller, request: Message) -> Caller:
+        """May refuse the call, or change it."""
+        return caller
+
+    def _ends(self) -> float | None:
+        """When an eviction that begins now will kill its job, if that is known."""
+        return None
+
     def _stored(self, caller: Caller, job: api.JobName) -> StoredJobs:
         return StoredJobs(self._node, store_of(job, self._node), caller.user)
 
@@ -143,12 +166,12 @@ class Servicer(AgentServicer):
         )
 
     @contextlib.contextmanager
-    def _called(self, context: Context) -> Iterator[Caller]:
+    def _called(self, request: Message, context: Context) -> Iterator[Caller]:
         tokens = (str(value) for key, value in context.invocation_metadata() if key == TOKEN_KEY)
         try:
             with self._door.caller(next(tokens, "")) as caller:
                 try:
-                    yield caller
+                    yield self._admit(caller, request)
                 except RepriseError:
                     context.set_trailing_metadata(((REFUSAL_KEY, "1"),))
                     raise
@@ -157,3 +180,7 @@ class Servicer(AgentServicer):
         except Exception as error:
             structlog.get_logger().exception("call failed")
             context.abort(grpc.StatusCode.INTERNAL, printable(repr(error)))
+
+
+def _not_a_pod() -> RepriseError:
+    return RepriseError("the caller is not in a pod that has opted in.")

@@ -1,5 +1,6 @@
 """The site agent: root's, one per node."""
 
+import contextlib
 import json
 import os
 import signal
@@ -31,7 +32,11 @@ def serve(config: Path | None) -> None:
         signal.signal(number, lambda *_: None)
     os.set_blocking(writing, False)
     signal.set_wakeup_fd(writing)
-    with serving(settings, settings.runtime_dir):
+    with serving(settings, settings.runtime_dir) as registry, contextlib.ExitStack() as stack:
+        if settings.kubernetes:
+            from reprise_agent.pods.daemon import serving_pods
+
+            stack.enter_context(serving_pods(registry))
         os.read(reading, 1)
     leave()
 

@@ -1,0 +1,15 @@
+"""The agent as a DaemonSet, and the shim in a pod."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from reprise_agent.options.values import AGENT_ONLY, PATH, Duration, Location, Switch
+
+
+class KubernetesOptions(BaseModel):
+    kubernetes: Annotated[Switch, AGENT_ONLY] = False
+    node_shutdown_grace: Annotated[Duration, AGENT_ONLY] = 15.0
+    pods_dir: Annotated[Location, PATH, AGENT_ONLY] = Path("/var/lib/kubelet/pods")
+    http_port: Annotated[int, Field(gt=0, lt=1 << 16), AGENT_ONLY] = 9464

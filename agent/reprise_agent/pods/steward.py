@@ -1,0 +1,109 @@
+"""What is done for a pod without being asked: its sockets, its reports, a last-moment stop."""
+
+import contextlib
+import json
+import math
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import structlog
+
+from reprise_agent.jobs.chores import Chore
+from reprise_agent.jobs.registry import Registry
+from reprise_agent.jobs.run import Run
+from reprise_agent.jobs.victims import forecast_of
+from reprise_agent.planning import timing
+from reprise_agent.pods import names
+from reprise_agent.pods.report import Reporter
+from reprise_agent.pods.servicer import PodServicer
+from reprise_agent.pods.tenant import Tenant
+from reprise_agent.service.server import listening
+from reprise_proto.errors import RepriseError
+
+_VOLUME_POLL_SECONDS = 0.2
+_RETRY_SECONDS = 2.0
+_REPORT_SECONDS = 30.0
+
+
+class Steward:
+    def __init__(self, tenant: Tenant, reporter: Reporter, registry: Registry) -> None:
+        self._tenant = tenant
+        self._reporter = reporter
+        self._registry = registry
+        self._sockets: contextlib.ExitStack | None = None
+        self._report_due = -math.inf
+
+    def hasten(self) -> None:
+        self._report_due = -math.inf
+
+    def chores(self) -> Iterator[Chore]:
+        tenant = self._tenant
+        yield Chore("report", self._report, self._report_due)
+        if self._sockets is None and not tenant.pod.ended:
+            yield Chore("listen", self._listen)
+        for run in tenant.runs:
+            if run.running and not run.saves_itself and tenant.killed_at < math.inf:
+                cost = forecast_of(run).cautious
+                due = tenant.killed_at - timing.needed_lead(
+                    cost.setup, timing.padded(cost.transfer)
+                )
+                yield Chore("stop", partial(self._stop, run), due)
+            if run.running and (request := self._unanswered()):
+                yield Chore("answer", partial(self._answer, run, request))
+
+    def close(self) -> None:
+        if self._sockets:
+            self._sockets.close()
+
+    def _listen(self) -> float:
+        """In a volume of the pod's, so that the pod needs no hostPath."""
+        pod_folder = self._registry.node.settings.pods_dir / self._tenant.uid
+        volume = pod_folder / "volumes/kubernetes.io~empty-dir" / names.RUN_VOLUME
+        if not volume.is_dir():
+            return _VOLUME_POLL_SECONDS
+        with contextlib.ExitStack() as stack:
+            # By a descriptor, since its path is too long for a socket.
+            stack.callback(os.close, handle := os.open(volume, os.O_PATH | os.O_DIRECTORY))
+            servicer = partial(PodServicer, self._tenant, self._reporter, self._registry)
+            server = stack.enter_context(listening(Path(f"/proc/self/fd/{handle}"), servicer))
+            stack.callback(lambda: server.stop(None).wait())
+            self._sockets = stack.pop_all()
+        return 0
+
+    def _report(self) -> float:
+        self._report_due = time.monotonic() + _REPORT_SECONDS
+        try:
+            self._reporter.report(self._tenant)
+        except RepriseError as error:
+            log = structlog.get_logger()
+            log.warning("not reported", pod=self._tenant.pod.label, why=error.what)
+            self.hasten()
+            return _RETRY_SECONDS
+        return 0
+
+    def _stop(self, run: Run) -> float:
+        """SIGTERM comes only after the preStop hook, which may use up the whole grace period."""
+        with contextlib.suppress(RepriseError):  # The pod has an event of that.
+            run.checkpoint(str(uuid.uuid4()), "deadline", stop=True, by=self._tenant.killed_at)
+        return _RETRY_SECONDS
+
+    def _unanswered(self) -> str:
+        annotations = self._tenant.pod.metadata.annotations
+        request = annotations.get(names.CHECKPOINT_REQUEST, "")
+        begins = json.dumps({"request": request}).removesuffix("}")
+        answers = (self._tenant.answer, annotations.get(names.CHECKPOINT_ANSWER, ""))
+        return "" if any(answer.startswith(begins) for answer in answers) else request
+
+    def _answer(self, run: Run, request: str) -> None:
+        answer: dict[str, object] = {"request": request}
+        try:
+            taken = run.checkpoint(str(uuid.uuid4()), "request", stop=False)
+            answer["sequence"] = taken.checkpoint.sequence
+        except RepriseError as error:
+            answer["error"] = error.what
+        self._tenant.answer = json.dumps(answer)
+        self.hasten()

@@ -1,0 +1,1 @@
+"""The shim in a Kubernetes pod."""

@@ -1,0 +1,93 @@
+"""A container's probe, carried out as the kubelet would."""
+
+import http.client
+import os
+import socket
+import ssl
+import subprocess
+from collections.abc import Sequence
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from reprise_agent.apiserver.objects import View
+from reprise_agent.pods.names import POD_IP_VARIABLE
+from reprise_shim import inheritance
+
+
+class _Header(View):
+    name: str
+    value: str
+
+
+class _Target(View):
+    port: int
+    host: str = ""
+    path: str = "/"
+    scheme: str = "HTTP"
+    http_headers: tuple[_Header, ...] = ()
+    service: str | None = None
+
+    @property
+    def address(self) -> str:
+        return self.host or os.environ.get(POD_IP_VARIABLE, "127.0.0.1")
+
+
+class Probe(View):
+    http_get: _Target | None = None
+    tcp_socket: _Target | None = None
+    grpc: _Target | None = None
+    initial_delay_seconds: int = 0
+    timeout_seconds: int = 1
+    period_seconds: int = 10
+    failure_threshold: int = 3
+
+
+def why_failing(probe: Probe, command: Sequence[bytes]) -> str | None:
+    timeout = probe.timeout_seconds or 1
+    try:
+        if probe.http_get:
+            return _http(probe.http_get, timeout)
+        if probe.grpc:
+            return _grpc(probe.grpc, timeout)
+        if probe.tcp_socket:
+            socket.create_connection(
+                (probe.tcp_socket.address, probe.tcp_socket.port), timeout
+            ).close()
+            return None
+        return _command(command, timeout)
+    except (OSError, http.client.HTTPException, grpc.RpcError, subprocess.TimeoutExpired) as error:
+        return str(error) or type(error).__name__
+
+
+def _command(command: Sequence[bytes], timeout: float) -> str | None:
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    done = subprocess.run(command, env=inheritance.job_environment(), timeout=timeout, **streams)  # type: ignore[call-overload]
+    said = done.stdout.decode(errors="replace") or f"status {done.returncode}"
+    return said if done.returncode else None
+
+
+def _http(target: _Target, timeout: float) -> str | None:
+    connection = http.client.HTTPConnection(target.address, target.port, timeout)
+    if target.scheme == "HTTPS":
+        unchecked = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        unchecked.check_hostname, unchecked.verify_mode = False, ssl.CERT_NONE
+        connection = http.client.HTTPSConnection(
+            target.address, target.port, timeout=timeout, context=unchecked
+        )
+    try:
+        headers = {"User-Agent": "kube-probe/reprise", "Accept": "*/*"}
+        headers |= {header.name: header.value for header in target.http_headers}
+        connection.request("GET", "/" + target.path.removeprefix("/"), headers=headers)
+        status = connection.getresponse().status
+    finally:
+        connection.close()
+    return None if 200 <= status < 400 else f"HTTP status {status}"
+
+
+def _grpc(target: _Target, timeout: float) -> str | None:
+    host = f"[{target.address}]" if ":" in target.address else target.address
+    with grpc.insecure_channel(f"{host}:{target.port}", [("grpc.enable_http_proxy", 0)]) as channel:
+        request = health_pb2.HealthCheckRequest(service=target.service or "")
+        status = health_pb2_grpc.HealthStub(channel).Check(request, timeout).status
+    return None if status == health_pb2.HealthCheckResponse.SERVING else "it is not serving"

@@ -1,0 +1,54 @@
+"""Kubernetes as a scheduler. The pod has no right to the API server, so the agent speaks for it."""
+
+from reprise_agent.settings import Settings
+from reprise_proto.client import Client
+from reprise_proto.errors import RepriseError
+from reprise_proto.v1 import agent_pb2 as api
+from reprise_shim.connection import Connection
+from reprise_shim.pod.probes import Probes
+from reprise_shim.scheduler import Allocation, NoScheduler
+from reprise_shim.voice import Voice
+
+
+class Kubernetes(NoScheduler):
+    """A pod has no deadline until it is deleted, and then the agent knows it."""
+
+    def __init__(self, settings: Settings, say: Voice) -> None:
+        client = Client(settings.runtime_dir)
+        self._probes = Probes(settings.runtime_dir, client)
+        self._agent = Connection(client, settings.agent_wait, lambda: None, say)
+        self._place = self._agent.call(client.stub.Placement, api.PlacementRequest())
+
+    def settle(self, settings: Settings) -> Settings:
+        """With what the agent decides for a pod."""
+        decided = {"name": self._place.name, "grace": self._place.grace_seconds}
+        return settings.model_copy(update=decided)
+
+    def allocation(self) -> Allocation:
+        place = self._place
+        return Allocation(
+            label=place.name,
+            identity=place.identity,
+            attempt=0,
+            scheduler="kubernetes",
+            job_id=place.pod,
+            seconds=None,
+            spans_nodes=False,
+        )
+
+    def cancelled(self) -> bool:
+        """A job that is being killed for its health must not be saved as it is."""
+        return self._probes.condemned
+
+    def contended(self) -> bool:
+        raise RepriseError("--slice does not apply to a pod.", "Annotate its Job with a slice.")
+
+    def requeue(self, name: str, *, checkpointed: bool = True) -> bool:
+        return self._vacate(misfit=False)
+
+    def move(self, origin: str) -> bool:
+        return self._vacate(misfit=True)
+
+    def _vacate(self, *, misfit: bool) -> bool:
+        self._agent.call(self._agent.stub.Vacate, api.VacateRequest(misfit=misfit))
+        return True
