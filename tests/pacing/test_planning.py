@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reprise_agent.options.pacing import PacingOptions
 from reprise_agent.planning import bookings, timing
 from reprise_agent.planning.agenda import Booking
 from reprise_agent.planning.forecaster import Forecaster
@@ -117,6 +118,26 @@ def test_the_start_leaves_the_grace_or_what_is_needed_and_a_quarter_to_the_job()
     assert timing.latest_start(Deadline(1000, 30, 0), 5000) == 250
     assert timing.latest_start(Deadline(40, 30, 0), 5) == 20
     assert timing.latest_start(Deadline(1000, 30, None), 5000) < 0
+
+
+def test_a_grace_that_nobody_chose_counts_only_while_the_store_may_be_slow():
+    assert timing.usual_lead(30, GB, measured=False) == 30
+    assert timing.usual_lead(30, GB, measured=True) == 10
+    assert timing.usual_lead(30, GB // 100, measured=False) == 10
+    policies = [
+        PacingOptions(**given).pacing_policy(scheduled=True, elapsed=0)
+        for given in ({}, {"grace": "30s"})
+    ]
+    assert [policy.grace_is_default for policy in policies] == [True, False]
+
+
+@pytest.mark.parametrize("key", ["max_bandwidth", "store_bandwidth"])
+def test_a_bandwidth_whose_unit_was_forgotten_is_refused(key):
+    for forgotten in (200, " 200 ", "1.5"):
+        with pytest.raises(ValueError, match="add a unit"):
+            PacingOptions(**{key: forgotten})
+    meant = [getattr(PacingOptions(**{key: rate}), key) for rate in ("200B/s", "200M", 2e8)]
+    assert meant == [200, 2e8, 2e8]
 
 
 def test_an_upload_ahead_is_planned_only_if_it_is_worth_it_and_can_end_first():

@@ -58,7 +58,7 @@ class Planner:
             self._host_bytes, when if when < math.inf else time.monotonic()
         )
         self._foretell(forecast)
-        deadlines = self._deadlines()
+        deadlines = self._deadlines(forecast)
         soonest = min((deadline.at for deadline in deadlines), default=math.inf)
         transfer = self._transfer_seconds(forecast, soonest)
         needed = timing.needed_lead(forecast.cautious.setup, transfer)
@@ -120,11 +120,13 @@ class Planner:
         age = now - self._run.state.registered
         return max(shortest, min(age / 2, (min(plan.stop, plan.ahead) - now) / 8, longest))
 
-    def _deadlines(self) -> list[Deadline]:
+    def _deadlines(self, forecast: Forecast) -> list[Deadline]:
         state, grace = self._run.state, self._policy.grace_seconds
         deadlines = []
         if state.HasField("deadline"):
-            deadlines.append(Deadline(state.deadline, grace, state.registered))
+            usual = timing.usual_lead(grace, forecast.size, measured=forecast.measured)
+            lead = usual if self._policy.grace_is_default else grace
+            deadlines.append(Deadline(state.deadline, lead, state.registered))
         if self._policy.HasField("time_limit_seconds"):
             limit = state.registered + self._policy.time_limit_seconds
             deadlines.append(Deadline(limit, 0, state.registered))
@@ -168,7 +170,7 @@ class Planner:
         if forecast.likely.transfer < 1:
             return
         need = (
-            f'"{run.name}" holds {format_size(forecast.size)} and needs about '
+            f'"{run.name}" has reached {format_size(forecast.size)} and needs about '
             f"{format_duration(round(seconds))} to checkpoint"
         )
         if seconds > notice and not self._too_large:
@@ -182,7 +184,7 @@ class Planner:
                 f"{need}, but an eviction gives it {format_duration(notice)}.\n{cure} "
                 "`reprise calibrate` gives the grace period to ask for."
             )
-        lengths = (d.at - d.began for d in self._deadlines() if d.began is not None)
+        lengths = (d.at - d.began for d in self._deadlines(forecast) if d.began is not None)
         if 0 < (length := min(lengths, default=0)) < seconds / 0.75 and not self._too_short:
             self._too_short = True
             run.say(

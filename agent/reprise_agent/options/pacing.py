@@ -3,12 +3,14 @@
 from typing import Annotated, Literal, get_args
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, Field, PlainValidator
+from pydantic import BaseModel, Field, PlainValidator, ValidatorFunctionWrapHandler, WrapValidator
 
 from reprise_agent.options.values import AGENT_ONLY, Duration, Flag, Interval, Rate, text_of
 from reprise_proto.v1.pacing_pb2 import PacingPolicy, PacingSite
 
 Cloud = Literal["aws", "gcp", "azure"]
+
+_SLOWEST_BARE_RATE = 100e3
 
 
 def _cloud(value: object) -> str:
@@ -25,22 +27,33 @@ def _endpoint(value: object) -> str:
     return text
 
 
+def _bandwidth(value: object, as_rate: ValidatorFunctionWrapHandler) -> float:
+    """A forgotten unit would keep a job frozen for days."""
+    rate: float = as_rate(value)
+    if rate < _SLOWEST_BARE_RATE and (text := str(value).strip())[-1].isdigit():
+        raise ValueError(f"a bare number is bytes per second; add a unit, as in {text}MB/s")
+    return rate
+
+
+Bandwidth = Annotated[Rate, WrapValidator(_bandwidth)]
+
+
 class PacingOptions(BaseModel):
     time_limit: Annotated[
         Duration | None, Flag("Checkpoint and stop within this, such as 2h.", "TIME")
     ] = None
     grace: Annotated[
         Duration,
-        Flag("The notice that SIGTERM gives, and the least to leave before a deadline.", "TIME"),
+        Flag("The notice that SIGTERM gives; if set, the least lead before a deadline.", "TIME"),
     ] = 30.0
     every: Annotated[
         Interval | None, Flag("Checkpoint this often, and go on.", "TIME|auto|never")
     ] = None
     max_bandwidth: Annotated[
-        Rate | None, Flag("The most to write or read, such as 200MB/s.", "RATE")
+        Bandwidth | None, Flag("The most to write or read, such as 200MB/s.", "RATE")
     ] = None
     store_bandwidth: Annotated[
-        Rate | None, Flag("What all of the store's writers share, such as 10GB/s.", "RATE")
+        Bandwidth | None, Flag("What all of the store's writers share, such as 10GB/s.", "RATE")
     ] = None
     mtbf: Annotated[
         Duration | None, Flag("The mean time between failures, for --every auto.", "TIME")
@@ -54,6 +67,7 @@ class PacingOptions(BaseModel):
         """`elapsed` is how long the run has lasted so far."""
         policy = PacingPolicy(
             grace_seconds=self.grace,
+            grace_is_default="grace" not in self.model_fields_set,
             max_bandwidth=self.max_bandwidth or 0,
             store_bandwidth=self.store_bandwidth or 0,
             mtbf_seconds=self.mtbf or 0,

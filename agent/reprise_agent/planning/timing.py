@@ -12,6 +12,9 @@ _MARGIN_SECONDS = 2.0
 _SAME_TIME_SECONDS = 5.0
 """Schedulers report one end time differently to each job."""
 _WORTH_AHEAD_SECONDS = 3.0
+_REQUEUE_SECONDS = 10.0
+"""The least lead under a scheduler, which must also be asked for the job's next run."""
+_SLOWEST_STORE = 10e6
 
 
 class Deadline(NamedTuple):
@@ -42,6 +45,11 @@ def padded(seconds: float) -> float:
 
 def needed_lead(setup: float, padded_transfer: float) -> float:
     return _MARGIN_SECONDS + padded(setup) + padded_transfer
+
+
+def usual_lead(grace: float, size: int, *, measured: bool) -> float:
+    """The least lead before a scheduler's deadline, where nobody has chosen a grace."""
+    return min(grace, max(_REQUEUE_SECONDS, 0 if measured else size / _SLOWEST_STORE))
 
 
 def latest_start(deadline: Deadline, needed: float) -> float:
