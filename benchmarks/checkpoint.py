@@ -134,18 +134,24 @@ SCENARIOS = {one.__name__: one for one in (local, capped, freeze, second, idle, 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gigabytes", type=float, nargs="+", default=[1.5, 0.5, 5])
+    parser.add_argument(
+        "--gigabytes", type=float, nargs="+", help="1.5, and `local` also at 0.5 and 5"
+    )
     parser.add_argument("--runs", type=int, default=9)
-    parser.add_argument("--only", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
+    parser.add_argument("--only", nargs="+", choices=SCENARIOS)
     arguments = parser.parse_args()
+    chosen = arguments.only or list(SCENARIOS)
+    sizes = dict.fromkeys(arguments.gigabytes or [1.5], chosen)
+    if not arguments.gigabytes and "local" in chosen:
+        sizes |= {0.5: ["local"], 5: ["local"]}
     with Site(REPRISE) as site:
         meter = AgentMeter(site.add_host("node").agent.process.pid)
-        for gigabytes in arguments.gigabytes:
+        for gigabytes, names in sizes.items():
             print(f"\nAbout {gigabytes:g} GB, median and range of {arguments.runs} runs:\n")
             row("Figure", "Reprise", "Baseline", "Ratio", "Target")
             row(*["---"] * 5)
             bench, meter.peak_bytes = Bench(site, gigabytes, arguments.runs), 0
-            for name in arguments.only:
+            for name in names:
                 with bench.jobs:
                     SCENARIOS[name](bench, meter)
             with bench.jobs:

@@ -1,9 +1,11 @@
 """The speed of each stage of the data path alone, and of all together, on a job's real pages."""
 
+import fcntl
 import os
 import shutil
 import statistics
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -17,6 +19,7 @@ from reprise_agent.image.cutting import Cutter
 from reprise_agent.image.keys import JobKeys, RootKey, apply_keystream
 from reprise_agent.image.packer import Method
 from reprise_agent.linux.credentials import User
+from reprise_agent.store.background import Background
 from reprise_agent.store.location import open_store
 from reprise_proto.v1.image_pb2 import Part
 from reprise_proto.v1.record_pb2 import JobDescription
@@ -53,6 +56,24 @@ def encrypt(data):
         apply_keystream(KEYS, bytes(16), chunk)
 
 
+def feed(pages, size, pipe):
+    """As CRIU does, by reference: only the reader copies."""
+    with open(pages, "rb") as file, open(pipe, "wb"):
+        while size:
+            size -= os.splice(file.fileno(), pipe, size)
+
+
+def read(pages, size, count):
+    """CRIU fills one pipe at a time, so this stage has one thread whatever the `count`."""
+    reading, writing = os.pipe()
+    fcntl.fcntl(reading, fcntl.F_SETPIPE_SZ, 1 << 20)
+    buffer, feeder = aligned_buffer(BUFFER_SIZE), Background(partial(feed, pages, size, writing))
+    with open(reading, "rb") as pipe:
+        while pipe.readinto(buffer):
+            pass
+    feeder.result()
+
+
 def write(store, data):
     blocks = (data[start : start + BUFFER_SIZE] for start in range(0, len(data), BUFFER_SIZE))
     store.put(f"0/{os.urandom(8).hex()}", blocks)
@@ -71,9 +92,7 @@ def whole_path(store, pages, size, count):
     with claim.new_checkpoint(Method(encoders=count)) as writer:
         reading, writing = os.pipe()
         writer.add_stream("pages", reading)
-        with open(pages, "rb") as file, open(writing, "wb"):
-            while size:
-                size -= os.splice(file.fileno(), writing, size)
+        feed(pages, size, writing)
         writer.commit(Part(), "benchmark")
 
 
@@ -84,6 +103,7 @@ def report(pages, runs):
     folder = pages.with_name("store")
     store = open_store(str(folder), User.current())
     stages = {
+        "Read from a pipe": partial(read, pages, len(data)),
         "Cut": partial(in_threads, cut, data),
         "Cut and hash": partial(in_threads, name, data),
         "Cut and compress": partial(in_threads, compress, data),
@@ -93,10 +113,15 @@ def report(pages, runs):
     }
     for title, stage in stages.items():
         seconds = {count: [] for count in THREADS}
+        cpu = {count: [] for count in THREADS}
         for _ in runs:
             for count in THREADS:
+                before = time.process_time()
                 seconds[count].append(timed(partial(stage, count)))
+                cpu[count].append((time.process_time() - before) / seconds[count][-1])
                 shutil.rmtree(folder, ignore_errors=True)
                 subprocess.run(["sync", "--file-system", pages], check=True)
         rates = (f"{len(data) / statistics.median(seconds[n]) / 1e9:.2f}" for n in THREADS)
-        row(f"{title}, in 1, 2 and 4 threads", f"{', '.join(rates)} GB/s", "", "", "")
+        cores = (f"{statistics.median(cpu[n]):.1f}" for n in THREADS)
+        figures = f"{', '.join(rates)} GB/s on {', '.join(cores)} cores"
+        row(f"{title}, in 1, 2 and 4 threads", figures, "", "", "")
