@@ -11,14 +11,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from reprise_agent.addresses import is_bucket
+from reprise_agent.image.packer import BUCKET_PACK, Method
 from reprise_agent.store.protocol import Store
 from reprise_proto.errors import RepriseError
 
-_STREAMS = 4
-"""As many as one checkpoint writes."""
+_STREAMS = Method.lanes
 _CHECKPOINTS = 4
 _BUFFER = 4 << 20
-_PACK = 64 << 20
 _SECONDS = 2.0
 _MOST_BYTES = 1 << 30
 
@@ -38,6 +38,7 @@ def measure(store: Store, uid: int) -> Measurement:
 
 def _rate(store: Store, uid: int, noise: memoryview, streams: int) -> float:
     keys: list[str] = []
+    pack_size = BUCKET_PACK if is_bucket(store.location) else Method.pack_size
     began = time.monotonic()
 
     def stream() -> int:
@@ -49,7 +50,7 @@ def _rate(store: Store, uid: int, noise: memoryview, streams: int) -> float:
 
         def pack() -> Iterator[memoryview]:
             nonlocal written
-            for _ in range(_PACK // _BUFFER):
+            for _ in range(pack_size // _BUFFER):
                 if goes_on():
                     written += _BUFFER
                     yield noise

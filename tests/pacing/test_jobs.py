@@ -8,16 +8,8 @@ from pathlib import Path
 import pytest
 
 from testbed import wait_until
-from tests.desk import PATIENCE, PYTHON, stages
-
-
-def hoarder(megabytes):
-    return [PYTHON, "hoarder.py", str(megabytes)]
-
-
-def assert_continues(desk, job, *flags):
-    desk.finish(job, *flags)
-    assert (desk.read("out"), desk.read("starts")) == ("ready\nintact\n", "x")
+from tests.desk import PATIENCE, stages
+from tests.pacing.hoarding import assert_continues, hoarder
 
 
 def wait_for_checkpoint(desk, reason):

@@ -1,3 +1,6 @@
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from reprise_agent.pacing import Paced
@@ -44,3 +47,20 @@ def test_the_stores_own_time_counts_towards_the_wait():
     time = FakeTime(1e6, seconds_per_byte=0.8e-6)
     time.paced.put("k", [bytes(20_000_000)])
     assert time.now == pytest.approx(20, rel=0.01)
+
+
+def test_a_buckets_packs_are_paid_for_one_after_another_and_records_pass_them():
+    class Bucket:
+        location = "s3://bucket"
+
+        def put(self, key, buffers):
+            for _ in buffers:
+                slices.append(key)
+                if key != "record":
+                    paced.put("record", [b"x"])
+
+    slices, paced = [], Paced(Bucket(), 1e6)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda key: paced.put(key, [bytes(50_000)] * 2), "abcd"))
+    turns = [key for key, _ in itertools.groupby(key for key in slices if key != "record")]
+    assert sorted(turns) == list("abcd")

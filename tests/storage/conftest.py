@@ -5,23 +5,43 @@ import pytest
 
 from testbed import Site
 from tests.desk import REPRISE
+from tests.storage.azure import Azure
 from tests.storage.s3 import S3
 from tests.storage.scene import Scene
 
 
 @pytest.fixture(scope="session")
 def cloud():
-    """A site with the host "a", and an S3 server."""
+    """A site with the hosts "a" and "b", and an S3 server."""
     with Site(REPRISE) as site:
         site.s3 = S3(site, site.add_host("a"))
+        site.add_host("b")
         yield site
-        site.s3.close()
+        site.s3.relay.close()
+
+
+@pytest.fixture(scope="session")
+def s3(cloud):
+    return cloud.s3
+
+
+@pytest.fixture(scope="session")
+def az(cloud):
+    server = Azure(cloud, cloud.hosts["a"])
+    yield server
+    server.relay.close()
+
+
+@pytest.fixture
+def server(request):
+    """The one for the scheme that the test is parametrized with."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture
 def bucket(cloud, tmp_path):
     """The URL of an empty store, which buckets.toml in tmp_path lists."""
-    return cloud.s3.enlist(tmp_path / "buckets.toml", cloud.s3.outside_port)
+    return cloud.s3.enlist(tmp_path / "buckets.toml", cloud.s3.relay.port)
 
 
 @pytest.fixture

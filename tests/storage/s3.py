@@ -1,33 +1,29 @@
 """A real S3 server on a host of the testbed, whose network has no route out."""
 
-import contextlib
-import ctypes
 import json
 import os
-import socket
-import threading
 from pathlib import Path
 
 from testbed import wait_until
+from tests.storage.relay import Relay
 
 WEED = Path(os.environ.get("TESTBED_TOOLS", "/opt/reprise-test"), "s3/bin/weed")
-KEY_ID, SECRET = "tester", "a-secret-that-no-user-may-see"
+KEY_ID = "tester"
 PORT = 8333
-CLONE_NEWNET = 0x40000000
 
 
 class S3:
-    """With the bucket "bucket". `outside_port` leads to it from the test's own network."""
+    """With the bucket "bucket"."""
+
+    secret = "a-secret-that-no-user-may-see"
 
     def __init__(self, site, host, bind="127.0.0.1"):
         self.folder = site.state / "s3"
         self._host, self._bind = host, bind
         self._log = site.logs / "s3.log"
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.outside_port = self._listener.getsockname()[1]
-        threading.Thread(target=self._relay, daemon=True).start()
+        self.relay = Relay(host, PORT)
         self.folder.mkdir()
-        keys = [{"accessKey": KEY_ID, "secretKey": SECRET}]
+        keys = [{"accessKey": KEY_ID, "secretKey": self.secret}]
         admin = {"name": "tester", "credentials": keys, "actions": ["Admin"]}
         (self.folder / "users.json").write_text(json.dumps({"identities": [admin]}))
         self.start()
@@ -49,15 +45,11 @@ class S3:
         self._process.kill()
         self._process.wait()
 
-    def close(self):
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
-
-    def enlist(self, file, port=PORT, **changes):
-        """Adds a new prefix to a list of buckets, and returns its URL."""
-        url = f"s3://bucket/{os.urandom(4).hex()}/reprise"
+    def enlist(self, file, port=PORT, secret=secret, url=None):
+        """Adds a prefix, by default a new one, to a list of buckets, and returns its URL."""
+        url = url or f"s3://bucket/{os.urandom(4).hex()}/reprise"
         entry = {"endpoint": f"http://127.0.0.1:{port}", "allow_http": True}
-        entry |= {"access_key_id": KEY_ID, "secret_access_key": SECRET} | changes
+        entry |= {"access_key_id": KEY_ID, "secret_access_key": secret}
         list_bucket(file, url, **entry)
         return url
 
@@ -69,34 +61,9 @@ class S3:
         assert self._process.poll() is None, self._log.read_text()[-4000:]
         return self._host.run(["ss", "-Hltn", f"sport = {PORT}"]).stdout
 
-    def _relay(self):
-        with open(f"/proc/{self._host.pid}/ns/net") as network:
-            assert ctypes.CDLL(None).setns(network.fileno(), CLONE_NEWNET) == 0
-        with contextlib.suppress(OSError):
-            while True:
-                client = self._listener.accept()[0]
-                threading.Thread(target=_connect, args=(client,), daemon=True).start()
-
 
 def list_bucket(file, url, **entry):
     file.touch(0o600)
     with file.open("a") as text:
         print(f'["{url}"]', file=text)
         text.writelines(f"{key} = {json.dumps(value)}\n" for key, value in entry.items())
-
-
-def _connect(client):
-    with client, contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", PORT)) as s3:
-        back = threading.Thread(target=_copy, args=(s3, client), daemon=True)
-        back.start()
-        _copy(client, s3)
-        back.join()
-
-
-def _copy(source, sink):
-    with contextlib.suppress(OSError):
-        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        while data := source.recv(1 << 18):
-            sink.sendall(data)
-    with contextlib.suppress(OSError):
-        sink.shutdown(socket.SHUT_RDWR)

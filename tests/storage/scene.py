@@ -25,6 +25,8 @@ ALICE, BOB = User(61001, 61001, ()), User(61002, 61002, ())
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=25)
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 with_s3 = pytest.mark.xdist_group("s3")
+SERVERS = [pytest.param("s3", marks=with_s3), pytest.param("az", marks=[with_s3, pytest.mark.slow])]
+with_each_server = pytest.mark.parametrize("server", SERVERS, indirect=True)
 forking = multiprocessing.get_context("fork")
 
 

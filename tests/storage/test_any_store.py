@@ -12,7 +12,7 @@ from reprise_agent.store.directory import DirectoryStore
 from reprise_agent.store.location import open_store
 from reprise_agent.store.protocol import Missing, read_whole
 from reprise_proto.errors import Cause
-from tests.storage.scene import MIB, noise, refused, with_s3
+from tests.storage.scene import MIB, SERVERS, noise, refused
 
 STORES = {
     "directory": lambda root: DirectoryStore(root, User.current()),
@@ -21,12 +21,12 @@ STORES = {
 }
 
 
-@pytest.fixture(params=[*STORES, pytest.param("s3", marks=with_s3)])
+@pytest.fixture(params=[*STORES, *SERVERS])
 def store(request, tmp_path):
-    if request.param == "s3":
-        url = request.getfixturevalue("bucket")
-        return open_store(url, User.current(), tmp_path / "buckets.toml")
-    return STORES[request.param](str(tmp_path / "it's a\nstore"))
+    if request.param in STORES:
+        return STORES[request.param](str(tmp_path / "it's a\nstore"))
+    server, buckets = request.getfixturevalue(request.param), tmp_path / "buckets.toml"
+    return open_store(server.enlist(buckets, server.relay.port), User.current(), buckets)
 
 
 def test_put_joins_buffers_of_any_alignment(store):

@@ -7,14 +7,28 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from reprise_agent.image.keys import RootKey
 from reprise_agent.linux.credentials import User
+from reprise_agent.pacing.board import Board
 from reprise_agent.store import bucket as backend
 from reprise_agent.store.location import open_store
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.image_pb2 import Part
-from tests.desk import stages
-from tests.storage.s3 import SECRET, list_bucket
-from tests.storage.scene import MIB, Altered, Scene, checkpoint, noise, refused, with_s3
+from reprise_proto.v1.pacing_pb2 import Lease
+from testbed import wait_until
+from tests.desk import PATIENCE, stages
+from tests.pacing.hoarding import assert_continues, hoarder
+from tests.storage.s3 import list_bucket
+from tests.storage.scene import (
+    MIB,
+    Altered,
+    Scene,
+    checkpoint,
+    noise,
+    refused,
+    with_each_server,
+    with_s3,
+)
 
 
 @pytest.fixture
@@ -91,9 +105,9 @@ def test_a_list_that_others_can_read_is_refused(buckets):
         opened("s3://b", buckets)
 
 
-@with_s3
-def test_wrong_credentials(cloud, buckets):
-    url = cloud.s3.enlist(buckets, cloud.s3.outside_port, secret_access_key="wrong")
+@with_each_server
+def test_wrong_credentials(server, buckets):
+    url = server.enlist(buckets, server.relay.port, secret="d3Jvbmc=")
     store = opened(url, buckets)
     for operation in (lambda: store.list(""), lambda: store.put("u/a", [b"x"])):
         with refused(Cause.PERMISSION_DENIED, url, "credentials", buckets):
@@ -138,19 +152,55 @@ def test_a_server_that_restarts_in_mid_upload(cloud, tmp_path, bucket):
     assert scene.contents(1) == {"pages": data}
 
 
-@with_s3
-def test_a_job_continues_from_a_bucket_that_the_site_lists(cloud, new_desk):
+@with_each_server
+@pytest.mark.faults
+@pytest.mark.parametrize("record", [1, 2, 3], ids=["claim", "begin", "commit"])
+def test_a_record_whose_answer_is_lost_counts_once(server, tmp_path, buckets, record):
+    def create(store, key, data):
+        if key.endswith(f"/records/{record}"):
+            server.relay.lose_next_reply.set()
+        return store.create(key, data)
+
+    url = server.enlist(buckets, server.relay.port)
+    scene = Scene(tmp_path, root=url, wrap=lambda store: Altered(store, create=create))
+    sequence = checkpoint(scene.claim(), pages=b"once")
+    assert not server.relay.lose_next_reply.is_set()
+    assert (scene.sequences(), scene.contents(sequence)) == ([sequence], {"pages": b"once"})
+
+
+@with_each_server
+def test_a_job_continues_from_a_bucket_that_the_site_lists(cloud, server, new_desk):
     desk, command = new_desk(cloud.hosts["a"]), stages(3, 8)
     refusal = desk.refused("run", "--store", "s3://bucket/unlisted", "--", "true")
     assert "not listed" in refusal
-    store = ("--store", cloud.s3.enlist(cloud.config / "buckets.toml"))
+    store = ("--store", server.enlist(cloud.config / "buckets.toml"))
     running = desk.start(command, *store).wait_for("stage 0")
     desk.checkpoint()
     running.evict()
     assert [c["ok"] for c in desk.json("verify", desk.name, *store)["checkpoints"]] == [True] * 2
     other = new_desk(cloud.hosts["a"], "bob")
     assert desk.name not in other.reprise("ls", *store).stdout
-    assert SECRET not in desk.finish(command, *store).said + refusal
+    assert server.secret not in desk.finish(command, *store).said + refusal
     desk.assert_continued(command)
     desk.reprise("rm", desk.name, *store)
     assert desk.name not in desk.reprise("ls", *store).stdout
+
+
+@with_s3
+def test_two_agents_share_a_buckets_budget_through_leases(cloud, buckets, new_desk):
+    """Shortest first, first come or equal shares would all finish the periodic one sooner."""
+    url = cloud.s3.enlist(cloud.config / "buckets.toml")
+    store = opened(cloud.s3.enlist(buckets, cloud.s3.relay.port, url=url), buckets)
+    board = Board(store, RootKey.load(cloud.config / "site.key").leasing, 0)
+    flags = ["--store", url, "--store-bandwidth", "6MB/s"]
+    alice, bob = new_desk(cloud.hosts["a"]), new_desk(cloud.hosts["b"], "bob")
+    evicted = alice.start(hoarder(36), *flags, "--grace", "10m").wait_for("ready")
+    periodic = bob.start(hoarder(30), *flags, "--every", "4s").wait_for("ready")
+    (lease,) = wait_until(lambda: board.look().others, PATIENCE, "the periodic one's lease")
+    assert (lease.need, lease.owner) == (Lease.NEED_ROUTINE, bob.folder.stat().st_uid)
+    evicted.evict()
+    periodic.evict()
+    alices, bobs = (d.json("show", d.name, "--store", url)["checkpoints"] for d in (alice, bob))
+    assert alices[-1]["created"] < bobs[-1]["created"]
+    wait_until(lambda: all(name.endswith("/") for name in store.list("")), PATIENCE, "no lease")
+    assert_continues(alice, hoarder(36), "--store", url, "--store-bandwidth", "40MB/s")

@@ -109,6 +109,20 @@ def test_a_small_store_is_reported_at_launch(desk):
     assert f"its file system leaves {format_size(2 << 20)} in the store {store}" in said
 
 
+def test_a_job_that_outgrows_its_store_is_told_before_any_checkpoint(desk):
+    store = desk.folder / "small"
+    store.mkdir()
+    desk.host.run(["mount", "-t", "tmpfs", "-o", "size=30m", "small", store])
+    job = desk.script("memory = os.urandom(40_000_000)\npause(0)")
+    try:
+        running = desk.reach(desk.start(job, "--store", store), 0)
+        running.wait_to_say("cannot be checkpointed as it is: its file system leaves")
+        desk.write("go")
+        running.expect(0)
+    finally:
+        desk.host.run(["umount", "--lazy", store])
+
+
 def test_a_job_continues_when_only_the_new_root_key_is_left(no_site, new_desk):
     desk, command = new_desk(no_site.hosts["a"]), stages(2)
     key = desk.folder / "key"

@@ -11,7 +11,7 @@ from reprise_agent.history.requests import REQUESTS
 from reprise_agent.image.folder import JobFolder, job_prefix
 from reprise_agent.image.keys import RootKey
 from reprise_agent.image.manifest import MANIFESTS, PACKS
-from reprise_agent.store.protocol import Missing, Store, damaged, read_whole
+from reprise_agent.store.protocol import Missing, Store, damaged, delete_all, read_whole
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.record_pb2 import JobRecord
 
@@ -68,8 +68,7 @@ class Catalog:
         self._refuse_if_live(name)
         # Records and key go last, so that a removal that is cut short never looks like a new job.
         for place in (PACKS, MANIFESTS, REQUESTS, RECORDS, ""):
-            for entry in self._store.list(prefix + place):
-                self._store.delete(prefix + place + entry)
+            delete_all(self._store, prefix + place, self._store.list(prefix + place))
         self._store.delete(prefix)
 
     def expire(self, spared: str) -> list[str]:

@@ -23,18 +23,17 @@ from reprise_agent.image.manifest import (
     manifest_path,
     sequence_of,
 )
-from reprise_agent.image.packer import Method
+from reprise_agent.image.packer import BUCKET_PACK, Method
 from reprise_agent.image.reader import Reader
 from reprise_agent.image.sharing import newest_intact
 from reprise_agent.image.writer import Writer
+from reprise_agent.store.protocol import delete_all
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.image_pb2 import Part
 from reprise_proto.v1.record_pb2 import CheckpointSummary, JobRecord
 
 _TRIES = 16
 _USUAL = Method()
-_BUCKET_PACK = 16 << 20
-"""Each lane holds a whole pack, since it is sent in one request."""
 
 
 class Superseded(RepriseError):
@@ -84,7 +83,7 @@ class Claim:
         method = replace(
             method,
             encrypt=record.policy.encrypt if record.policy.HasField("encrypt") else in_bucket,
-            pack_size=_BUCKET_PACK if in_bucket else method.pack_size,
+            pack_size=BUCKET_PACK if in_bucket else method.pack_size,
         )
         previous = newest_intact(self._folder, [kept.sequence for kept in record.checkpoints])
         return Writer(self._folder, record.attempt.sequence, previous, method, self._commit)
@@ -134,8 +133,8 @@ class Claim:
         kept = {manifest_path(c.sequence).removeprefix(MANIFESTS) for c in record.checkpoints}
         for name in garbage(listed[MANIFESTS], record, kept):
             folder.delete(MANIFESTS + name)
-        for name in garbage(listed[PACKS], record, self._needed_packs(record, listed[PACKS])):
-            folder.delete(PACKS + name)
+        needed = self._needed_packs(record, listed[PACKS])
+        delete_all(folder.store, folder.key(PACKS), garbage(listed[PACKS], record, needed))
         for name in listed[REQUESTS]:
             if not requests.is_for(name, self.id):
                 folder.delete(REQUESTS + name)

@@ -3,7 +3,7 @@
 import re
 
 from reprise_agent.image.folder import JobFolder
-from reprise_agent.store.protocol import Missing
+from reprise_agent.store.protocol import Missing, delete_all
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.image_pb2 import Manifest
 from reprise_proto.v1.record_pb2 import CheckpointSummary
@@ -47,9 +47,8 @@ def store_manifest(folder: JobFolder, manifest: Manifest) -> None:
 def delete_attempt(folder: JobFolder, sequence: int) -> None:
     """Delete what was written for a checkpoint that can no longer be committed."""
     for place in (MANIFESTS, PACKS):
-        for name in folder.list(place):
-            if sequence_of(name) == sequence:
-                folder.delete(place + name)
+        names = [name for name in folder.list(place) if sequence_of(name) == sequence]
+        delete_all(folder.store, folder.key(place), names)
 
 
 def summarize(manifest: Manifest) -> CheckpointSummary:

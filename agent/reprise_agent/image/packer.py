@@ -36,6 +36,9 @@ from reprise_proto.v1.image_pb2 import Part
 SMALL = 64 << 10
 """A stream up to this size is one gathered chunk."""
 
+BUCKET_PACK = 8 << 20
+"""Each lane holds a whole pack, since it is sent in one request."""
+
 _MOST_ENCODERS = 8
 _SPOOLERS = 2
 _SPARE_BUFFERS = 6

@@ -1,14 +1,17 @@
 """A store with a limit on its bandwidth, which all threads and both directions share.
 
 Transfers are cut into slices of a fiftieth of a second. Waiting once per buffer would give the
-right average, in bursts of several seconds' worth.
+right average, in bursts of several seconds' worth. A bucket sends an object only once it has
+all of it, so there objects are paid for one after another: side by side, all would go at once.
 """
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from reprise_agent.addresses import is_bucket
 from reprise_agent.store.protocol import ALIGNMENT, Buffer, Store
 
 _SLICE_SECONDS = 0.02
@@ -39,6 +42,7 @@ class Paced:
         self._clock = clock
         self._sleep = sleep
         self._queue = threading.Lock()
+        self._gathering = threading.Lock() if is_bucket(self.location) else contextlib.nullcontext()
         self._books = threading.Lock()
         self._settled_at = clock()
         self._debt = 0.0
@@ -78,14 +82,17 @@ class Paced:
 
     def _paced(self, buffers: Iterable[Buffer]) -> Iterator[Buffer]:
         reach = 0
-        for buffer in buffers:
-            rest = memoryview(buffer)
-            reach += len(rest)
-            while rest:
-                size = min(len(rest), self._slice())
-                self._pay(size, reach)
-                yield rest[:size]
-                rest = rest[size:]
+        with contextlib.ExitStack() as turn:
+            for buffer in buffers:
+                rest = memoryview(buffer)
+                if reach <= _SMALL < reach + len(rest):
+                    turn.enter_context(self._gathering)
+                reach += len(rest)
+                while rest:
+                    size = min(len(rest), self._slice())
+                    self._pay(size, reach)
+                    yield rest[:size]
+                    rest = rest[size:]
 
     def _pay(self, size: int, reach: int) -> None:
         """`reach` is how far into its object the transfer goes."""

@@ -4,7 +4,9 @@ Every object is one request, never a multipart upload. A request can be repeated
 failure, and a writer that is killed leaves no invisible parts to be billed for.
 """
 
+import mmap
 import re
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -22,6 +24,8 @@ from reprise_proto.errors import Cause, RepriseError
 RETRY_SECONDS = 45
 """With the time-out of the last try, this stays below the time after which a store is stalled."""
 _REQUEST_SECONDS = 70
+_PAUSE_SECONDS = 0.1
+_PIECE = 256 << 10
 _CLIENT_KEYS = ("allow_http", "proxy_url", "root_certificate")
 
 
@@ -35,29 +39,46 @@ class BucketStore:
             raise access.refusal(self._reason(error)) from None
 
     def put(self, key: str, buffers: Iterable[Buffer]) -> None:
-        body = bytearray()
+        # Grows without a copy, and is gone after. Each thread's heap would keep a bytearray's room.
+        gathered = mmap.mmap(-1, 1, flags=mmap.MAP_PRIVATE)
         for buffer in buffers:
-            body += buffer
+            gathered.resize(len(gathered) + len(buffer))
+            gathered.write(buffer)
+        body = memoryview(gathered)[: gathered.tell()]
         with self._explained("write", key):
             obstore.put(self._client, key, body, use_multipart=False)
 
     def create(self, key: str, data: bytes) -> bool:
+        patience = time.monotonic() + RETRY_SECONDS
         with self._explained("write", key), suppress(exceptions.AlreadyExistsError):
-            obstore.put(self._client, key, data, mode="create", use_multipart=False)
-            return True
+            while True:
+                try:
+                    obstore.put(self._client, key, data, mode="create", use_multipart=False)
+                    return True
+                except exceptions.GenericError as error:
+                    # obstore does not repeat a creation that may have arrived. Our callers can
+                    # lose to their own first try, and a commit must not fail for a lost answer.
+                    if not _is_unreachable(error) or time.monotonic() > patience:
+                        raise
+                time.sleep(_PAUSE_SECONDS)
         return False
 
     def get(self, key: str, offset: int, into: memoryview) -> int:
+        done = 0
         with self._explained("read", key):
             try:
-                data = obstore.get_range(self._client, key, start=offset, length=len(into))
+                reply = obstore.get(
+                    self._client, key, options={"range": (offset, offset + len(into))}
+                )
             except exceptions.GenericError as error:
                 # Every service has its own way to refuse a range that starts past the end.
                 if _is_unreachable(error) or obstore.head(self._client, key)["size"] > offset:
                     raise
                 return 0
-        into[: len(data)] = memoryview(data)
-        return len(data)
+            for piece in reply.stream(_PIECE):
+                into[done : done + len(piece)] = memoryview(piece)
+                done += len(piece)
+        return done
 
     def list(self, folder: str) -> list[str]:
         with self._explained("list", folder):

@@ -1,9 +1,11 @@
 """What Reprise needs of a store: five operations that directories and buckets both offer."""
 
 import ctypes
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Protocol
 
+from reprise_agent.store.background import Background
 from reprise_proto.errors import Cause, RepriseError
 
 Buffer = bytes | bytearray | memoryview
@@ -15,6 +17,7 @@ UNFINISHED = ".part"
 """A killed write may leave an object named by its key, then anything, then this."""
 
 _LARGEST_STEP = 4 << 20
+_DELETERS = 8
 
 
 class Missing(RepriseError):
@@ -35,7 +38,10 @@ class Store(Protocol):
         """
 
     def create(self, key: str, data: bytes) -> bool:
-        """Like put, unless the object exists. Of racing callers, exactly one gets True."""
+        """Like put, unless the object exists. Of racing callers, at most one gets True.
+
+        A request that had to be repeated can lose to its own first try.
+        """
 
     def get(self, key: str, offset: int, into: memoryview) -> int:
         """Fill `into`, or as much of it as the object reaches, and return the count.
@@ -78,6 +84,18 @@ def read_whole(store: Store, key: str, limit: int) -> bytes:
         if size > limit or (len(pieces) == 1 and store.get(key, limit, memoryview(bytearray(1)))):
             raise damaged(store, key, "it is larger than Reprise ever writes it")
         step = _LARGEST_STEP
+
+
+def delete_all(store: Store, folder: str, names: Sequence[str]) -> None:
+    """Several at a time: a large image is thousands of packs, and each takes a round trip."""
+
+    def delete(share: Sequence[str]) -> None:
+        for name in share:
+            store.delete(folder + name)
+
+    shares = (names[n::_DELETERS] for n in range(min(len(names), _DELETERS)))
+    for deleter in [Background(partial(delete, share)) for share in shares]:
+        deleter.result()
 
 
 def damaged(store: Store, key: str, how: str, cure: str = "") -> RepriseError:

@@ -1,0 +1,52 @@
+"""The way from a test's own network to a server on a host of the testbed."""
+
+import contextlib
+import ctypes
+import socket
+import struct
+import threading
+
+CLONE_NEWNET = 0x40000000
+
+
+class Relay:
+    def __init__(self, host, port):
+        self.lose_next_reply = threading.Event()
+        """The server acts on that request, and the client's connection is reset."""
+        self._host, self._port = host, port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with open(f"/proc/{self._host.pid}/ns/net") as network:
+            assert ctypes.CDLL(None).setns(network.fileno(), CLONE_NEWNET) == 0
+        with contextlib.suppress(OSError):
+            while True:
+                client = self._listener.accept()[0]
+                threading.Thread(target=self._connect, args=(client,), daemon=True).start()
+
+    def _connect(self, client):
+        address = ("127.0.0.1", self._port)
+        with client, contextlib.suppress(OSError), socket.create_connection(address) as server:
+            asking = threading.Thread(target=_copy, args=(client, server), daemon=True)
+            asking.start()
+            _copy(server, client, self.lose_next_reply)
+            asking.join()
+
+
+def _copy(source, sink, lose=None):
+    with contextlib.suppress(OSError):
+        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        while data := source.recv(1 << 18):
+            if lose and lose.is_set():
+                lose.clear()
+                sink.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                return sink.shutdown(socket.SHUT_RD)
+            sink.sendall(data)
+    with contextlib.suppress(OSError):
+        return sink.shutdown(socket.SHUT_WR)
