@@ -50,7 +50,7 @@ def carry(
     neighbours: Neighbours,
 ) -> None:
     pids, outputs = task.init.tree(), {output.path for output in part.process.outputs}
-    own, shared = _scratch(task, pids)
+    own, shared = _scratch(task.run, pids)
     remaps = Image.parse(images.get(REMAPS, b""), Remap)
     with (
         view_of(task.init.pid, task.user) as view,
@@ -87,7 +87,7 @@ def foreseen_bytes(run: Run, key_file: str) -> int:
     """Roughly what `carry` will copy, found while the job runs: local files and libraries."""
     init = process_of(run.init)
     pids = init.tree()
-    own, shared = _scratch([run.shim.pid, *pids])
+    own, shared = _scratch(run, pids)
     places = _places(run, key_file, own, shared, set())
     mapped = {mapping.path for pid in pids for mapping in processes.mappings(pid)}
     with view_of(init.pid, user_of(run)) as view:
@@ -106,7 +106,7 @@ class Homecoming:
         self._view = view
         self._private = bytes(private_folder(task))
         self._saved = saved_files(reader)
-        present = _scratch(task, [])[0]
+        present = _scratch(task.run, [])[0]
         self.moved = view.moved = scratch.moves(view, self._saved.scratch_folders, present)
         self.rollback = Rollback(view, reader, self._saved, before)
         self._copies = {
@@ -164,13 +164,13 @@ def rolled_back(task: Task, reader: Reader, before: LastRun) -> Iterator[Homecom
             yield homecoming
 
 
-def _scratch(task: Task, pids: list[int]) -> list[set[bytes]]:
+def _scratch(run: Run, pids: list[int]) -> list[set[bytes]]:
     """As `scratch_folders`, but only those that are local to this node."""
-    if task.user.contained:
+    if user_of(run).contained:
         return [set(), set()]
     return [
         {path for path in map(os.path.realpath, folders) if looks_local(os.fsdecode(path))}
-        for folders in scratch_folders(map(processes.environment, [task.shim.pid, *pids]))
+        for folders in scratch_folders(map(processes.environment, [run.shim.pid, *pids]))
     ]
 
 
