@@ -1,0 +1,54 @@
+"""What a job's name says about its application."""
+
+import polars as pl
+
+_VARYING = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{7,}[0-9][0-9a-f]*|[0-9]+"
+_RUNS = r"#(?:[-_.:eT ]?-?#)+"
+_TAIL = r"(?i)(?:[-_. ]*#|[-_. ](?:restart|resume|continued?|cont|retry|rerun|resub))+$"
+
+_PROGRAMS = {
+    "GROMACS": "gromacs|gmx|mdrun",
+    "LAMMPS": "lammps|lmp",
+    "NAMD": "namd",
+    "Amber": "amber|pmemd",
+    "VASP": "vasp",
+    "CP2K": "cp2k",
+    "Quantum ESPRESSO": r"espresso|pw\.x",
+    "Gaussian": "g09|g16",
+    "NWChem": "nwchem",
+    "WRF": "wrf",
+    "CESM": "cesm",
+    "OpenFOAM": "openfoam|(?:simple|pimple|piso|inter)foam",
+    "RELION": "relion",
+    "IQ-TREE": "iq-?tree",
+    "RAxML-NG": "raxml-ng",
+    "MrBayes": "mrbayes",
+    "Nextflow": "nextflow",
+    "Snakemake": "snakemake",
+}
+"""These can continue from files of their own. Only its owner knows whether a job does."""
+
+SAVES_ITSELF = pl.Enum(list(_PROGRAMS))
+INTERACTIVE = (
+    r"(?i)^(?:(?:ba|z|tc|c)?sh|s?interactive|salloc)$|jupyter|rstudio|vscode|sys/dashboard"
+)
+
+
+def application(names: pl.Expr) -> pl.Expr:
+    """`run_017` and `run_018` are both `run`; `lr0.01_a` is `lr#_a`."""
+    pattern = names.str.replace_all(_VARYING, "#").str.replace_all(_RUNS, "#")
+    stem = pattern.str.replace(_TAIL, "")
+    return pl.when(stem == "").then(pattern).otherwise(stem)
+
+
+def known_program(names: pl.Series) -> pl.Series:
+    """Null unless a word of the name is that of a program that can checkpoint itself."""
+
+    def has(words: str) -> pl.Expr:
+        return pl.first().str.contains(f"(?i)(?:^|[^a-z])(?:{words})(?:[^a-z]|$)")
+
+    frame = names.to_frame()
+    likely = frame.select(has("|".join(_PROGRAMS.values())).arg_true()).to_series()
+    which = pl.coalesce(pl.when(has(words)).then(pl.lit(name)) for name, words in _PROGRAMS.items())
+    found = pl.repeat(None, len(names), dtype=pl.String, eager=True)
+    return found.scatter(likely, frame[likely].select(which).to_series()).cast(SAVES_ITSELF)

@@ -1,0 +1,33 @@
+"""The candidates as a CSV file, with room for the answers to the three questions."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+from reprise_advisor import unpacking
+
+_COLUMNS = (
+    *("rank", "application", "user", "account", "example", "job", "partitions", "allocations"),
+    *("timeouts", "preemptions", "resubmitted", "exposed_node_hours", "exposed_gpu_hours"),
+    *("program", "reason"),
+)
+
+
+def write_csv(path: Path, found: dict[str, Any]) -> None:
+    # Excel reads UTF-8 only after a byte order mark.
+    with unpacking.writing(path, "utf-8-sig") as file:
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow([*_COLUMNS, *found["questions"]])
+        for row in found["candidates"] or []:
+            writer.writerow(
+                [*(_cell(row[key]) for key in _COLUMNS), *("" for _ in found["questions"])]
+            )
+
+
+def _cell(value: object) -> object:
+    """An apostrophe keeps a spreadsheet from taking text for a formula, a number or a date."""
+    if isinstance(value, list):
+        value = " ".join(value)
+    if isinstance(value, str):
+        return "'" + value if value and not value[0].isalpha() else value
+    return round(value, 3) if isinstance(value, float) else value

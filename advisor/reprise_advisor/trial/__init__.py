@@ -1,0 +1,1 @@
+"""Judging a trial against thresholds agreed before it. JSON keys: add, never rename."""
