@@ -58,7 +58,8 @@ def settings_of(flags: dict[str, Any], inputs: Sequence[Path], outputs: Sequence
 
 
 @contextlib.contextmanager
-def needing_the_extra() -> Iterator[None]:
+def plain_errors() -> Iterator[None]:
+    """An error may quote a user's file, which must not steer the terminal."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -66,12 +67,14 @@ def needing_the_extra() -> Iterator[None]:
             f"reading accounting needs the package {error.name}.",
             "Install Reprise with the extra `screen` or `all`: pip install '.[screen]'",
         ) from None
+    except RepriseError as error:
+        what = "\n".join(map(report.shown, error.what.split("\n")))
+        raise RepriseError(what, error.cure, error.cause) from None
 
 
 def present(settings: Settings, result: dict[str, Any], document: "Document") -> None:
     if settings.html:
-        with needing_the_extra():
-            from reprise_advisor.pages.html import write_html
+        from reprise_advisor.pages.html import write_html
 
         write_html(settings.html, document)
     if settings.as_json:

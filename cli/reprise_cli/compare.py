@@ -9,6 +9,7 @@ from reprise_cli import accounting, options
 from reprise_cli.accounting import Text, flag
 
 
+@accounting.plain_errors()
 def compare(
     before: Annotated[
         Path, typer.Argument(help="The export, or folder of them, before the trial.")
@@ -34,9 +35,9 @@ def compare(
     """Judge a trial against the thresholds agreed before it."""
     flags = {key: value for key, value in locals().items() if key not in ("before", "after")}
     settings = accounting.settings_of(flags, [before, after], ("html",))
-    with accounting.needing_the_extra():
-        from reprise_advisor.pages.comparison import document
-        from reprise_advisor.trial import comparison
+
+    from reprise_advisor.pages.comparison import document
+    from reprise_advisor.trial import comparison
 
     result = comparison.compare(before, after, settings)
     accounting.present(settings, result, document(result))

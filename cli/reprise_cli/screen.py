@@ -9,6 +9,7 @@ from reprise_cli import accounting, options
 from reprise_cli.accounting import Text, flag
 
 
+@accounting.plain_errors()
 def screen(
     files: Annotated[
         list[Path] | None,
@@ -36,11 +37,11 @@ def screen(
         raise typer.BadParameter(
             "--last and --save are for when it runs sacct itself: name no file."
         )
-    with accounting.needing_the_extra():
-        from reprise_advisor.exports.history import read_history
-        from reprise_advisor.pages import screening, sheet
-        from reprise_advisor.screening import findings
-        from reprise_advisor.trial.plan import write_plan
+
+    from reprise_advisor.exports.history import read_history
+    from reprise_advisor.pages import screening, sheet
+    from reprise_advisor.screening import findings
+    from reprise_advisor.trial.plan import write_plan
 
     if files:
         history = read_history(files, settings)

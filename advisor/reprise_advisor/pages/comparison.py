@@ -144,9 +144,9 @@ def _criteria(result: Result) -> Iterator[Block]:
         yield Items(doubts)
     everybody = result["cluster"]["exposed_node_hours"]
     yield Text(
-        "The dark mark in a drawing is the threshold. "
-        "The first four measures are of the candidates, the next two of their partitions, and the rest of "
-        "the whole centre. Time to completion is a geometric mean of the candidates' medians. "
+        "The dark mark in a drawing is the threshold. The first four measures are of the "
+        "candidates, the next two of their partitions, and the rest of the whole centre. "
+        "Time to completion is a geometric mean of the candidates' medians. "
         "Candidates are chosen for a bad past, so some fall is expected by chance alone. Over the "
         f"whole cluster, exposed node-hours per 30 days went from {amount(everybody['before'])} "
         f"to {amount(everybody['after'])}.",
