@@ -1,0 +1,1 @@
+"""Reports on Jobs, time slices, and the order in which to preempt."""

@@ -1,0 +1,77 @@
+"""The controller's dealings with the API server."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+import structlog
+
+from reprise_agent.apiserver.client import ApiServer, Json, path_of
+from reprise_agent.apiserver.objects import Metadata, timestamp
+from reprise_cluster.controller.scene import Job
+from reprise_proto.errors import Cause, RepriseError
+
+_FRESH_SECONDS = 10
+
+
+@contextmanager
+def tried() -> Iterator[None]:
+    """One object's trouble must not hold up the others. The next round tries again."""
+    try:
+        yield
+    except RepriseError as error:
+        if error.cause not in (Cause.ABORTED, Cause.NOT_FOUND):
+            structlog.get_logger().warning("will try again", why=error.what)
+
+
+class Clerk:
+    def __init__(self, api: ApiServer) -> None:
+        self.api = api
+        self._found: dict[str, Json | None] = {}
+        self._found_at = time.monotonic()
+        self._complaints: dict[str, str] = {}
+
+    def recent(self, path: str) -> Json | None:
+        """For what seldom changes, such as a namespace."""
+        if time.monotonic() - self._found_at > _FRESH_SECONDS:
+            self._found, self._found_at = {}, time.monotonic()
+        if path not in self._found:
+            self._found[path] = self.api.find(path)
+        return self._found[path]
+
+    def recent_annotations(self, path: str) -> dict[str, str]:
+        return dict((self.recent(path) or {}).get("metadata", {}).get("annotations", {}))
+
+    def annotate(
+        self, path: str, seen: Metadata, annotations: Mapping[str, str | None], **spec: object
+    ) -> None:
+        """Only if the object is still as it was seen. None removes an annotation."""
+        metadata = {"resourceVersion": seen.resource_version, "annotations": annotations}
+        self.api.patch(path, {"metadata": metadata} | ({"spec": spec} if spec else {}))
+
+    def tell(self, job: Job, reason: str, message: str, kind: str = "Normal") -> None:
+        about, now = job.metadata, timestamp(datetime.now(UTC))
+        structlog.get_logger().info(reason, job=f"{about.namespace}/{about.name}", said=message)
+        subject = {"namespace": about.namespace, "name": about.name, "uid": about.uid}
+        event = {
+            "metadata": {"generateName": f"{about.name}-"},
+            "involvedObject": {"apiVersion": "batch/v1", "kind": "Job", **subject},
+            "source": {"component": "reprise-controller"},
+            "type": kind,
+            "reason": reason,
+            "message": message[:1000],
+            "count": 1,
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+        }
+        self.api.create(path_of("v1", "events", about.namespace), event)
+
+    def complain(self, job: Job, reason: str, message: str) -> None:
+        """A warning about something that lasts, so it is given once."""
+        if self._complaints.get(job.metadata.uid) != message:
+            self.tell(job, reason, message, "Warning")
+            self._complaints[job.metadata.uid] = message
+
+    def forget(self, job: Job) -> None:
+        self._complaints.pop(job.metadata.uid, None)

@@ -1,0 +1,1 @@
+"""What makes a labelled workload run under the shim. Pure: objects in, objects out."""

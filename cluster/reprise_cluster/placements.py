@@ -1,0 +1,99 @@
+"""Steering a pod's replacement to a node that its checkpoint fits.
+
+The agent writes its advice on the pod, which is often gone before the next one is made. So the
+controller keeps it on the pod's owner, for each replica, and admission looks there.
+"""
+
+from collections.abc import Iterable
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from reprise_agent.apiserver.client import path_of
+from reprise_agent.apiserver.objects import Metadata, View
+from reprise_agent.pods import names
+from reprise_cluster import marks
+from reprise_cluster.injection.editing import Json, entries, within
+from reprise_cluster.injection.kinds import JOB, kind_of
+
+_ARCHITECTURE = "kubernetes.io/arch"
+_MOST_AVOIDED = 64
+_MOST_BYTES = 128 << 10
+"""Half of what an object's annotations may hold."""
+
+
+class Advice(View):
+    like: dict[str, str] = Field({})
+    avoid: list[str] = Field([])
+
+
+_PLACEMENTS = TypeAdapter(dict[str, Advice])
+
+
+def owner_path(pod: Metadata) -> str | None:
+    owner = pod.controller
+    kind = owner and kind_of(owner.api_version, owner.kind)
+    if owner is None or kind is None:
+        return None
+    return path_of(owner.api_version, kind.plural, pod.namespace, owner.name)
+
+
+def remembered(owner: Metadata, pods: Iterable[Metadata]) -> str | None:
+    """The owner's annotation once it has its pods' advice. None if it has that already."""
+    known = _read(owner)
+    merged = dict(known)
+    for pod in sorted(pods, key=lambda pod: str(pod.creation_timestamp)):
+        try:
+            advice = Advice.model_validate_json(pod.annotations.get(names.STEERING, ""))
+        except ValidationError:
+            continue
+        earlier = merged.get(_replica(pod), Advice())
+        avoid = list(dict.fromkeys(earlier.avoid + advice.avoid))[-_MOST_AVOIDED:]
+        merged[_replica(pod)] = Advice(like=advice.like or earlier.like, avoid=avoid)
+    while len(text := _PLACEMENTS.dump_json(merged)) > _MOST_BYTES:
+        merged = dict(list(merged.items())[len(merged) // 8 + 1 :])
+    return None if merged == known else text.decode()
+
+
+def steer(pod: Json, metadata: Metadata, owner: Metadata) -> None:
+    """Narrows the pod's own affinity, and never widens it."""
+    advice = _read(owner).get(_replica(metadata))
+    if advice is None or pod["spec"].get("nodeName"):
+        return
+    like = {key: {"key": key, "operator": "In", "values": [v]} for key, v in advice.like.items()}
+    needs = {
+        "matchExpressions": [like.pop(_ARCHITECTURE)] if _ARCHITECTURE in like else [],
+        "matchFields": [
+            {"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in advice.avoid
+        ],
+    }
+    affinity = within(pod, "spec", "affinity", "nodeAffinity")
+    if any(needs.values()):
+        required = within(affinity, "requiredDuringSchedulingIgnoredDuringExecution")
+        terms = entries(required, "nodeSelectorTerms")
+        if not terms:
+            terms.append({})
+        for term in terms:
+            for key, added in needs.items():
+                _add(term, key, added)
+    wishes = [{"weight": 100, "preference": {"matchExpressions": [each]}} for each in like.values()]
+    _add(affinity, "preferredDuringSchedulingIgnoredDuringExecution", wishes)
+
+
+def _add(parent: Json, key: str, added: list[Json]) -> None:
+    for entry in added:
+        if entry not in entries(parent, key):
+            parent[key].append(entry)
+
+
+def _replica(pod: Metadata) -> str:
+    """A Job names its pods at random. The other kinds give a replica the same name each time."""
+    owner = pod.controller
+    of_job = owner and kind_of(owner.api_version, owner.kind) is JOB
+    return pod.annotations.get(marks.COMPLETION_INDEX, "") if of_job else pod.name
+
+
+def _read(owner: Metadata) -> dict[str, Advice]:
+    try:
+        return _PLACEMENTS.validate_json(owner.annotations.get(marks.PLACEMENTS, "{}"))
+    except ValidationError:
+        return {}
