@@ -1,0 +1,71 @@
+image:
+  # Required. Build it from integration/kubernetes/Containerfile. Workloads pull it too.
+  repository: ""
+  # The chart's appVersion, if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Set either `url` or `volume`.
+store:
+  # s3://, gs:// or az://, and a bucket with an optional prefix.
+  url: ""
+  # The bucket's entry in buckets.toml, such as {ambient_credentials: true}.
+  options: {}
+  # A volume that every node shares, such as {persistentVolumeClaim: {claimName: checkpoints}}.
+  volume: {}
+
+keys:
+  # A Secret of yours with `site.key` and, for a bucket, `buckets.toml`. Without one the chart makes
+  # the key once and keeps it, which `helm template` cannot do.
+  existingSecret: ""
+
+agent:
+  # Any key of the site's reprise.toml, such as {node-shutdown-grace: 15s, store-bandwidth: 5GB/s}.
+  config: {}
+  kubeletRoot: /var/lib/kubelet
+  # The node's folder with libcuda.so.1, where the runtime does not mount it.
+  gpuDriverFolder: ""
+  runtimeClassName: ""
+  # For the service account, such as a cloud's workload identity.
+  accountAnnotations: {}
+  port: 9464
+  maxUnavailable: 10%
+  # The agent leaves as soon as its uploads are done.
+  terminationGracePeriodSeconds: 600
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+  nodeSelector: {}
+  tolerations:
+    - operator: Exists
+
+admission:
+  # Without it, use `reprise inject`.
+  enabled: true
+  replicas: 2
+  # What one GPU is taken to have when a pod does not select a model.
+  gpuMemory: 80Gi
+  resources:
+    requests: {cpu: 20m, memory: 96Mi}
+
+controller:
+  enabled: true
+  # Tell Kueue which of two equal victims has less to lose. Needs its PriorityBoost feature gate.
+  priorityBoost: false
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+
+# Where admission and the controller run.
+placement:
+  nodeSelector: {}
+  tolerations: []
+  # They avoid nodes with one of these labels and values, if there are others.
+  spotLabels:
+    cloud.google.com/gke-spot: "true"
+    eks.amazonaws.com/capacityType: SPOT
+    karpenter.sh/capacity-type: spot
+    kubernetes.azure.com/scalesetpriority: spot
+
+metrics:
+  # A PodMonitor, for the Prometheus operator. The agents have prometheus.io annotations either way.
+  podMonitor: false

@@ -1,0 +1,158 @@
+"""Lays out the files of Reprise's image, from the Python that runs this and its packages.
+
+/.reprise is the payload that workloads get too. Its Python is linked to a loader and a libc inside
+that folder, so it runs in any image, and an image's own libraries never reach it. The two parts
+are separate layers because `runtime` seldom changes. Needs ldd, patchelf and `packaging`.
+"""
+
+import argparse
+import compileall
+import importlib.metadata
+import importlib.util
+import py_compile
+import re
+import shutil
+import ssl
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+PAYLOAD = Path("/.reprise")
+AGENT_PACKAGES = Path("/opt/reprise/packages")
+"""What only the agent and the controller import, and no pod needs a copy of."""
+
+_PRODUCT = ("proto", "agent", "shim", "advisor", "cluster", "cli")
+_AGENT_ONLY = re.compile(
+    "cuda-.*|nvidia-.*|numpy|obstore|zstandard|cryptography|cffi|pycparser|prometheus-client"
+    "|urllib3|jsonpatch|jsonpointer|ruamel-.*"
+)
+_UNUSED = shutil.ignore_patterns(
+    *("__pycache__", "test", "config-*", "site-packages", "sitecustomize.py", "ensurepip"),
+    *("idlelib", "lib2to3", "pydoc_data", "tkinter", "turtledemo", "_tkinter*", "_test*", "xx*"),
+    *("_curses*", "readline*", "_dbm*", "_gdbm*", "_sqlite3*", "nis.*", "_crypt.*"),
+)
+_FOR_THE_GPU_DRIVER = ("libdl.so.2", "libpthread.so.0", "librt.so.1")
+_COMMAND = f"""#!{PAYLOAD}/bin/python
+from reprise_cli.main import main
+
+main()
+"""
+
+
+def dependencies() -> list[importlib.metadata.Distribution]:
+    """All that the agent, the shim and the controller need, as it is installed here."""
+    seen: set[tuple[str, str]] = set()
+    wanted = [("reprise-agent", extra) for extra in ("gpu", "cloud", "kubernetes")]
+    while wanted:
+        name, extra = need = wanted.pop()
+        if need not in seen:
+            seen.add(need)
+            for other in map(Requirement, importlib.metadata.requires(name) or ()):
+                if not other.marker or other.marker.evaluate({"extra": extra}):
+                    wanted += [(canonicalize_name(other.name), e) for e in ("", *other.extras)]
+    names = {name for name, _ in seen} - {"reprise-agent"}
+    return [importlib.metadata.distribution(name) for name in sorted(names)]
+
+
+def add_runtime(root: Path) -> None:
+    add_python(root, PAYLOAD, [PAYLOAD / "packages", AGENT_PACKAGES])
+    for package in dependencies():
+        agent_only = _AGENT_ONLY.fullmatch(canonicalize_name(package.name))
+        home = _within(root, AGENT_PACKAGES if agent_only else PAYLOAD / "packages")
+        for file in package.files or ():
+            if ".." not in file.parts and file.suffix != ".pyc":
+                _copy(Path(file.locate()), home / file)
+    _add_libraries(root, PAYLOAD, root.rglob("*.so*"))
+    add_bytecode(root)
+    _add_criu(root)
+    _copy(Path(ssl.get_default_verify_paths().cafile), root / "etc/ssl/certs/ca-certificates.crt")
+    (root / "etc/passwd").write_text("root:x:0:0::/:\n")
+    for scratch in (root / "tmp", root / "var/tmp"):
+        scratch.mkdir(parents=True)
+        scratch.chmod(0o1777)
+
+
+def add_product(root: Path) -> None:
+    payload = _within(root, PAYLOAD)
+    for name in (f"reprise_{part}" for part in _PRODUCT):
+        spec = importlib.util.find_spec(name)
+        assert spec, name
+        source = Path(spec.origin or "").parent
+        shutil.copytree(
+            source, payload / "packages" / name, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    version = importlib.metadata.version("reprise-agent")
+    metadata = payload / f"packages/reprise_agent-{version}.dist-info/METADATA"
+    metadata.parent.mkdir()
+    metadata.write_text(f"Metadata-Version: 2.1\nName: reprise-agent\nVersion: {version}\n")
+    _copy(payload / "packages/reprise_agent/linux/reprise-native", payload / "bin/reprise")
+    (payload / "bin/_reprise").write_text(_COMMAND)
+    (payload / "bin/_reprise").chmod(0o755)
+    add_bytecode(payload / "packages", root)
+
+
+def add_python(root: Path, home: Path, packages: Iterable[Path] = ()) -> None:
+    """An interpreter at `home`/bin/python that needs nothing outside `home`."""
+    program, library = _within(root, home / "bin/python"), home / "lib/python"
+    _copy(Path(sys.executable).resolve(), program)
+    shutil.copytree(sysconfig.get_path("stdlib"), _within(root, library), ignore=_UNUSED)
+    # This file also makes Python ignore its variables and the image's site-packages.
+    search_path = (library, library / "lib-dynload", *packages)
+    program.with_suffix("._pth").write_text("".join(f"{folder}\n" for folder in search_path))
+    _add_libraries(root, home, [program, *_within(root, library).rglob("*.so")])
+    loader = Path(_output("patchelf", "--print-interpreter", program).strip())
+    _copy(loader, _within(root, home / "lib" / loader.name))
+    for name in _FOR_THE_GPU_DRIVER:
+        _copy(loader.resolve().with_name(name), _within(root, home / "lib" / name))
+    _output("patchelf", "--set-interpreter", home / "lib" / loader.name, program)
+    # Unlike a RUNPATH, an RPATH also holds for the modules that the program loads.
+    _output("patchelf", "--force-rpath", "--set-rpath", home / "lib", program)
+
+
+def _add_libraries(root: Path, home: Path, programs: Iterable[Path]) -> None:
+    listed = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
+    for name, path in set(re.findall(r"(\S+) => (/\S+) \(", listed)):
+        if not Path(path).is_relative_to(root):
+            _copy(Path(path), _within(root, home / "lib" / Path(name).name))
+
+
+def _add_criu(root: Path) -> None:
+    setup = (Path(sysconfig.get_path("scripts"), "reprise"), "setup")
+    with tempfile.TemporaryDirectory() as scratch:
+        _output(*setup, "--export", f"{scratch}/criu.tar.gz")
+        _output(*setup, "--from", f"{scratch}/criu.tar.gz", "--prefix", root / "opt/reprise/criu")
+
+
+def add_bytecode(folder: Path, root: Path | None = None) -> None:
+    """Pods cannot write the bytecode themselves, and copying it changes the files' times."""
+    mode = py_compile.PycInvalidationMode.UNCHECKED_HASH
+    compileall.compile_dir(
+        folder, quiet=2, invalidation_mode=mode, stripdir=str(root or folder), prependdir="/"
+    )
+
+
+def _within(root: Path, path: Path) -> Path:
+    return root / path.relative_to("/")
+
+
+def _copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(source, target)
+
+
+def _output(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["runtime", "product"])
+    parser.add_argument("root", type=Path, help="a folder that stands for /")
+    options = parser.parse_args()
+    (add_runtime if options.part == "runtime" else add_product)(options.root.absolute())
