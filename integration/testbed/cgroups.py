@@ -1,4 +1,4 @@
-"""A cgroup v1 subtree for each host, so that Slurm's cgroups stay under the caller's own."""
+"""A cgroup v1 subtree for each host, so that what it makes stays under the caller's own."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,37 +12,44 @@ _SLURM_CONTROLLERS = {"cpuacct", "cpuset", "devices", "freezer", "memory"}
 class Hierarchy:
     mount: Path
     controllers: frozenset[str]
+    """As /proc/self/cgroup names them. The v2 hierarchy has none."""
     own: Path
     """The caller's cgroup."""
 
 
 def hierarchies() -> Iterator[Hierarchy]:
-    """The mounted v1 hierarchies that Slurm uses."""
+    """All that are mounted."""
     lines = Path("/proc/self/cgroup").read_text().splitlines()
-    memberships = [line.split(":", 2)[1:] for line in lines]
+    memberships = {
+        frozenset(filter(None, names.split(","))): path
+        for _, names, path in (line.split(":", 2) for line in lines)
+    }
     for line in Path("/proc/self/mountinfo").read_text().splitlines():
         fields = line.split()
         root, mount, kind, options = fields[3], Path(fields[4]), fields[-3], fields[-1]
-        controllers = _SLURM_CONTROLLERS.intersection(options.split(","))
-        if kind == "cgroup" and controllers and mount.is_relative_to("/sys/fs/cgroup"):
-            own = next(path for names, path in memberships if controllers & {*names.split(",")})
-            yield Hierarchy(mount, frozenset(controllers), mount / Path(own).relative_to(root))
+        if kind in ("cgroup", "cgroup2") and mount.is_relative_to("/sys/fs/cgroup"):
+            named = (names for names in memberships if names & {*options.split(",")})
+            controllers = next(named, frozenset[str]())
+            own = Path(memberships[controllers]).relative_to(root)
+            yield Hierarchy(mount, controllers, mount / own)
 
 
 def require_v1() -> None:
     missing = _SLURM_CONTROLLERS.difference(*(each.controllers for each in hierarchies()))
     if missing:
         raise RuntimeError(
-            "The testbed's Slurm needs cgroup v1, and these controllers are not mounted as v1: "
+            "The testbed's clusters need cgroup v1, and these controllers are not mounted as v1: "
             f"{', '.join(sorted(missing))}. Use a machine booted with "
             "systemd.unified_cgroup_hierarchy=0."
         )
 
 
-def create(site: str, host: str) -> dict[Path, Path]:
-    """Make a host's cgroups. Returns them by their hierarchy's mount point."""
+def create(site: str, host: str, *, everywhere: bool = False) -> dict[Path, Path]:
+    """Make a host's cgroups, by default where Slurm looks. Returns them by mount point."""
     groups = {}
     for hierarchy in hierarchies():
+        if not everywhere and not hierarchy.controllers & _SLURM_CONTROLLERS:
+            continue
         for group in (hierarchy.own / site, hierarchy.own / site / host):
             if group.exists():
                 continue

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from testbed import cgroups, slurm_config
-from testbed.host import Host
-from testbed.namespaces import SYSTEM_PATH, Site
+from testbed.host import SYSTEM_PATH, Host
+from testbed.namespaces import Site
 from testbed.waiting import wait_until
 
 _PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch", "ip")

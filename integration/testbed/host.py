@@ -13,9 +13,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from testbed import syscalls
 from testbed.daemon import Daemon
 
 Argv = Sequence[str | Path]
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def joining(cgroups: Sequence[Path]) -> list[str]:
@@ -29,6 +31,16 @@ def entering(pid: int) -> list[str]:
     shared = ["--net", "--mount", "--uts", "--ipc", "--cgroup"]
     clocks = f"--time=/proc/{pid}/ns/time_for_children"
     return ["nsenter", f"--target={pid}", "--no-fork", *shared, clocks]
+
+
+def spawning_beside(pid: int) -> Callable[..., "subprocess.Popen[str]"]:
+    """A `Popen` whose processes are born into the PID namespace of `pid`."""
+
+    def spawn(argv: Argv, **options: Any) -> "subprocess.Popen[str]":
+        with syscalls.children_beside(pid):
+            return subprocess.Popen(argv, env={"PATH": SYSTEM_PATH}, umask=0o022, **options)
+
+    return spawn
 
 
 @dataclass

@@ -13,11 +13,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, Self
 
-from testbed import cgroups, syscalls, users
+from testbed import cgroups, users
 from testbed.daemon import Daemon
-from testbed.host import Argv, Host, entering, joining
+from testbed.host import SYSTEM_PATH, Argv, Host, entering, joining, spawning_beside
 
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _DOOR = "/run/reprise/door"
 _HOURS_BETWEEN_CLOCKS = 7
 
@@ -209,7 +208,6 @@ class Site:
         return process.pid
 
     def _spawn(self, argv: Argv, **options: Any) -> "subprocess.Popen[str]":
-        with syscalls.children_beside(self.init_pid):
-            process = subprocess.Popen(argv, env={"PATH": SYSTEM_PATH}, umask=0o022, **options)
+        process = spawning_beside(self.init_pid)(argv, **options)
         self._processes.append(process)
         return process

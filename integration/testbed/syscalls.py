@@ -3,7 +3,7 @@
 import ctypes
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 _CLONE_NEWPID = 0x20000000
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -20,12 +20,21 @@ def unshare_pids() -> None:
     _check(_libc.unshare(_CLONE_NEWPID), "unshare")
 
 
-@contextmanager
-def children_beside(pid: int) -> Iterator[None]:
+def children_beside(pid: int) -> AbstractContextManager[None]:
     """Meanwhile, this thread's children are born into the PID namespace of `pid`."""
-    with open("/proc/self/ns/pid") as ours, open(f"/proc/{pid}/ns/pid") as theirs:
-        _check(_libc.setns(theirs.fileno(), _CLONE_NEWPID), "setns")
+    return _visiting(pid, "pid")
+
+
+def sockets_beside(pid: int) -> AbstractContextManager[None]:
+    """Meanwhile, this thread's new sockets belong to the network of `pid`."""
+    return _visiting(pid, "net")
+
+
+@contextmanager
+def _visiting(pid: int, kind: str) -> Iterator[None]:
+    with open(f"/proc/thread-self/ns/{kind}") as ours, open(f"/proc/{pid}/ns/{kind}") as theirs:
+        _check(_libc.setns(theirs.fileno(), 0), "setns")
         try:
             yield
         finally:
-            _check(_libc.setns(ours.fileno(), _CLONE_NEWPID), "setns")
+            _check(_libc.setns(ours.fileno(), 0), "setns")
