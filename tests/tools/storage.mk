@@ -17,3 +17,15 @@ $(TESTBED)/azurite/ready:
 	$(SUDO) sh -c "umask 022 && $$(command -v micromamba || echo micromamba) create --quiet --yes \
 		--prefix $(@D) --channel conda-forge 'nodejs>=22' && PATH=$(@D)/bin:\$$PATH npm install --global \
 		--prefix $(@D) --silent --no-audit --no-fund --ignore-scripts azurite@3.37.0 && touch $@"
+
+# A kernel with quotas that runs as a process.
+.PHONY: user-mode-linux
+slow-test-tools: user-mode-linux
+user-mode-linux: $(TESTBED)/user-mode-linux/ready
+
+$(TESTBED)/user-mode-linux/ready:
+	$(SUDO) sh -c 'umask 022 && mkdir -p $(@D)/debs/partial'
+	$(APT_INSTALL) --download-only --reinstall -o Dir::Cache::archives=$(@D)/debs user-mode-linux
+	$(SUDO) sh -c 'umask 022 && dpkg-deb --extract $(@D)/debs/user-mode-linux_*.deb $(@D)'
+	$(SUDO) rm -r $(@D)/debs
+	$(SUDO) touch $@
