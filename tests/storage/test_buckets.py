@@ -88,6 +88,11 @@ def test_the_documented_entries_for_other_clouds_make_clients(buckets):
         ('["s3://b"]\naccess_key_id = 1\nsecret_access_key = "hush"', "access_key_id"),
         ('["s3://b"]\naccess_key_id = ""\nsecret_access_key = "hush"', "empty"),
         ('["s3://b"]\naccess_key_id = "x1"\nsecret_access_key = "hush"\nregoin = "x"', "regoin"),
+        ('["s3://b"]\naccess_key_id = "x\\n"\nsecret_access_key = "hush"', "line break"),
+        ('["s3://b"]\naccess_key_id = "x"\nsecret_access_key = "hush "', "has a space"),
+        ('["s3://b"]\nendpoint = "s3.invalid:9000"', "https://"),
+        ('["s3://b"]\nendpoint = "https://s3.invalid "', "https://"),
+        ('["s3://b"]\nendpoint = "http://s3.invalid"', "allow_http"),
     ],
 )
 def test_a_bad_list_is_explained_without_its_secrets(buckets, text, word):

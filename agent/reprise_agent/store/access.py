@@ -4,6 +4,7 @@ Left without credentials, every cloud's client asks its metadata service for som
 has none is refused here, unless its entry asks for just that.
 """
 
+import re
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +21,9 @@ CREDENTIALS: dict[str, list[tuple[str, ...]]] = {
 
 _AMBIENT = "ambient_credentials"
 _SECRET_WORDS = ("key", "secret", "token", "proxy")
+_SENT_AS_IT_IS = ("access_key_id", "secret_access_key", "session_token", "region", "account_name")
+_WORD = re.compile(r"[!-~]+")
+_ENDPOINT = re.compile(r"https?://([\w.-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?(/[\w./~%-]*)?")
 
 
 @dataclass(frozen=True)
@@ -57,8 +61,10 @@ def access_to(url: str, file: Path) -> Access:
         )
     settings, bare = entries[url], Access(url, file)
     for key, value in settings.items():
-        if not isinstance(value, str | bool) or (isinstance(value, str) and not value.strip()):
-            raise bare.refusal(f"{key} must be true, false, or text in quotes that is not empty")
+        if flaw := _flaw(key, value):
+            raise bare.refusal(f"{key} {flaw}")
+    if str(settings.get("endpoint")).startswith("http://") and not settings.get("allow_http"):
+        raise bare.refusal("its endpoint is not encrypted", "Use https://, or allow_http = true.")
     choices = CREDENTIALS[url.partition(":")[0]]
     ambient = settings.pop(_AMBIENT, False) is True
     if not ambient and not any(settings.keys() >= set(keys) for keys in choices):
@@ -66,6 +72,19 @@ def access_to(url: str, file: Path) -> Access:
         cure = f"Give it {named}. To ask the cloud's metadata service, set {_AMBIENT} = true."
         raise bare.refusal("it has no credentials", cure)
     return Access(url, file, tuple(settings.items()))
+
+
+def _flaw(key: str, value: object) -> str | None:
+    """obstore checks few values, and panics at a request that it cannot spell."""
+    if isinstance(value, bool):
+        return None
+    if not isinstance(value, str) or not value.strip():
+        return "must be true, false, or text in quotes that is not empty"
+    if key in _SENT_AS_IT_IS and not _WORD.fullmatch(value):
+        return "has a space, a line break or a character that is not ASCII"
+    if key == "endpoint" and not _ENDPOINT.fullmatch(value):
+        return "must be an address such as https://s3.example:9000"
+    return None
 
 
 def _entries(file: Path) -> dict[str, dict[str, str | bool]]:
