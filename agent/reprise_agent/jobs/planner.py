@@ -17,6 +17,7 @@ from reprise_agent.planning.agenda import Booking
 from reprise_agent.planning.forecaster import Forecast
 from reprise_agent.planning.notices import notice_seconds
 from reprise_agent.planning.timing import Deadline
+from reprise_agent.worker.files import foreseen_bytes
 from reprise_proto.errors import RepriseError
 from reprise_proto.units import format_duration, format_size
 
@@ -69,9 +70,18 @@ class Planner:
         return self._plan
 
     def measure(self) -> float:
-        """Returns the pause until it is worth doing again, as do the next two."""
+        """Returns the pause until it is worth doing again, as do the next three."""
         self._host_bytes = processes.resident_bytes(self._run.init.tree())
         return self._pause(0.25, 10.0)
+
+    def measure_files(self) -> float:
+        """Seldom, since folders are searched. A container's are known after a checkpoint."""
+        run = self._run
+        if run.user.contained:
+            return math.inf
+        with contextlib.suppress(OSError):  # A process has just ended.
+            run.forecaster.file_bytes = foreseen_bytes(run.state, str(run.node.settings.key_file))
+        return self._pause(5.0, 600.0)
 
     def measure_gpus(self) -> float:
         """Seldom, since asking NVML takes a process of its own."""

@@ -30,6 +30,7 @@ class Forecast:
 class Forecaster:
     def __init__(self, notebook: Notebook, cap: float) -> None:
         self.gpu_bytes = 0
+        self.file_bytes = 0
         self._notebook = notebook
         self._cap = cap
         self._noted_at = self._saved_at = time.monotonic()
@@ -43,7 +44,7 @@ class Forecaster:
         """Of a checkpoint at `when`, on the monotonic clock."""
         experience = self._notebook.read()
         speeds = Speeds.of(experience.samples)
-        self._last_size = host_bytes + self.gpu_bytes
+        self._last_size = host_bytes + self.gpu_bytes + self.file_bytes
         size = self._last_size + self._extra_bytes
         likely, cautious = (
             speeds.cost(size, written, self.gpu_bytes, self._cap)
@@ -68,7 +69,7 @@ class Forecaster:
         self._change = Change(size, written, began - self._saved_at)
         self._saved_at = began
         self._checkpoints += 1
-        # Carried files and deleted ones are in the image, but not in the job's memory.
+        # Deleted files, and open ones on shared storage, are in the image but were not foreseen.
         self._extra_bytes = max(0, size - self._last_size)
         self._freeze = sum(p.seconds for p in checkpoint.phases if p.name not in _UNFROZEN_PHASES)
         with self._notebook.changing() as experience:
