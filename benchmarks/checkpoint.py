@@ -9,6 +9,11 @@ from functools import cached_property
 from benchmarks import stages
 from benchmarks.contenders import Plain, Reprised
 from benchmarks.meters import AgentMeter, compare, row, spread
+from reprise_agent.image.folder import job_prefix
+from reprise_agent.image.manifest import PACKS
+from reprise_agent.linux.credentials import User
+from reprise_agent.store.location import open_store
+from reprise_agent.store.protocol import delete_all
 from testbed import Site
 from tests.desk import REPRISE
 from tests.storage.s3 import S3
@@ -111,13 +116,17 @@ def bucket(bench, meter):
     server = S3(bench.site, bench.host)
     bench.jobs.callback(shutil.rmtree, server.folder)
     bench.jobs.callback(server.kill)
-    stops, restores = [], []
+    url, own_list = server.enlist(bench.site.config / "buckets.toml"), server.folder / "own.toml"
+    store = open_store(
+        server.enlist(own_list, server.relay.port, url=url), User.current(), own_list
+    )
+    job, stops, restores = bench.reprised("--store", url), [], []
     for _ in bench.runs:
-        job = bench.reprised("--store", server.enlist(bench.site.config / "buckets.toml"))
         time.sleep(SETTLE_SECONDS)
         stops.append(job.stop())
         restores.append(job.restore())
-        job.desk.clear()
+        packs = job_prefix(job.desk.folder.stat().st_uid, job.desk.name) + PACKS
+        delete_all(store, packs, store.list(packs))  # So that the next has nothing to share.
     row("Signal to durable, S3 on loopback", spread(stops, "s"), "", "", "")
     row("Restore, S3 on loopback", spread(restores, "s"), "", "", "")
 
