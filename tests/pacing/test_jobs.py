@@ -103,6 +103,21 @@ def test_a_job_too_large_for_its_notice_is_told_so_and_saved_periodically(desk):
     assert running.said.count("an eviction gives it") == 1
 
 
+def test_files_that_travel_with_the_job_count_as_its_size(desk):
+    job = desk.script("""
+        with open("scratch/data", "wb") as file:
+            for _ in range(80):
+                file.write(os.urandom(10**6))
+        pause(0)
+    """)
+    desk.run(["mkdir", "scratch"])
+    flags = ["--max-bandwidth", "10MB/s", "--grace", "8s", "--every", "never"]
+    running = desk.start(job, "--carry", "scratch", *flags)
+    running.wait_to_say("but an eviction gives it 8s")
+    desk.write("go")
+    running.expect(0)
+
+
 def test_every_auto_follows_the_time_between_failures(desk, new_desk):
     steady = new_desk(desk.host)
     steady.start(stages(1), "--every", "auto").wait_for("stage 0")

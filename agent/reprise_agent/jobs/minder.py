@@ -88,6 +88,7 @@ class Minder:
         planner = self._planner
         plan = planner.plan()
         looks = [Chore("measure", planner.measure), Chore("gpus", planner.measure_gpus)]
+        looks.append(Chore("files", planner.measure_files))
         if self._run.budget.shared:
             looks.append(Chore("book", planner.book))
         if not math.isclose(plan.deadline, self._deadline, abs_tol=_SAME_DEADLINE_SECONDS):
