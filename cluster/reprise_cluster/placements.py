@@ -31,7 +31,7 @@ _PLACEMENTS = TypeAdapter(dict[str, Advice])
 
 def owner_path(pod: Metadata) -> str | None:
     owner = pod.controller
-    kind = owner and kind_of(owner.api_version, owner.kind)
+    kind = kind_of(owner.api_version, owner.kind) if owner else None
     if owner is None or kind is None:
         return None
     return path_of(owner.api_version, kind.plural, pod.namespace, owner.name)

@@ -114,7 +114,8 @@ class Kubernetes:
             kinds = ("daemonsets", "deployments")
             sets = [each for k in kinds for each in self.api.items(path_of("apps/v1", k, SYSTEM))]
             pods = [Object(**pod) for pod in self._pods(namespace=SYSTEM)]
-            return all(map(_is_rolled_out, sets)) and all(
+            up = sum(node.is_up for node in self.nodes.values())
+            return all(_is_rolled_out(each, up) for each in sets) and all(
                 pod.status.holds("Ready") and not pod.metadata.deletion_timestamp for pod in pods
             )
 
@@ -195,12 +196,11 @@ class Kubernetes:
         return list(self.api.items(path_of("v1", "pods", namespace), fieldSelector=where, **query))
 
 
-def _is_rolled_out(pods: Json) -> bool:
-    """For a Deployment, or a DaemonSet on both nodes."""
-    status = pods["status"]
-    if "replicas" in pods["spec"]:
-        wanted, counts = pods["spec"]["replicas"], ("updatedReplicas", "readyReplicas", "replicas")
-    else:
-        wanted, counts = 2, ("updatedNumberScheduled", "numberReady")
+def _is_rolled_out(pods: Json, nodes: int) -> bool:
+    """For a Deployment or a DaemonSet."""
+    status, wanted = pods["status"], pods["spec"].get("replicas", nodes)
+    counts = ["updatedReplicas", "readyReplicas", "replicas"]
+    if "replicas" not in pods["spec"]:
+        counts = ["updatedNumberScheduled", "numberReady"]
     current = status.get("observedGeneration") == pods["metadata"]["generation"]
     return current and all(status.get(count, 0) == wanted for count in counts)
