@@ -7,6 +7,7 @@
  *     -a CPU             allow this CPU
  *     -o SCORE           set oom_score_adj
  *     -u UID -g GID -G GROUP...    become this user
+ *     -N                 let no program gain rights
  *     -U                 make a user namespace instead
  *     -C MASK            keep these capabilities
  *     -k LINK -i INIT -l LAST_PID -t OFFSETS    run it under a keeper, in fresh namespaces
@@ -78,7 +79,7 @@ int enter_main(int argc, char **argv) {
     uint64_t capabilities = 0;
     const char *last_pid = "1", *offsets = NULL, *private_folder = NULL;
     cpu_set_t *cpus = calloc(1, CPU_ALLOC_SIZE(8192));
-    for (int option; (option = getopt(argc, argv, "c:xn:r:a:o:u:g:G:UC:k:i:l:t:p:m:")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "c:xn:r:a:o:u:g:G:NUC:k:i:l:t:p:m:")) != -1;) {
         switch (option) {
         case 'c': join_cgroup(atoi(optarg)); break;
         case 'x': own_root = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC); break;
@@ -86,6 +87,7 @@ int enter_main(int argc, char **argv) {
         case 'r': set_limit(optarg); break;
         case 'a': CPU_SET_S(atoi(optarg), CPU_ALLOC_SIZE(8192), cpus); break;
         case 'o': write_file("/proc/self/oom_score_adj", optarg); break;
+        case 'N': prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); break;
         case 'U': enter_own_user_namespace(); break;
         case 'u': uid = atol(optarg); break;
         case 'g': gid = atol(optarg); break;

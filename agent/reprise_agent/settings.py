@@ -16,6 +16,7 @@ from pydantic import ConfigDict, ValidationError
 
 from reprise_agent import xdg
 from reprise_agent.addresses import is_bucket, is_mistyped_bucket
+from reprise_agent.options.group import GroupOptions
 from reprise_agent.options.kubernetes import KubernetesOptions
 from reprise_agent.options.pacing import PacingOptions
 from reprise_agent.options.process import ProcessOptions
@@ -39,6 +40,7 @@ SITE_FILE = Path("/etc/reprise/reprise.toml")
 
 
 class Settings(
+    GroupOptions,
     KubernetesOptions,
     ProcessOptions,
     PacingOptions,

@@ -75,7 +75,11 @@ class Host:
     @staticmethod
     def pid_of(process: "subprocess.Popen[Any]") -> int:
         """The pid by which the site knows a process from `popen`."""
-        status = Path(f"/proc/{process.pid}/status").read_text()
+        return Host.inner_pid(process.pid)
+
+    @staticmethod
+    def inner_pid(pid: int) -> int:
+        status = Path(f"/proc/{pid}/status").read_text()
         return int(status.partition("\nNSpid:")[2].splitlines()[0].split()[-1])
 
     def popen(

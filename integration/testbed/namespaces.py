@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, Self
 
-from testbed import cgroups, users
+from testbed import cgroups, switch, users
 from testbed.daemon import Daemon
 from testbed.host import SYSTEM_PATH, Argv, Host, entering, joining, spawning_beside
 
@@ -45,7 +45,7 @@ echo 127.0.0.1 localhost >/etc/hosts
 
 _PREPARE_HOST = """
 echo {name} >/proc/sys/kernel/hostname
-echo 127.0.0.1 {name} >>/etc/hosts
+echo {address} {name} >>/etc/hosts
 mount -t tmpfs -o mode=755 tmpfs /run
 mount -t tmpfs tmpfs /dev/shm
 """
@@ -124,10 +124,12 @@ class Site:
         if self._supervisor.wait(90):
             raise RuntimeError(f"{self.state.name} was not cleaned up")
 
-    def add_host(self, name: str, *, own_cgroups: bool = False) -> Host:
+    def add_host(self, name: str, *, own_cgroups: bool = False, own_network: bool = False) -> Host:
         """Boot a host, and its agent. With `own_cgroups` it sees a v1 subtree as the whole tree."""
         groups = cgroups.create(self.state.name, name) if own_cgroups else {}
-        script = _PREPARE_HOST.format(name=shlex.quote(name))
+        number = len(self.hosts)
+        address = switch.address_of(number) if own_network else "127.0.0.1"
+        script = _PREPARE_HOST.format(name=shlex.quote(name), address=address)
         for mount, group in groups.items():
             script += shlex.join(["mount", "--bind", str(group), str(mount)]) + "\n"
         offset = (len(self.hosts) + 1) * _HOURS_BETWEEN_CLOCKS * 3600
@@ -135,6 +137,7 @@ class Site:
             *joining([*groups.values()]),
             *entering(self._namespaces),
             *("unshare", "--mount", "--uts", "--ipc", *(["--cgroup"] if groups else [])),
+            *(["--net"] if own_network else []),
             *("--time", f"--monotonic={offset}", f"--boottime={offset}"),
         ]
         host = Host(
@@ -146,6 +149,11 @@ class Site:
             spawn=self._spawn,
         )
         self.hosts[name] = host
+        if own_network:
+            plug = switch.plug_script(number, Host.inner_pid(host.pid))
+            if self._spawn([*entering(self._namespaces), "sh", "-ec", plug]).wait():
+                raise RuntimeError(f"The testbed could not connect {name}.")
+            host.run(["sh", "-ec", switch.configure_script(number)])
         if self._reprise:
             self._add_agent(host, self._reprise).start()
         return host

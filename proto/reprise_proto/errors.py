@@ -37,3 +37,11 @@ class RepriseError(Exception):
 
     def __str__(self) -> str:
         return f"{self.what}\n{self.cure}" if self.cure else self.what
+
+
+class Again(RepriseError):
+    """A try has failed, and another may succeed."""
+
+    @classmethod
+    def of(cls, error: RepriseError) -> "Again":
+        return cls(error.what, error.cure, error.cause)

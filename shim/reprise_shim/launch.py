@@ -1,17 +1,20 @@
 """Starting init, which starts the job."""
 
+import contextlib
 import fcntl
 import hashlib
+import json
 import os
 import re
+import resource
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from reprise_agent import xdg
-from reprise_agent.linux import syscalls
+from reprise_agent.linux import processes, syscalls
 from reprise_agent.linux.native import NATIVE, STATUS_FD
 from reprise_proto.errors import Cause, RepriseError
 from reprise_shim import inheritance
@@ -62,11 +65,6 @@ def refuse_extra_descriptors(command: Sequence[str]) -> None:
 def start_init(
     command: Sequence[str], descriptors: Mapping[int, int], *, rootless: bool, io_uring: bool
 ) -> int:
-    options = ["-i", str(inheritance.ignored_signals())]
-    if rootless:
-        options.append("-u")
-    elif not io_uring and syscalls.kernel_offers_io_uring():
-        options.append("-s")
     # Above init's own numbers, so that putting one in its place cannot close another.
     lifted = {
         number: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, STATUS_FD + 1)
@@ -76,7 +74,7 @@ def start_init(
     try:
         return os.posix_spawn(
             program,
-            ["reprise-init", *options, "--", *command],
+            _init_arguments(command, rootless, io_uring),
             inheritance.job_environment(),
             file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in lifted.items()],
         )
@@ -85,6 +83,33 @@ def start_init(
     finally:
         for fd in lifted.values():
             os.close(fd)
+
+
+@contextlib.contextmanager
+def order_for_agent(command: Sequence[str], *, io_uring: bool) -> Iterator[int]:
+    """What init would inherit from this process. Each character stands for a byte."""
+    variables = inheritance.job_environment().items()
+    order = {
+        "arguments": [os.fsencode(word) for word in _init_arguments(command, False, io_uring)],
+        "variables": {name.decode("latin-1"): value for name, value in variables},
+        "folder": os.getcwdb(),
+        "umask": int(processes.status(os.getpid())["Umask"][0], 8),
+        "niceness": os.nice(0),
+        "open_files": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
+    }
+    with open(os.memfd_create("order"), "w") as file:
+        json.dump(order, file, default=lambda data: data.decode("latin-1"))
+        file.flush()
+        yield file.fileno()
+
+
+def _init_arguments(command: Sequence[str], rootless: bool, io_uring: bool) -> list[str]:
+    options = ["-i", str(inheritance.ignored_signals())]
+    if rootless:
+        options.append("-u")
+    elif not io_uring and syscalls.kernel_offers_io_uring():
+        options.append("-s")
+    return ["reprise-init", *options, "--", *command]
 
 
 def _lasting_copy() -> Path:

@@ -19,6 +19,10 @@ def request_for(
         directory = os.getcwdb()
     except FileNotFoundError:
         raise RepriseError("the current folder has been deleted.", "Change to another.") from None
+    if settings.part and not settings.name:
+        raise RepriseError(
+            "the parts of a job find each other by its name.", "Give all one --name."
+        )
     name = settings.name or default_name(
         command or [f"from-{settings.source}"], directory, allocation
     )
@@ -41,4 +45,5 @@ def request_for(
         devices=inheritance.allocated_devices(),
         portable=settings.portable,
         source=settings.source or "",
+        group=settings.membership(os.environ.get("SLURMD_NODENAME", "")),
     )

@@ -48,8 +48,8 @@ class Requeue:
         return limits.why_last(self.scheduling, spent)
 
     def after_stop(self, saving_seconds: float = 0.0) -> None:
-        """Unless a limit forbids it. Only the first call counts."""
-        if self._settled:
+        """Unless a limit forbids it. Only the first call counts, and only a first part's."""
+        if self._settled or self.request.group.index:
             return
         self._settled = True
         name, checkpointed = self.request.job.name, not self.scheduling.notify_signal
@@ -67,7 +67,7 @@ class Requeue:
 
     def moves_on(self) -> bool:
         """Whether the job has been sent to another node, since its checkpoint does not fit this."""
-        if not self.allocation:
+        if not self.allocation or self.request.group.index:
             return False
         agent, request = self.around.agent, self.request
         question = api.StatusRequest(job=request.job, devices=request.devices)

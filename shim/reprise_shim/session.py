@@ -52,19 +52,27 @@ class Session:
         return self._agent.call(self._agent.stub.Register, self._request)
 
     def start(self, streams: Streams, *, rootless: bool, io_uring: bool) -> None:
-        self._around.signals.catch_all()
         command = list(map(os.fsdecode, self._request.description.command))
-        self._init = launch.start_init(
-            command, streams.for_job, rootless=rootless, io_uring=io_uring
-        )
+        if self._request.HasField("group"):  # Only the agent can enter the job's network.
+            self._around.signals.catch_own()
+            request = api.RestoreRequest(run_id=self._id, operation_id=str(uuid.uuid4()))
+            with launch.order_for_agent(command, io_uring=io_uring) as order:
+                fds = {str(number): fd for number, fd in streams.for_job.items()}
+                self._agent.call(self._agent.stub.Restore, request, fds | {"order": order})
+            self._around.signals.catch_all()
+        else:
+            self._around.signals.catch_all()
+            self._init = launch.start_init(
+                command, streams.for_job, rootless=rootless, io_uring=io_uring
+            )
         streams.begin()
         if not os.read(streams.status, 1):
-            os.waitpid(self._init, 0)
             raise RepriseError(
                 "the job could not be started.", "`reprise doctor` checks this node."
             )
-        attach = api.AttachRequest(run_id=self._id, init_pid=self._init)
-        self._agent.call(self._agent.stub.Attach, attach)
+        if self._init:
+            attach = api.AttachRequest(run_id=self._id, init_pid=self._init)
+            self._agent.call(self._agent.stub.Attach, attach)
         self._around.say("", "started", name=self._request.job.name)
 
     def restore(self, streams: Streams) -> None:

@@ -16,7 +16,7 @@ from functools import cached_property
 
 from reprise_agent.carried.view import View
 
-_SHARED = (b"/tmp", b"/dev/shm")
+SHARED = (b"/tmp", b"/dev/shm")
 _SYSTEM = (b"/usr", b"/lib", b"/lib64", b"/bin", b"/sbin", b"/etc", b"/var/lib", b"/var/cache")
 _ROTATION = re.compile(rb"(.*?)[.-][0-9][-0-9_]*(\.(gz|bz2|xz|zst|zip))?", re.DOTALL)
 _SMALL_BYTES, _SMALL_ENTRIES = 256 << 20, 5000
@@ -56,12 +56,12 @@ def scratch_folders(
 ) -> tuple[set[bytes], set[bytes]]:
     """Those that a scheduler made for the job, and those that it shares."""
     own: set[bytes] = set()
-    shared = set(_SHARED)
+    shared = set(SHARED)
     for environment in environments:
         job = environment.get(b"SLURM_JOB_ID")
         for name in (b"TMPDIR", b"SLURM_TMPDIR"):
             folder = os.path.normpath(environment.get(name, b""))
-            if folder.startswith(b"/") and folder != b"/" and folder not in _SHARED:
+            if folder.startswith(b"/") and folder != b"/" and folder not in SHARED:
                 made_for_job = name == b"SLURM_TMPDIR" or job in re.findall(rb"\d+", folder)
                 (own if made_for_job else shared).add(folder)
     return own, shared - own

@@ -15,11 +15,18 @@ from reprise_agent.criu.program import Criu
 
 MANIFEST = "criu.json"
 PROGRAM = "criu"
+OUTLET = "slirp4netns"
+"""Not CRIU's, but a job on several nodes needs a newer one than most systems have.
+
+It lies among the libraries, where an older agent that is still running allows any name.
+"""
 LIBRARIES = "lib"
 LICENSES = "licenses"
 
 _FORMAT = 1
-_FILE_NAME = re.compile(rf"{PROGRAM}|(?:{LIBRARIES}|{LICENSES})/\w[\w.+-]{{0,100}}", re.ASCII)
+_FILE_NAME = re.compile(
+    rf"{PROGRAM}|(?:{LIBRARIES}|{LICENSES})/\w[\w.+-]{{0,100}}", re.ASCII
+)
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ Nothing is then left to send, so neither end can reset the other while only one 
 """
 
 import socket
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 
 from reprise_agent.criu.images import Image
-from reprise_agent.linux.network import End, address
+from reprise_agent.linux.network import Address, End, address
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.criu_pb2 import File, Inet, TcpStream
 
-ESTABLISHED, FIN_WAIT2, CLOSED, CLOSE_WAIT, LISTENING = 1, 5, 7, 8, 10
+ESTABLISHED, ANSWERED, FIN_WAIT2, CLOSED, CLOSE_WAIT, LISTENING = 1, 3, 5, 7, 8, 10
 _SHUT_BOTH_WAYS = 3
 _OUTSIDE = 1
 """CRIU's mark on a Unix socket that is not the job's."""
@@ -39,12 +39,20 @@ def tcp_connections(files: Sequence[File]) -> dict[tuple[End, End], Inet]:
 
 
 def settle_tcp(
-    files: Sequence[File], images: MutableMapping[str, bytes], orphans: set[tuple[End, End]]
+    files: Sequence[File],
+    images: MutableMapping[str, bytes],
+    orphans: set[tuple[End, End]],
+    is_other_part: Callable[[Address], bool] = lambda _: False,
 ) -> None:
-    """`orphans` are sockets on this node that have been closed, but still have bytes to deliver."""
+    """`orphans` are sockets on this node that have been closed, but still have bytes to deliver.
+
+    A connection to another part of the job stays as it is: TCP sends again what the cut dropped.
+    """
     connections = tcp_connections(files)
     listening = {file.inet.source_port for file in files if file.inet.state == LISTENING}
     for (own, peer), inet in connections.items():
+        if is_other_part(peer[0]):
+            continue
         local = own[0] == peer[0] or peer[0].is_loopback
         if other := connections.get((peer, own)):
             if _stream_name(inet) not in images and inet.state != CLOSED:

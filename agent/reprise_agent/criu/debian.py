@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from reprise_agent.criu.build import LIBRARIES, LICENSES, PROGRAM, Manifest, command
+from reprise_agent.criu.build import LIBRARIES, LICENSES, OUTLET, PROGRAM, Manifest, command
 from reprise_agent.criu.version import ask_version
 from reprise_proto.errors import Cause, RepriseError
 
@@ -143,27 +143,28 @@ def _download(work: Path, address: str, suite: str) -> list[Path]:
     for option, name in _APT_PATHS.items():
         apt += ["-o", f"{option}={work / name}"]
     _run(*apt, "-o", "APT::Update::Error-Mode=any", "update")
-    _run(*apt, "install", "--yes", "--download-only", "--no-install-recommends", "criu")
+    _run(*apt, "install", "--yes", "--download-only", "--no-install-recommends", PROGRAM, OUTLET)
     return sorted((work / "packages").glob("*.deb"))
 
 
 def _assemble(root: Path, build: Path) -> None:
-    """Keep the program and what it links to, which is a fraction of what the packages hold."""
+    """Keep the programs and what they link to, which is a fraction of what the packages hold."""
     folders = [*root.glob("usr/lib/*-linux-gnu*"), *root.glob("lib/*-linux-gnu*")]
     loader = next((path for folder in folders for path in folder.glob("ld*.so.[0-9]")), None)
-    program = root / "usr/sbin/criu"
-    if loader is None or not program.exists():
-        raise _CommandFailed("the packages lack the program or its loader")
+    programs = [root / "usr/sbin" / PROGRAM, root / "usr/bin" / OUTLET]
+    if loader is None or not all(map(Path.exists, programs)):
+        raise _CommandFailed("the packages lack a program or its loader")
     search = ":".join(map(str, folders))
-    linked = _run(str(loader), "--library-path", search, "--list", str(program))
+    listing = (str(loader), "--library-path", search, "--list")
+    linked = "".join(_run(*listing, str(program)) for program in programs)
     libraries = {loader, *map(Path, re.findall(r"=> (/.*) \(0x", linked))}
     if strays := [str(path) for path in libraries if not path.is_relative_to(root)]:
         raise _CommandFailed(f"the packages lack {', '.join(strays)}")
 
     (build / LIBRARIES).mkdir()
     (build / LICENSES).mkdir()
-    shutil.copy(program, build / PROGRAM)
-    for library in libraries:
+    shutil.copy(programs[0], build / PROGRAM)
+    for library in (*libraries, *programs[1:]):
         shutil.copy(library, build / LIBRARIES / library.name)
     for notice in root.glob("usr/share/doc/*/copyright"):
         shutil.copy(notice, build / LICENSES / notice.parent.name)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from reprise_agent.criu import archive, debian, locate
-from reprise_agent.criu.build import Manifest
+from reprise_agent.criu.build import LIBRARIES, OUTLET, Manifest
 from reprise_agent.criu.prefix import closed_to_others, current_build, is_intact, new_build
 from reprise_agent.criu.program import Criu
 from reprise_agent.criu.trial import NoTrial, prove
@@ -39,6 +39,11 @@ def set_up(settings: Settings, say: Say) -> Outcome:
         outcome = _import(Path(os.path.expanduser(settings.source)), prefix, say)
     else:
         outcome = _keep(settings, say) or _download(settings.mirror, prefix, say)
+        if outcome.criu.home == prefix and not (current_build(prefix) / LIBRARIES / OUTLET).exists():
+            try:
+                outcome = _download(settings.mirror, prefix, say)
+            except RepriseError as error:
+                say(f"only jobs on several nodes need the {OUTLET} that is missing: {error.what}")
     if os.geteuid() == 0 and (closed := closed_to_others(Path(outcome.criu.command[0]))):
         say(f"only root's jobs can use this CRIU, because {closed} is closed to other users")
     if settings.export:

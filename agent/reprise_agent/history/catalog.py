@@ -5,7 +5,7 @@ from contextlib import suppress
 from urllib.parse import unquote
 
 from reprise_agent.history.heartbeat import CLOCK_SKEW, HEARTBEAT, last_beat, next_beat
-from reprise_agent.history.history import KEY, LARGEST_KEY, History
+from reprise_agent.history.history import GROUP, KEY, LARGEST_KEY, History
 from reprise_agent.history.records import RECORDS
 from reprise_agent.history.requests import REQUESTS
 from reprise_agent.image.folder import JobFolder, job_prefix
@@ -67,7 +67,7 @@ class Catalog:
             )
         self._refuse_if_live(name)
         # Records and key go last, so that a removal that is cut short never looks like a new job.
-        for place in (PACKS, MANIFESTS, REQUESTS, RECORDS, ""):
+        for place in (PACKS, MANIFESTS, REQUESTS, GROUP, RECORDS, ""):
             delete_all(self._store, prefix + place, self._store.list(prefix + place))
         self._store.delete(prefix)
 

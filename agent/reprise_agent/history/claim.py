@@ -79,14 +79,12 @@ class Claim:
             record.attempt.sequence = record.last_sequence
             record.attempt.pid = os.getpid()
 
-        record, in_bucket = self._change(begin), is_bucket(self._folder.store.location)
-        method = replace(
-            method,
-            encrypt=record.policy.encrypt if record.policy.HasField("encrypt") else in_bucket,
-            pack_size=BUCKET_PACK if in_bucket else method.pack_size,
-        )
-        previous = newest_intact(self._folder, [kept.sequence for kept in record.checkpoints])
-        return Writer(self._folder, record.attempt.sequence, previous, method, self._commit)
+        record = self._change(begin)
+        return self._writer(record, record.attempt.sequence, 0, method)
+
+    def join_checkpoint(self, sequence: int, index: int, method: Method) -> Writer:
+        """For another part of the job than the first, which has begun that attempt."""
+        return self._writer(self._in_force(), sequence, index, method)
 
     def adopt(self, reader: Reader) -> CheckpointSummary:
         """Copy another job's checkpoint as this job's next. Nothing stays shared between them."""
@@ -139,6 +137,18 @@ class Claim:
             if not requests.is_for(name, self.id):
                 folder.delete(REQUESTS + name)
         records.prune(folder)
+
+    def _writer(self, record: JobRecord, sequence: int, index: int, method: Method) -> Writer:
+        in_bucket = is_bucket(self._folder.store.location)
+        method = replace(
+            method,
+            encrypt=record.policy.encrypt if record.policy.HasField("encrypt") else in_bucket,
+            pack_size=BUCKET_PACK if in_bucket else method.pack_size,
+        )
+        previous = newest_intact(
+            self._folder, [kept.sequence for kept in record.checkpoints], index
+        )
+        return Writer(self._folder, sequence, previous, method, self._commit)
 
     def _commit(self, summary: CheckpointSummary) -> None:
         def committed(record: JobRecord) -> None:
@@ -261,6 +271,20 @@ class Claim:
             "Only one copy of a job runs at a time; give others their own --name.",
             Cause.ABORTED,
         )
+
+
+class Following(Claim):
+    """As the parts after the first hold it. They only check that it stands."""
+
+    def beat(self) -> list[CheckpointRequest]:
+        self._own_record()
+        return []
+
+    def collect(self) -> None:
+        pass
+
+    def _end(self, state: JobRecord.State.ValueType, edit: Callable[[JobRecord], None]) -> None:
+        pass
 
 
 def _is_alive(pid: int) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from reprise_agent.history import records, requests
-from reprise_agent.history.claim import Claim
+from reprise_agent.history.claim import Claim, Following
 from reprise_agent.history.heartbeat import HEARTBEAT, last_beat, next_beat, write_beat
 from reprise_agent.history.retention import has_expired
 from reprise_agent.image.folder import JobFolder
@@ -22,6 +22,7 @@ from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
 from reprise_proto.v1.storage_pb2 import StoragePolicy
 
 KEY = "key"
+GROUP = "group/"
 LARGEST_KEY = 4000
 
 _LONGEST_BEAT = 5.0
@@ -30,15 +31,15 @@ _LONGEST_BEAT = 5.0
 class History:
     def __init__(self, folder: JobFolder, wrapped_key: bytes) -> None:
         self.name = folder.name
-        self._folder = folder
+        self.folder = folder
         self._wrapped_key = wrapped_key
 
     def read(self, say: Callable[[str], None]) -> JobRecord | None:
         """The job as it stands, or None if it never ran. `say` hears of damage worked around."""
-        record = records.newest(self._folder, say)
+        record = records.newest(self.folder, say)
         if record and record.attempt.sequence and not record.checkpoints:
             # Its commit may be a record that has vanished, and the job must not look new.
-            records.adopt_checkpoints(self._folder, record)
+            records.adopt_checkpoints(self.folder, record)
         return record
 
     def is_live(self, record: JobRecord) -> bool:
@@ -69,9 +70,9 @@ class History:
         def over() -> bool:
             if cancelled and cancelled.is_set():
                 raise RepriseError(f'gave up waiting for "{self.name}".', cause=Cause.ABORTED)
-            return records.numbers(self._folder)[:1] != [number]
+            return records.numbers(self.folder)[:1] != [number]
 
-        beat = next_beat(self._folder.store, self._folder.key(HEARTBEAT), silence, over)
+        beat = next_beat(self.folder.store, self.folder.key(HEARTBEAT), silence, over)
         if not beat and not over():
             return record
         record = self.read(say)
@@ -89,7 +90,7 @@ class History:
         policy: StoragePolicy | None = None,
     ) -> Claim:
         """Become the job's one copy, unless anything has happened to it since `seen`."""
-        folder = self._folder
+        folder = self.folder
         self._probe()
         record = JobRecord(
             owner=folder.owner,
@@ -123,13 +124,13 @@ class History:
             claim.collect()
         return claim
 
-    def held(self, claim_id: str) -> Claim:
-        """A claim that another process of this node made. Each use checks that it still stands."""
-        return Claim(self._folder, claim_id, self._was_removed)
+    def held(self, claim_id: str, part: int = 0) -> Claim:
+        """A claim that another process made. Each use checks that it still stands."""
+        return (Following if part else Claim)(self.folder, claim_id, self._was_removed)
 
     def expire(self) -> bool:
         """Drop the checkpoints if they are too old. A copy that claims the job first keeps them."""
-        record = records.newest(self._folder)
+        record = records.newest(self.folder)
         if record is None:
             return False
         if due := has_expired(record, time.time() - self.last_alive(record)):
@@ -138,31 +139,31 @@ class History:
             record.expired = True
             if record.state == JobRecord.RUNNING:
                 record.state = JobRecord.INTERRUPTED
-            if not records.append(self._folder, record):
+            if not records.append(self.folder, record):
                 return False
         # Also what a job's last collection left, if it was killed.
         ended = record.state != JobRecord.RUNNING and not record.checkpoints
-        if ended and self._folder.list(PACKS):
+        if ended and self.folder.list(PACKS):
             self.held(record.claim.id).collect()
         return due
 
     def request_checkpoint(self, stop: bool) -> str:
         """Leave a request that the claimant finds at its next beat, and return its id."""
-        record = records.newest(self._folder)
+        record = records.newest(self.folder)
         if record is None or record.state != JobRecord.RUNNING:
             raise RepriseError(f'"{self.name}" is not running.', "`reprise ls` shows its state.")
-        return requests.ask(self._folder, record, stop)
+        return requests.ask(self.folder, record, stop)
 
     def request_outcome(self, request_id: str) -> int | RepriseError | None:
         """The checkpoint's sequence, why there is none, or None while it is awaited."""
-        record = records.newest(self._folder)
-        if (outcome := requests.outcome(self._folder, request_id)) is not None:
+        record = records.newest(self.folder)
+        if (outcome := requests.outcome(self.folder, request_id)) is not None:
             return outcome
         if record and requests.is_for(request_id, record.claim.id):
             if record.state == JobRecord.RUNNING:
                 return None
             # A job that stops gives up its claim just before it answers.
-            request = requests.asked(self._folder, request_id)
+            request = requests.asked(self.folder, request_id)
             newest = record.checkpoints[0].sequence if record.checkpoints else 0
             if request and record.state == JobRecord.STOPPED and newest > request.after:
                 return newest
@@ -174,29 +175,29 @@ class History:
 
     def withdraw(self, request_id: str) -> None:
         """Remove a request and its answer. A checkpoint that has begun goes on."""
-        requests.withdraw(self._folder, request_id)
+        requests.withdraw(self.folder, request_id)
 
-    def open_checkpoint(self, sequence: int) -> Reader:
-        return Reader(self._folder, sequence)
+    def open_checkpoint(self, sequence: int, part: int = 0) -> Reader:
+        return Reader(self.folder, sequence, part)
 
     def _last_heard(self, record: JobRecord) -> float:
-        beat = last_beat(self._folder.store, self._folder.key(HEARTBEAT))
+        beat = last_beat(self.folder.store, self.folder.key(HEARTBEAT))
         return max(record.updated, beat.time if beat else 0)
 
     def _probe(self) -> None:
         """Creating the key again must fail. A store that overwrites it gets the same bytes."""
         if self._was_removed():
             raise RepriseError(f'"{self.name}" was just removed.', "Run it again.", Cause.ABORTED)
-        if self._folder.store.create(self._folder.key(KEY), self._wrapped_key):
+        if self.folder.store.create(self.folder.key(KEY), self._wrapped_key):
             raise RepriseError(
-                f"the store {self._folder.store.location} overwrites a file that it is told to "
+                f"the store {self.folder.store.location} overwrites a file that it is told to "
                 "create only if absent, so it cannot keep two copies of a job apart.",
                 "Name another with --store.",
             )
 
     def _was_removed(self) -> bool:
         """A store that is unmounted looks empty too, and that must not end a job."""
-        folder = self._folder
+        folder = self.folder
         try:
             key = read_whole(folder.store, folder.key(KEY), LARGEST_KEY)
         except Missing:
@@ -212,9 +213,9 @@ class History:
     def _sweep_drafts(self) -> None:
         """Only safe now, before this claim has writers of its own."""
         for place in ("", records.RECORDS):
-            for name in self._folder.list(place):
+            for name in self.folder.list(place):
                 if name.endswith(UNFINISHED):
-                    self._folder.delete(place + name)
+                    self.folder.delete(place + name)
 
     def _running(self, record: JobRecord | None) -> RepriseError:
         where = whereabouts(record.job, record.claim.node) if record else "another node"

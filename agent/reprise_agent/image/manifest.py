@@ -5,7 +5,7 @@ import re
 from reprise_agent.image.folder import JobFolder
 from reprise_agent.store.protocol import Missing, delete_all
 from reprise_proto.errors import Cause, RepriseError
-from reprise_proto.v1.image_pb2 import Manifest
+from reprise_proto.v1.image_pb2 import Manifest, Part
 from reprise_proto.v1.record_pb2 import CheckpointSummary
 
 MANIFESTS = "checkpoints/"
@@ -34,6 +34,25 @@ def load_manifest(folder: JobFolder, sequence: int) -> Manifest:
         raise folder.damaged(manifest_path(sequence), "it is missing") from None
 
 
+def load_part(folder: JobFolder, listed: Part) -> Part:
+    """Whole, from what the manifest says of it."""
+    if not listed.detail:
+        return listed
+    try:
+        return folder.get(PACKS + listed.detail, Part, _LARGEST)
+    except Missing:
+        raise folder.damaged(PACKS + listed.detail, "it is missing") from None
+
+
+def store_part(folder: JobFolder, sequence: int, index: int, part: Part) -> Part:
+    """Returns what the manifest is to say of it, so that no node reads another's index."""
+    listed = Part(names=part.names, packs=part.packs, detail=f"{sequence:08}-part-{index}")
+    listed.detailed_bytes = sum(stream.size for stream in part.streams)
+    listed.packs.add(name=listed.detail, size=part.ByteSize())
+    folder.put(PACKS + listed.detail, part)
+    return listed
+
+
 def store_manifest(folder: JobFolder, manifest: Manifest) -> None:
     if manifest.ByteSize() > _LARGEST - 1024:
         raise RepriseError(
@@ -55,7 +74,10 @@ def summarize(manifest: Manifest) -> CheckpointSummary:
     return CheckpointSummary(
         sequence=manifest.sequence,
         created=manifest.created,
-        logical_bytes=sum(stream.size for part in manifest.parts for stream in part.streams),
+        logical_bytes=sum(
+            part.detailed_bytes + sum(stream.size for stream in part.streams)
+            for part in manifest.parts
+        ),
         stored_bytes=sum(pack.size for part in manifest.parts for pack in part.packs),
         written_bytes=sum(
             pack.size

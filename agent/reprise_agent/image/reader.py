@@ -17,7 +17,7 @@ from reprise_agent.image.coding import Decoder
 from reprise_agent.image.cutting import ZEROS
 from reprise_agent.image.folder import JobFolder
 from reprise_agent.image.keys import too_new
-from reprise_agent.image.manifest import DAMAGED, PACKS, load_manifest, manifest_path
+from reprise_agent.image.manifest import DAMAGED, PACKS, load_manifest, load_part, manifest_path
 from reprise_agent.store.background import Background
 from reprise_agent.store.protocol import ALIGNMENT, Missing
 from reprise_proto.errors import Cause, RepriseError
@@ -31,10 +31,16 @@ _SMALL, _WINDOW, _WINDOWS = 64 << 10, 512 << 10, 16
 
 
 class Reader:
-    """Streams are those of the first part. Each may be read from a thread of its own."""
+    """Streams are those of one part. Each may be read from a thread of its own."""
 
-    def __init__(self, folder: JobFolder, sequence: int) -> None:
+    def __init__(self, folder: JobFolder, sequence: int, index: int = 0) -> None:
         self.manifest = load_manifest(folder, sequence)
+        """With that part first."""
+        self.part_names = [list(part.names) for part in self.manifest.parts]
+        if index:
+            own = load_part(folder, self.manifest.parts[index])
+            del self.manifest.parts[:]
+            self.manifest.parts.append(own)
         self._folder = folder
         self._origin = folder.shown(manifest_path(sequence))
         self._streams = {stream.name: stream for stream in self.manifest.parts[0].streams}
@@ -71,7 +77,7 @@ class Reader:
     def verify(self, report: Callable[[int], None] = lambda _: None) -> int:
         """Authenticate every byte of every part, and return their number."""
         checked = 0
-        for part in self.manifest.parts:
+        for part in (load_part(self._folder, listed) for listed in self.manifest.parts):
             for stream in part.streams:
                 for view in self._read(part, stream):
                     checked += len(view)

@@ -5,19 +5,19 @@ from collections.abc import Collection, Iterable, Iterator
 
 from reprise_agent.image.chunks import Chunk, Codec, chunks_of
 from reprise_agent.image.folder import JobFolder
-from reprise_agent.image.manifest import DAMAGED, PACKS, load_manifest
+from reprise_agent.image.manifest import DAMAGED, PACKS, load_manifest, load_part
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.image_pb2 import Part
 
 _MOSTLY_DEAD = 1 / 3
 
 
-def newest_intact(folder: JobFolder, sequences: Collection[int]) -> Part | None:
+def newest_intact(folder: JobFolder, sequences: Collection[int], index: int) -> Part | None:
     """A checkpoint with one bad pack may have more, so nothing of it is trusted."""
     present = set(folder.list(PACKS)) if sequences else set()
     for sequence in sequences:
         try:
-            part = load_manifest(folder, sequence).parts[0]
+            part = load_part(folder, load_manifest(folder, sequence).parts[index])
         except RepriseError as error:
             if error.cause is not Cause.DATA_LOSS:
                 raise

@@ -10,7 +10,7 @@ from typing import Self
 from reprise_agent.image.buffers import BUFFER_SIZE
 from reprise_agent.image.chunks import chunks_of
 from reprise_agent.image.folder import JobFolder
-from reprise_agent.image.manifest import delete_attempt, store_manifest, summarize
+from reprise_agent.image.manifest import delete_attempt, store_manifest, store_part, summarize
 from reprise_agent.image.packer import SMALL, Method, Packer, Stream
 from reprise_agent.image.pump import Pump
 from reprise_agent.image.sharing import shareable
@@ -37,6 +37,8 @@ class Writer:
         self.sequence = sequence
         self.previous = previous
         """The part of the newest kept checkpoint that is not known to be damaged."""
+        self.own_summary = CheckpointSummary()
+        """Of this part alone, once it is durable."""
         self._folder = folder
         self._record = record
         self._streams: dict[str, Stream] = {}
@@ -121,36 +123,50 @@ class Writer:
         self._packer.fail(self._given_up)
 
     def commit(
-        self, part: Part, reason: str, report: Callable[[int], object] = lambda _: None
+        self,
+        part: Part,
+        reason: str,
+        report: Callable[[int], object] = lambda _: None,
+        others: Callable[[], Iterable[Part]] = list,
     ) -> CheckpointSummary:
         """Make the checkpoint durable and the job's newest. Raises Superseded.
 
         The stored part gains the streams, and a last phase, "flush": the wait for the packs.
-        `report` is given `bytes_done` as that grows.
+        `report` is given `bytes_done` as that grows. `others` waits for the job's other parts.
         """
+        manifest = self._flushed(part, report)
+        manifest.parts.extend(others())
+        manifest.created, manifest.reason = time.time(), reason
+        store_manifest(self._folder, manifest)
+        summary = summarize(manifest)
+        self._may_be_recorded = True
+        self._record(summary)
+        return summary
+
+    def store_part(self, part: Part, index: int, report: Callable[[int], object]) -> Part:
+        """Instead of a commit, for any part but the first. Returns one of the first's `others`."""
+        whole = self._flushed(part, report).parts[0]
+        listed = store_part(self._folder, self.sequence, index, whole)
+        self._may_be_recorded = True
+        return listed
+
+    def _flushed(self, part: Part, report: Callable[[int], object]) -> Manifest:
         started = time.monotonic()
         self.drain()
         self._pump.stop()
         self._pump.join()
         self._packer.finish(lambda: report(self.bytes_done))
         self.previous, self._previous_streams = None, {}
+        folder = self._folder
         manifest = Manifest(
-            owner=self._folder.owner,
-            job=self._folder.name,
-            sequence=self.sequence,
-            created=time.time(),
-            reason=reason,
-            parts=[part],
+            owner=folder.owner, job=folder.name, sequence=self.sequence, parts=[part]
         )
         stored = manifest.parts[0]
         del stored.streams[:], stored.packs[:]
         self._packer.describe(self._streams.values(), stored)
         stored.phases.add(name="flush", seconds=time.monotonic() - started)
-        store_manifest(self._folder, manifest)
-        summary = summarize(manifest)
-        self._may_be_recorded = True
-        self._record(summary)
-        return summary
+        self.own_summary = summarize(manifest)
+        return manifest
 
     @cached_property
     def _previous_streams(self) -> dict[str, Part.Stream]:

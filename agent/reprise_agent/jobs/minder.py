@@ -14,6 +14,7 @@ import structlog
 
 from reprise_agent.history.claim import Superseded
 from reprise_agent.history.requests import CheckpointRequest
+from reprise_agent.jobs import fellowship
 from reprise_agent.jobs.chores import Chore, Chores
 from reprise_agent.jobs.inspection import obstacles_of
 from reprise_agent.jobs.planner import Planner
@@ -79,6 +80,8 @@ class Minder:
         for newest in run.state.checkpoints[:1]:
             if newest.sequence != self._collected:
                 yield Chore("collect", partial(self._collect, newest.sequence))
+        if run.running and run.in_group:
+            yield Chore("follow", self._follow)
         if run.running and not run.saves_itself:
             self._running_since = self._running_since or time.monotonic()
             yield Chore("survey", self._survey, self._running_since + _SURVEY_WAITS[0])
@@ -127,11 +130,25 @@ class Minder:
             for request in self._run.claim.beat():
                 threading.Thread(target=partial(self._answer, request), daemon=True).start()
         except Superseded as error:
-            self._run.supersede(error)
+            self._run.abandon(error)
         except RepriseError as error:
             self._warn("has trouble with its store", error)
         period = min(_LONGEST_BEAT, self._run.node.settings.heartbeat / 4)
         return began + period - time.monotonic()
+
+    def _follow(self) -> float:
+        """The part that began a checkpoint tells of its failure, and a beat of the store's."""
+        run = self._run
+        with contextlib.suppress(RepriseError):
+            posted = run.board.look()
+            if loss := fellowship.loss(run.board, posted):
+                run.settle()  # A stop that is under way ends it in its own way.
+                run.abandon(loss)
+            elif summons := fellowship.summons(run.board, posted):
+                number, asked = summons
+                by = time.monotonic() + asked.seconds_left if asked.seconds_left else None
+                run.checkpoint(f"cut-{number}", asked.reason, stop=asked.stop, by=by, follows=True)
+        return fellowship.poll_seconds(run.state.request.group.count)
 
     def _answer(self, request: CheckpointRequest) -> None:
         outcome: int | RepriseError

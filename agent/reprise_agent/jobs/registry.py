@@ -13,7 +13,7 @@ from reprise_agent.criu.locate import find_criu
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.history.claim import Claim
 from reprise_agent.history.history import History
-from reprise_agent.jobs import slices
+from reprise_agent.jobs import fellowship, slices
 from reprise_agent.jobs.admission import admit
 from reprise_agent.jobs.housekeeping import prepare_store
 from reprise_agent.jobs.minder import Minder
@@ -138,7 +138,9 @@ class Registry:
         self, caller: Caller, request: RegisterRequest, say: Callable[[str], None]
     ) -> RegisterResponse:
         arrived, node, job = time.monotonic(), self.node, request.job
-        self._check_node(caller)
+        self._check_node(caller, request)
+        if request.group.index:
+            return self._join(caller, request, arrived)
         catalog = node.catalog(job.store, caller.user)
         history, record = self._await_turn(caller, job, catalog, say)
         if record and caller.container.retried:
@@ -161,10 +163,12 @@ class Registry:
             request.process.was_stopped = continues and record.state == JobRecord.STOPPED
             request.process.ran_until = history.last_alive(record)
         if begun := source or (Source(history, record) if record and continues else None):
+            fellowship.check_size(begun.record, request)
             begun.pass_on(request, response)
         if record and continues:
             state.checkpoints.extend(record.checkpoints)
             request.description.directory = record.job.directory
+        request.description.parts = request.group.count
         account = request.description.scheduling
         account.portable = request.portable
         slices.apply_ceilings(account, node.settings, say)
@@ -179,6 +183,8 @@ class Registry:
         run = self._begin(caller, state, claim)
         if source:
             source.copy_into(run)
+        if run.in_group:
+            fellowship.open_seats(run.board, request)
         vouched_for = node.settings.site and job.store == node.settings.store
         if request.description.identity and not vouched_for and looks_local(job.store):
             say(
@@ -186,6 +192,21 @@ class Registry:
                 "to another node.\nName a shared folder with --store."
             )
         return response
+
+    def _join(self, caller: Caller, request: RegisterRequest, arrived: float) -> RegisterResponse:
+        """The first part of a job decides how it goes on, and when it is checkpointed."""
+        self._make_way(caller, request.job)
+        catalog, part = self.node.catalog(request.job.store, caller.user), request.group.index
+        history, record = fellowship.take_seat(catalog, request, caller.process)
+        check_owned(caller.process, caller.user)
+        state = worker_pb2.Run(shim=identity_of(caller.process), registered=arrived)
+        state.response.plan = RegisterResponse.PLAN_START
+        if record.checkpoints:
+            Source(history, record, part).pass_on(request, state.response)
+            state.checkpoints.extend(record.checkpoints)
+        request.pacing.every_never = True
+        state.request.CopyFrom(request)
+        return self._begin(caller, state, history.held(record.claim.id, part)).state.response
 
     def _begin(self, caller: Caller, state: worker_pb2.Run, claim: Claim) -> Run:
         state.uid, state.gid, state.claim_id = caller.user.uid, caller.user.gid, claim.id
@@ -200,12 +221,14 @@ class Registry:
         self._adopt(run)
         return run
 
-    def _check_node(self, caller: Caller) -> None:
+    def _check_node(self, caller: Caller, request: RegisterRequest) -> None:
         """What every checkpoint here would fail on is refused before the job starts."""
         criu = find_criu(self.node.settings.prefix)
         with Entry(caller.user) as entry:
             entry.join_cgroups(caller.process)
             entry.join_namespaces(caller.process, SHARED_NAMESPACES)
+        if request.HasField("group"):
+            fellowship.check_part(request, caller.process, criu)
         warm_up = (criu, self.node.shared_dir / "criu")
         threading.Thread(target=kernel_features, args=warm_up, daemon=True).start()
 

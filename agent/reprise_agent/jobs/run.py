@@ -13,7 +13,10 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
 from reprise_agent.criu.locate import find_criu
+from reprise_agent.group.board import Board
 from reprise_agent.history.claim import Claim, Superseded
+from reprise_agent.history.history import History
+from reprise_agent.jobs import fellowship
 from reprise_agent.jobs.node import Node
 from reprise_agent.linux.processes import Process, resident_bytes
 from reprise_agent.pacing.budget import Budget
@@ -21,7 +24,7 @@ from reprise_agent.planning.forecaster import Forecaster
 from reprise_agent.planning.notebook import Notebook
 from reprise_agent.worker.journal import Journal, identity_of, process_of, user_of
 from reprise_agent.worker.pacing import held_seconds
-from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.errors import Again, Cause, RepriseError
 from reprise_proto.problems import from_problem, printable, to_problem
 from reprise_proto.v1 import worker_pb2
 from reprise_proto.v1.agent_pb2 import (
@@ -67,6 +70,19 @@ class Run:
 
     @cached_property
     def claim(self) -> Claim:
+        return self._history.held(self.state.claim_id, self.state.request.group.index)
+
+    @cached_property
+    def board(self) -> Board:
+        """Only of a job on several nodes."""
+        return Board(self._history.folder, self.state.claim_id, self.state.request.group)
+
+    @property
+    def in_group(self) -> bool:
+        return self.state.request.HasField("group")
+
+    @cached_property
+    def _history(self) -> History:
         """Opened on demand, since the store may be away when an agent takes a run over."""
         store = self.state.request.job.store
         history = self.node.catalog(store, self.user).open(self.name)
@@ -76,7 +92,7 @@ class Run:
                 "Check that its file system is mounted.",
                 Cause.UNAVAILABLE,
             )
-        return history.held(self.state.claim_id)
+        return history
 
     @property
     def init(self) -> Process:
@@ -124,19 +140,27 @@ class Run:
         order = Order(operation_id=operation_id, restore=Order.Restore(descriptors=descriptors))
         with self._turn() as lock:
             if operation_id not in self._outcomes:
-                if self.state.HasField("init") or self.over or not self.state.checkpoints:
+                possible = self.state.checkpoints or (self.in_group and "order" in descriptors)
+                if self.state.HasField("init") or self.over or not possible:
                     raise RepriseError(f'this run of "{self.name}" has nothing to restore.')
                 self._carry_out(order, [lock, *descriptors.values()])
-                if self.running:
+                if self.running and self.state.checkpoints:
                     self.forecaster.continued(self.state.checkpoints[0])
             return _succeeded(self._outcomes[operation_id]).restored
 
     def checkpoint(
-        self, operation_id: str, reason: str, *, stop: bool, by: float | None = None
+        self,
+        operation_id: str,
+        reason: str,
+        *,
+        stop: bool,
+        by: float | None = None,
+        follows: bool = False,
     ) -> CheckpointResponse:
         """A stop does not queue behind a checkpoint that is under way: it takes that one over.
 
         `by` is an eviction's deadline on the monotonic clock. Without it, it has `--grace`.
+        `follows` is to join the checkpoint that another part of the job has begun.
         """
         if self.saves_itself:
             raise RepriseError("it runs with --notify, so it saves its own state.")
@@ -151,7 +175,7 @@ class Run:
             if operation_id not in self._outcomes and not self.over:
                 if stop:
                     self.journal.save_stop(reason)
-                self._take_checkpoint(operation_id, reason, lock)
+                self._take_checkpoint(operation_id, reason, follows, lock)
             if stop:
                 self.journal.save_stop("")
                 with self._changing():
@@ -169,6 +193,8 @@ class Run:
                 self._end(self._own_ending(request))
             if not request.HasField("exit_status"):
                 self.init.kill_tree()  # The next copy must not meet what is left of this one.
+            if self.in_group and not self.state.released:
+                fellowship.leave(self.board, self.state.ending, request)
             self._record_ending(request)
             if not self.state.released:
                 with self._changing():
@@ -176,11 +202,9 @@ class Run:
                 self.publish(Event(kind=Event.KIND_ENDED))
             return self.state.ending
 
-    def supersede(self, error: Superseded) -> None:
-        """At once, without waiting for a turn."""
-        ending = ReleaseResponse(ending=ReleaseResponse.ENDING_SUPERSEDED)
-        ending.problem.CopyFrom(to_problem(error))
-        self._end(ending)
+    def abandon(self, error: RepriseError) -> None:
+        """Ends it at once, without waiting for a turn. After Again, its shim restores it."""
+        self._end(self._abandoned(error))
 
     def settle(self) -> None:
         with self._turn():
@@ -205,11 +229,11 @@ class Run:
             known = (self.state.evicted_by, self.state.deadline, self.node.agenda.node_end)
             self.state.evicted_by = min([by, *filter(None, known)])
 
-    def _take_checkpoint(self, operation_id: str, reason: str, lock: int) -> None:
+    def _take_checkpoint(self, operation_id: str, reason: str, follows: bool, lock: int) -> None:
         began = time.monotonic()
         forecast = self.forecaster.forecast(resident_bytes(self.init.tree()), began)
         order = Order(operation_id=operation_id)
-        order.checkpoint.reason = reason
+        order.checkpoint.reason, order.checkpoint.follows = reason, follows
         order.checkpoint.predicted_seconds = forecast.likely.seconds
         order.checkpoint.setup_seconds = forecast.likely.setup
         order.checkpoint.expected_bytes = forecast.likely.bytes
@@ -217,7 +241,8 @@ class Run:
         self._carry_out(order, [lock])
         if (outcome := self._outcomes[operation_id]).HasField("checkpoint"):
             held = held_seconds(self.journal, operation_id)
-            self.forecaster.learn(outcome.checkpoint, began, held)
+            own = outcome.own_part if self.in_group else outcome.checkpoint
+            self.forecaster.learn(own, began, held)
         self.on_change()
 
     def _settle(self, lock: int) -> None:
@@ -255,6 +280,8 @@ class Run:
         order.gpu_memory_headroom = settings.gpu_memory_headroom
         order.storage.CopyFrom(settings.storage_site())
         order.pacing.CopyFrom(settings.pacing_site())
+        order.group.CopyFrom(settings.group_site())
+        order.heartbeat_seconds = settings.heartbeat
 
         def relay(event: Event) -> None:
             event.operation_id = order.operation_id
@@ -280,7 +307,7 @@ class Run:
                 event.kind, event.text = Event.KIND_FAILED, outcome.problem.what
                 self._failure = (time.monotonic(), outcome)
             elif outcome.HasField("init"):
-                event.kind = Event.KIND_RESTORED
+                event.kind = Event.KIND_RESTORED if self.state.checkpoints else Event.KIND_STARTED
                 event.checkpoint.CopyFrom(outcome.restored.checkpoint)
                 self.state.init.CopyFrom(outcome.init)
                 self.state.keeper.CopyFrom(outcome.keeper)
@@ -296,7 +323,15 @@ class Run:
             failed_at, outcome = self._failure
             if time.monotonic() - failed_at < _SUSPICION_SECONDS:
                 return self._ending(ReleaseResponse.ENDING_WRECKED, outcome)
+        failed = self.in_group and request.exit_status and not request.interrupted
+        if failed and (loss := fellowship.await_loss(self.board)):
+            return self._abandoned(loss)
         return ReleaseResponse(ending=ReleaseResponse.ENDING_OWN)
+
+    def _abandoned(self, error: RepriseError) -> ReleaseResponse:
+        again = isinstance(error, Again)
+        kind = ReleaseResponse.ENDING_WRECKED if again else ReleaseResponse.ENDING_SUPERSEDED
+        return self._ending(kind, Outcome(problem=to_problem(error)))
 
     def _ending(self, kind: ReleaseResponse.Ending.ValueType, outcome: Outcome) -> ReleaseResponse:
         ending = ReleaseResponse(ending=kind)

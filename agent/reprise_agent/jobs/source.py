@@ -17,6 +17,7 @@ from reprise_proto.v1.record_pb2 import JobRecord
 class Source:
     history: History
     record: JobRecord
+    part: int = 0
 
     @classmethod
     def find(
@@ -72,7 +73,7 @@ class Source:
         """Their kinds never change. If no manifest opens, the restore will say why."""
         for checkpoint in self.record.checkpoints:
             try:
-                with self.history.open_checkpoint(checkpoint.sequence) as reader:
+                with self.history.open_checkpoint(checkpoint.sequence, self.part) as reader:
                     return list(reader.manifest.parts[0].process.channels)
             except RepriseError:
                 continue

@@ -98,6 +98,11 @@ class Entry:
         if privileged() and namespace(process.pid, "user") != namespace("self", "user"):
             raise RepriseError("the job left its user namespace.", cause=Cause.PERMISSION_DENIED)
 
+    def join_opened(self, namespaces: Sequence[int]) -> None:
+        """They give names another meaning, which no setuid program may be made to believe."""
+        self._options += ["-N", *(word for fd in namespaces for word in ("-n", fd))]
+        self._lent += namespaces
+
     def make_user_namespace(self) -> None:
         self._options.append("-U")
 

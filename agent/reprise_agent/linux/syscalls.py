@@ -6,6 +6,7 @@ import fcntl
 import os
 import platform
 import socket
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
@@ -20,6 +21,10 @@ _SET_FLAG, _CREATE, _RECONFIGURE = 0, 6, 7
 _CLONE_FS = 0x200
 _SO_PEERGROUPS = 59
 _MOST_GROUPS = 65536
+_NAMESPACES = {"mnt": 0x20000, "uts": 0x4000000, "net": 0x40000000}
+_BIND, _RECURSIVE, _SLAVE = 0x1000, 0x4000, 0x80000
+_SET_TUN, _BARE_TAP = 0x400454CA, 0x1002
+_ADD_PORT, _REMOVE_PORT = 0x89A2, 0x89A3
 
 
 def set_thread_groups(groups: Sequence[int]) -> None:
@@ -117,6 +122,43 @@ def peek(pipe: int) -> bytes:
     finally:
         os.close(reading)
         os.close(writing)
+
+
+def unshare_namespace(kind: str) -> None:
+    """Of this thread alone, as is the next."""
+    _checked(_libc.unshare(_NAMESPACES[kind]))
+
+
+def join_namespace(fd: int) -> None:
+    unshare_thread_folders()  # Or a mount namespace is refused.
+    _checked(_libc.setns(fd, 0))
+
+
+def make_mounts_follow() -> None:
+    """They get their parent namespace's changes, and pass none back."""
+    _checked(_libc.mount(None, b"/", None, ctypes.c_ulong(_RECURSIVE | _SLAVE), None))
+
+
+def bind_mount(source: str, target: str) -> None:
+    paths = map(os.fsencode, (source, target))
+    _checked(_libc.mount(*paths, None, ctypes.c_ulong(_BIND), None))
+
+
+def open_tap(name: str) -> int:
+    """A new device, which lasts as long as the descriptor."""
+    fd = os.open("/dev/net/tun", os.O_RDWR)
+    fcntl.ioctl(fd, _SET_TUN, struct.pack("16sH22x", name.encode(), _BARE_TAP))
+    return fd
+
+
+def set_bridge_port(bridge: str, device: str, attached: bool) -> None:
+    request = struct.pack("16si20x", bridge.encode(), socket.if_nametoindex(device))
+    with socket.socket(type=socket.SOCK_DGRAM) as handle:
+        try:
+            fcntl.ioctl(handle, _ADD_PORT if attached else _REMOVE_PORT, request)
+        except OSError as error:
+            if error.errno != (errno.EBUSY if attached else errno.EINVAL):  # It is so already.
+                raise
 
 
 def _checked(result: int) -> int:

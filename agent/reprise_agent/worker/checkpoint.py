@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from reprise_agent.carried.neighbours import find_neighbours
@@ -20,12 +20,12 @@ from reprise_agent.survey import watches
 from reprise_agent.survey.obstacles import find_obstacles
 from reprise_agent.survey.strangers import find_strangers
 from reprise_agent.worker import channels, files, outputs, sockets
+from reprise_agent.worker.cuts import Alone, next_cut
 from reprise_agent.worker.failures import explained
 from reprise_agent.worker.identity import describe_tree
 from reprise_agent.worker.journal import process_of
-from reprise_agent.worker.storage import new_writer
 from reprise_agent.worker.task import Task
-from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.errors import Again, Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import ReleaseResponse
 from reprise_proto.v1.criu_pb2 import File
 from reprise_proto.v1.image_pb2 import Part
@@ -35,24 +35,19 @@ _PAUSES = (0.0, 0.1, 0.3, 1.0)
 
 
 def checkpoint(task: Task) -> None:
-    for pause in _PAUSES:
+    # Of a job's parts only the one that began tries again, or they would never stop.
+    for pause in _PAUSES[:1] if task.order.checkpoint.follows else _PAUSES:
         time.sleep(pause)
         del task.outcome.phases[:]
         try:
-            return _checkpoint(task)
-        except (RetryCheckpoint, Unsettled) as error:
-            failure: RepriseError = error
-        except CriuFailed as error:
-            if not task.init.alive():
-                raise _ended() from None
-            obstacles = find_obstacles(task.init, process_of(task.run.keeper), task.user)
-            failure = explained(task, error, obstacles)
-            if obstacles or error.cause is Cause.DEADLINE_EXCEEDED:
-                break
+            with next_cut(task) as cut, _diagnosed(task):
+                return _checkpoint(task, cut) if cut else None
+        except Again as error:
+            failure = error
     raise failure
 
 
-def _checkpoint(task: Task) -> None:
+def _checkpoint(task: Task, cut: Alone) -> None:
     pids = task.init.tree()
     if not pids:
         raise _ended()
@@ -62,30 +57,48 @@ def _checkpoint(task: Task) -> None:
     journal_gpu = partial(task.journal.save_undo, "gpu")
     devices = task.run.request.devices
 
-    with new_writer(task.order, task.history) as writer, contextlib.ExitStack() as rescue:
+    with cut.new_writer() as writer, contextlib.ExitStack() as rescue:
+        commit = partial(_commit, task, cut, writer, part)
         with task.gpus.suspended(task.init.tree, journal_gpu, task.phase, devices) as gpus:
             part.gpu.CopyFrom(gpus.state)
-            with _frozen(task, writer, part, gpus.criu_arguments) as images:
+            with cut.isolated(), _frozen(task, writer, part, gpus.criu_arguments) as images:
+                cut.await_frozen()
                 _capture(task, writer, part, images)
-                if reason := task.journal.stop():
-                    _commit(task, writer, part, reason)
+                if cut.stops():
+                    commit()
                     _end(task, part)
                     gpus.job_ended()
                 else:
-                    rescue.enter_context(_committing_if_wrecked(task, writer, part))
+                    rescue.enter_context(_committing_if_wrecked(commit))
         journal_gpu("")
         if not task.outcome.HasField("checkpoint"):
-            _commit(task, writer, part, task.order.checkpoint.reason)
+            commit()
 
 
 @contextlib.contextmanager
-def _committing_if_wrecked(task: Task, writer: Writer, part: Part) -> Iterator[None]:
+def _diagnosed(task: Task) -> Iterator[None]:
+    """Raises Again for what another moment may cure."""
+    try:
+        yield
+    except (RetryCheckpoint, Unsettled) as error:
+        raise Again.of(error) from None
+    except CriuFailed as error:
+        if not task.init.alive():
+            raise _ended() from None
+        obstacles = find_obstacles(task.init, process_of(task.run.keeper), task.user)
+        failure = explained(task, error, obstacles)
+        lasting = obstacles or error.cause is Cause.DEADLINE_EXCEEDED
+        raise failure if lasting else Again.of(failure) from None
+
+
+@contextlib.contextmanager
+def _committing_if_wrecked(commit: Callable[[], None]) -> Iterator[None]:
     """The image is whole, so a job that cannot have its GPU back can continue from it."""
     try:
         yield
     except Wrecked:
         with contextlib.suppress(RepriseError):
-            _commit(task, writer, part, task.order.checkpoint.reason)
+            commit()
         raise
 
 
@@ -131,7 +144,7 @@ def _capture(task: Task, writer: Writer, part: Part, images: dict[str, bytes]) -
         neighbours = find_neighbours(task.user.uid, task.shim.pid, pids)
         describe_tree(pids, part.process)
         part.fingerprint.mapped_files.extend(mapped_files(pids, task.user))
-        sockets.settle(task.init, listed.entries, images)
+        sockets.settle(task.init, task.run.request.group, listed.entries, images)
         channels.capture_input(task.init, task.shim, part.process)
         outputs.capture(task, writer, part.process, neighbours)
         files.carry(task, writer, part, listed.entries, images, neighbours)
@@ -154,10 +167,10 @@ def _ended() -> RepriseError:
     return RepriseError("the job ended first.", cause=Cause.ABORTED)
 
 
-def _commit(task: Task, writer: Writer, part: Part, reason: str) -> None:
+def _commit(task: Task, cut: Alone, writer: Writer, part: Part) -> None:
     part.phases.extend(task.outcome.phases)
     with task.phase("commit"):
-        task.outcome.checkpoint.CopyFrom(writer.commit(part, reason, task.moved))
+        cut.commit(writer, part)
 
 
 def _end(task: Task, part: Part) -> None:

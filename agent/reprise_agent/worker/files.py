@@ -12,7 +12,14 @@ from reprise_agent import xdg
 from reprise_agent.carried import capture, scratch, usage
 from reprise_agent.carried.changes import Changes
 from reprise_agent.carried.neighbours import Neighbours
-from reprise_agent.carried.places import Places, closed_files, is_system, scratch_folders
+from reprise_agent.carried.places import (
+    SHARED,
+    Places,
+    closed_files,
+    inside,
+    is_system,
+    scratch_folders,
+)
 from reprise_agent.carried.rollback import LastRun, Rollback, saved_files
 from reprise_agent.carried.view import View, view_of
 from reprise_agent.criu.images import REMAPS, Edited, Image
@@ -68,7 +75,7 @@ def carry(
             scratch=own,
             uses={path: use for path, use in uses.items() if path not in outputs},
             neighbours=neighbours,
-            commands=list(map(processes.command, pids[1:])),
+            commands=_commands(task, pids[1:]),
             since_ns=since_ns,
             earlier=earlier,
             init_program=os.readlink(b"/proc/%d/exe" % task.init.pid),
@@ -185,6 +192,14 @@ def _places(
     return Places(frozenset({*own, *told.carry}), frozenset(shared), excluded)
 
 
+def _commands(task: Task, pids: list[int]) -> list[tuple[bytes, list[bytes]]]:
+    """The closed files of a shared working folder are left to the job's first part."""
+    commands = list(map(processes.command, pids))
+    if not task.run.request.group.index:
+        return commands
+    return [(folder, words) for folder, words in commands if inside(folder, SHARED)]
+
+
 def _began_ns(run: Run) -> int:
     return int(1e9 * (time.time() - (time.monotonic() - run.registered) - _COARSE_CLOCK))
 
@@ -193,7 +208,7 @@ def _earlier(task: Task) -> dict[bytes, SavedFile]:
     for summary in task.run.checkpoints[:1]:
         with (
             contextlib.suppress(RepriseError),  # Then every file is read again.
-            task.history.open_checkpoint(summary.sequence) as reader,
+            task.open_checkpoint(summary.sequence) as reader,
         ):
             return {file.path: file for file in saved_files(reader).files}
     return {}

@@ -17,27 +17,36 @@ from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, privileged
 from reprise_agent.worker import channels, files, limits, outputs, sockets
 from reprise_agent.worker.company import last_run
 from reprise_agent.worker.failures import explained
+from reprise_agent.worker.habitat import Habitat
 from reprise_agent.worker.identity import former_self
 from reprise_agent.worker.journal import identity_of
+from reprise_agent.worker.reunions import Homing, Party, Reunion, gathered
 from reprise_agent.worker.suitability import all_misfits
 from reprise_agent.worker.task import Task
-from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.errors import Again, Cause, RepriseError
 from reprise_proto.problems import printable
 from reprise_proto.v1.criu_pb2 import File, Process
 from reprise_proto.v1.image_pb2 import Part
 
 
 def restore(task: Task) -> None:
-    """From the newest checkpoint that can be restored."""
+    with gathered(task) as party:
+        if isinstance(party, Reunion) and not task.run.checkpoints:
+            party.start()
+        else:
+            _restore_newest(task, party)
+
+
+def _restore_newest(task: Task, party: Party) -> None:
+    """Of the checkpoints that can be restored."""
     failures: list[tuple[int, RepriseError]] = []
     for summary in task.run.checkpoints:
         task.expected_bytes = summary.logical_bytes
         try:
-            with task.history.open_checkpoint(summary.sequence) as reader:
-                try:
-                    _restore_from(task, reader)
-                except RetryRestore:
-                    _restore_from(task, reader)
+            try:
+                _try(task, party, summary.sequence)
+            except Again:
+                _try(task, party, summary.sequence)
         except RepriseError as error:
             failures.append((summary.sequence, error))
             # Going back in time is no cure for a store that is away for the moment.
@@ -56,18 +65,31 @@ def restore(task: Task) -> None:
     raise _refusal(task, failures)
 
 
-def _restore_from(task: Task, reader: Reader) -> None:
+def _try(task: Task, party: Party, sequence: int) -> None:
+    with party.homing() as homing, task.open_checkpoint(sequence) as reader:
+        try:
+            _restore_from(task, reader, homing)
+        except RetryRestore as error:
+            raise Again.of(error) from None
+
+
+def _restore_from(task: Task, reader: Reader, homing: Homing) -> None:
     part = reader.manifest.parts[0]
     del task.outcome.phases[:]
     _refuse_misfits(task, part)
     before = last_run(task, reader.manifest)
     journal_gpu = partial(task.journal.save_undo, "gpu")
+    homing.await_files()
     with (
         files.rolled_back(task, reader, before) as homecoming,
+        homing.housed(reader) as home,
         task.gpus.restoring(part.gpu, task.run.request.devices, journal_gpu) as gpus,
-        _running(task, reader, homecoming, gpus.criu_arguments, gpus.descriptors) as job,
+        _held(task, reader, homecoming, home, gpus.criu_arguments, gpus.descriptors) as job,
     ):
+        homing.await_restored()
+        job.resume()
         gpus.resume({processes.inner_pid(pid): pid for pid in job.init.tree()}, task.phase)
+        homing.connect(home)
         notices = outputs.put_back(task, reader, before)
     journal_gpu("")
     task.outcome.init.CopyFrom(identity_of(job.init))
@@ -93,7 +115,8 @@ def _adapted(task: Task, reader: Reader, homecoming: files.Homecoming) -> Edited
     """The image, made to suit this node and this allocation."""
     image, listed = Edited(reader), Image.parse(reader.read_bytes(FILES), File)
     homecoming.edit(listed.entries, image)
-    sockets.rehome(task.shim, listed.entries)
+    if not task.run.request.HasField("group"):  # A group takes its addresses along.
+        sockets.rehome(task.shim, listed.entries)
     limits.follow_shim(task.shim, reader.manifest.parts[0].process.init_pid, reader, image)
     image.replace(FILES, bytes(listed))
     tree = Image.parse(reader.read_bytes(TREE), Process)
@@ -104,8 +127,13 @@ def _adapted(task: Task, reader: Reader, homecoming: files.Homecoming) -> Edited
 
 
 @contextlib.contextmanager
-def _running(
-    task: Task, reader: Reader, homecoming: files.Homecoming, for_gpus: list[str], fds: list[int]
+def _held(
+    task: Task,
+    reader: Reader,
+    homecoming: files.Homecoming,
+    home: Habitat | None,
+    for_gpus: list[str],
+    fds: list[int],
 ) -> Iterator[Restored]:
     state = reader.manifest.parts[0].process
     inherited = channels.replacements(state, task.descriptors)
@@ -116,6 +144,8 @@ def _running(
         entry.join_cgroups(task.shim)
         entry.copy_limits(task.shim)
         entry.join_namespaces(task.shim, SHARED_NAMESPACES)
+        if home:
+            home.enter(entry)
         if not privileged():
             entry.make_user_namespace()
         entry.mount_private(files.private_folder(task))
@@ -137,10 +167,9 @@ def _running(
                     )
                 )
                 channels.refill(state, task.descriptors, task.user)
-                job.resume()
+            yield job
         except CriuFailed as failure:
             raise explained(task, failure) from None
-        yield job
 
 
 def _put_back_newest_output(task: Task) -> None:
@@ -148,7 +177,7 @@ def _put_back_newest_output(task: Task) -> None:
     for summary in task.run.checkpoints:
         with (
             contextlib.suppress(RepriseError, OSError),
-            task.history.open_checkpoint(summary.sequence) as reader,
+            task.open_checkpoint(summary.sequence) as reader,
         ):
             outputs.put_back(task, reader, LastRun(ran_on=False))
             return

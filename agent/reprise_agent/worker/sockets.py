@@ -6,15 +6,18 @@ import time
 from collections.abc import MutableMapping
 
 from reprise_agent.criu import addresses, connections
+from reprise_agent.group.addresses import NETWORK, address_of
 from reprise_agent.linux import network, processes
 from reprise_agent.linux.entry import privileged
 from reprise_agent.linux.processes import Process
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.criu_pb2 import File, Inet
+from reprise_proto.v1.group_pb2 import Membership
 
 # Without real root CRIU can read no connection, but may leave them all out.
 ARGUMENTS = ("--network-lock=skip", "--tcp-established" if privileged() else "--tcp-close")
 _TIME_WAIT_SECONDS = 65
+_UNACCEPTED = (connections.ANSWERED, connections.ESTABLISHED, connections.CLOSE_WAIT)
 
 
 def dump_arguments(pids: list[int]) -> list[str]:
@@ -24,12 +27,22 @@ def dump_arguments(pids: list[int]) -> list[str]:
     return [*ARGUMENTS, "--skip-in-flight", *marks]
 
 
-def settle(init: Process, files: list[File], images: MutableMapping[str, bytes]) -> None:
+def settle(
+    init: Process, member: Membership, files: list[File], images: MutableMapping[str, bytes]
+) -> None:
+    def is_other_part(address: network.Address) -> bool:
+        return bool(member.count) and address in NETWORK and address != address_of(member.index)
+
     connections.cut_unix(files)
-    if connections.tcp_connections(files):
-        # A closed socket's last "byte" is its FIN.
-        orphans = [s for s in network.tcp_sockets(init.pid) if not s.inode and s.undelivered > 1]
-        connections.settle_tcp(files, images, {(s.own, s.peer) for s in orphans})
+    if not (member.count or connections.tcp_connections(files)):
+        return
+    unowned = [found for found in network.tcp_sockets(init.pid) if not found.inode]
+    for found in unowned:  # No image has it, but the other end's counts on it.
+        if is_other_part(found.peer[0]) and (found.undelivered or found.state in _UNACCEPTED):
+            raise connections.Unsettled(min(found.own[1], found.peer[1]))
+    # A closed socket's last "byte" is its FIN.
+    orphans = {(found.own, found.peer) for found in unowned if found.undelivered > 1}
+    connections.settle_tcp(files, images, orphans, is_other_part)
 
 
 def rehome(shim: Process, files: list[File]) -> None:

@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from reprise_agent.group.board import Board
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.history.history import History
 from reprise_agent.image.keys import RootKey
 from reprise_agent.image.packer import Method
 from reprise_agent.image.spool import Spool
-from reprise_agent.image.writer import Writer
 from reprise_agent.store.access import buckets_beside
 from reprise_agent.store.location import open_store
 from reprise_agent.store.protocol import Store
@@ -36,12 +36,17 @@ def open_history(order: Order, paced: Callable[[Store], Store]) -> History:
     return history
 
 
-def new_writer(order: Order, history: History) -> Writer:
+def board_of(order: Order) -> Board:
+    """Never paced, since the job's other parts wait for each note."""
+    folder = open_history(order, lambda store: store).folder
+    return Board(folder, order.run.claim_id, order.run.request.group)
+
+
+def method_of(order: Order) -> Method:
     site, journal = order.storage, Journal(Path(order.folder))
-    method = Method(
+    return Method(
         encoders=site.encoders,
         lanes=site.uploads or Method.lanes,
         spool=Spool(Path(os.fsdecode(site.spool)), site.spool_bytes),
         stopping=lambda: bool(journal.stop()),
     )
-    return history.held(order.run.claim_id).new_checkpoint(method)

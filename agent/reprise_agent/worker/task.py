@@ -12,6 +12,7 @@ from reprise_agent.criu.invocation import Toolkit
 from reprise_agent.criu.program import Criu
 from reprise_agent.gpu.steps import Gpus
 from reprise_agent.history.history import History
+from reprise_agent.image.reader import Reader
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import Entry
 from reprise_agent.linux.processes import Process
@@ -47,6 +48,10 @@ class Task:
     @cached_property
     def history(self) -> History:
         return open_history(self.order, self.lifetime.enter_context(pacing(self.order)))
+
+    def open_checkpoint(self, sequence: int) -> Reader:
+        """This node's part of it."""
+        return self.history.open_checkpoint(sequence, self.run.request.group.index)
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Putting right what a worker that died had begun. CRIU lets go of a job by itself."""
 
+from reprise_agent.worker import cuts
 from reprise_agent.worker.task import Task
 
 
@@ -8,3 +9,4 @@ def undo(task: Task) -> None:
         task.gpus.thaw(task.journal.undo("gpu"))
     finally:
         task.journal.save_undo("gpu", "")
+        cuts.undo(task)

@@ -1,0 +1,1 @@
+"""Jobs with a part on each of several nodes: how the parts agree, and their network."""

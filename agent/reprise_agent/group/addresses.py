@@ -1,0 +1,37 @@
+"""A job's own addresses and names. Checkpoints depend on them, so they never change."""
+
+import re
+from collections.abc import Sequence
+from ipaddress import IPv4Address, IPv4Network
+
+NETWORK = IPv4Network("198.19.0.0/16")
+"""Set aside for benchmarks (RFC 2544), so that it hides nothing that a job wants to reach."""
+OUTLET = IPv4Network("198.18.255.0/24")
+GATEWAY, RESOLVER = OUTLET[2], OUTLET[3]
+
+_HOST_NAME = re.compile(r"[A-Za-z0-9_][\w.-]{0,252}", re.ASCII)
+
+
+def address_of(part: int) -> IPv4Address:
+    return NETWORK[part + 1]
+
+
+def names_of(host: str, *aliases: str) -> list[str]:
+    """The host name first."""
+    names = dict.fromkeys([host, host.partition(".")[0], *aliases])
+    return [name for name in names if _HOST_NAME.fullmatch(name)]
+
+
+def hosts_file(names: Sequence[Sequence[str]], present: str) -> str:
+    """`names` are each part's. The node's own lines must not answer for those."""
+    taken = {name.lower() for own in names for name in own}
+    lines = [f"{address_of(part)} {' '.join(own)}" for part, own in enumerate(names)]
+    for address, *known in filter(None, (n.partition("#")[0].split() for n in present.split("\n"))):
+        if rest := [name for name in known if name.lower() not in taken]:
+            lines.append(" ".join([address, *rest]))
+    return "".join(f"{line}\n" for line in lines)
+
+
+def resolver_file(present: str) -> str:
+    """A name server on the node's loopback is out of the job's reach, but the outlet's is not."""
+    return re.sub(r"(?m)^nameserver\s+(127\.\S+|::1)", f"nameserver {RESOLVER}", present)

@@ -1,0 +1,151 @@
+"""The devices of a job's network, which all vanish with its namespace.
+
+    eth0 (a bridge, with the part's address) -- wire0 (VXLAN) == the node's network
+    tap0 (the default route) -- the outlet
+
+Nothing is learnt or flooded: each part is told every other's hardware address. Those and the VXLAN
+id are secrets of the run, so no other job can send a frame that is accepted, or get one.
+"""
+
+import contextlib
+import os
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Any
+
+from reprise_agent.group import addresses
+from reprise_agent.linux import namespaces, syscalls
+from reprise_proto.errors import RepriseError
+from reprise_proto.v1.group_pb2 import GroupNote, GroupSite
+
+OUTLET_MTU = 65520
+
+_BRIDGE, _WIRE, _TAP = "eth0", "wire0", "tap0"
+_VXLAN_BYTES = 50
+_NO_ARP, _ON_LINK, _PERMANENT = 0x80, 4, 0x80
+_SETTINGS = {
+    # By default a connection is given up after 15 minutes, which a large checkpoint can take.
+    "ipv4/tcp_retries2": "255",
+    f"ipv4/conf/{_BRIDGE}/drop_unicast_in_l2_multicast": "1",
+    f"ipv4/conf/{_WIRE}/drop_unicast_in_l2_multicast": "1",
+    "ipv4/conf/all/ignore_routes_with_linkdown": "0",
+    f"ipv4/conf/{_BRIDGE}/ignore_routes_with_linkdown": "0",
+    **{f"ipv6/conf/{device}/disable_ipv6": "1" for device in (_BRIDGE, _WIRE, _TAP)},
+}
+
+
+def locate(node: int, site: GroupSite) -> tuple[str, int]:
+    """Where other nodes reach this one, and the largest packet that a job may send."""
+
+    def find() -> tuple[str, int]:
+        with _netlink() as links:
+            own = {a.get_attr("IFA_ADDRESS"): a["index"] for a in links.get_addr(socket.AF_INET)}
+            own = {text: index for text, index in own.items() if not ip_address(text).is_loopback}
+            if site.interface:
+                wanted = links.link_lookup(ifname=site.interface)
+                found = [text for text, index in own.items() if index in wanted]
+            else:
+                routed = [r.get_attr("RTA_OIF") for r in links.get_default_routes(socket.AF_INET)]
+                found = [text for text in _own_name_resolved() if text in own]
+                found += [text for text, index in own.items() if index in routed]
+            if not found:
+                raise RepriseError(
+                    f"{os.uname().nodename} has no IPv4 address for other nodes to reach it at.",
+                    "Name the interface that has one with group-interface in the site's file.",
+                )
+            return found[0], links.get_links(own[found[0]])[0].get_attr("IFLA_MTU") - _VXLAN_BYTES
+
+    return namespaces.inside(node, find)
+
+
+def wire(
+    node: int,
+    job: int,
+    index: int,
+    places: Sequence[GroupNote],
+    site: GroupSite,
+    secret: Callable[[str], bytes],
+) -> int:
+    """`node` and `job` are network namespaces. The link is left cut. Returns the tap."""
+    mtu = min(place.mtu for place in places)
+
+    def hardware(part: int) -> str:
+        return (b"\x02" + secret(f"part {part}")[:5]).hex(":")
+
+    def make_wire() -> None:
+        with _netlink() as links:
+            vxlan = {
+                "vxlan_id": int.from_bytes(secret("id")[:3]),
+                "vxlan_port": site.port,
+                "vxlan_local": places[index].address,
+                "vxlan_learning": 0,
+            }
+            links.link("add", ifname=_WIRE, kind="vxlan", mtu=mtu, net_ns_fd=job, **vxlan)
+
+    def furnish() -> int:
+        tap = syscalls.open_tap(_TAP)
+        with _netlink() as links:
+            links.link("add", ifname=_BRIDGE, kind="bridge", address=hardware(index))
+            for name, value in _SETTINGS.items():
+                with contextlib.suppress(FileNotFoundError):  # IPv6 may be switched off.
+                    Path("/proc/sys/net", name).write_text(value)
+            loopback, bridge, vxlan, outlet = map(
+                socket.if_nametoindex, ("lo", _BRIDGE, _WIRE, _TAP)
+            )
+            links.link("set", index=bridge, mtu=mtu, flags=_NO_ARP, change=_NO_ARP)
+            links.link("set", index=outlet, mtu=OUTLET_MTU)
+            for device in (loopback, bridge, vxlan, outlet):
+                links.link("set", index=device, state="up")
+            own = str(addresses.address_of(index))
+            links.addr("add", index=bridge, address=own, prefixlen=addresses.NETWORK.prefixlen)
+            # The tap has no address, which MPI would offer to the other ranks.
+            links.route(
+                "add", gateway=str(addresses.GATEWAY), oif=outlet, flags=_ON_LINK, prefsrc=own
+            )
+            for part in set(range(len(places))) - {index}:
+                theirs, mac = str(addresses.address_of(part)), hardware(part)
+                links.neigh("add", ifindex=bridge, dst=theirs, lladdr=mac, state=_PERMANENT)
+                links.fdb("add", ifindex=vxlan, dst=places[part].address, lladdr=mac)
+        return tap
+
+    namespaces.inside(node, make_wire)
+    return namespaces.inside(job, furnish)
+
+
+def unwire(job: int) -> None:
+    """At once. The kernel takes its time over a namespace, and the next try needs the id."""
+
+    def remove() -> None:
+        with _netlink() as links:
+            for device in links.link_lookup(ifname=_WIRE):
+                links.link("del", index=device)
+
+    namespaces.inside(job, remove)
+
+
+def set_link(job: int, connected: bool) -> None:
+    """A cut link drops packets both ways in silence, so the job sees only a delay."""
+    namespaces.inside(job, lambda: syscalls.set_bridge_port(_BRIDGE, _WIRE, connected))
+
+
+@contextlib.contextmanager
+def _netlink() -> Iterator[Any]:
+    from pyroute2 import IPRoute, NetlinkError
+
+    try:
+        with IPRoute() as links:
+            yield links
+    except NetlinkError as error:
+        raise RepriseError(
+            f"cannot make the job's network: {os.strerror(error.code)}.",
+            "The kernel needs the modules vxlan, bridge and tun, and group-port must be free.",
+        ) from None
+
+
+def _own_name_resolved() -> list[str]:
+    try:
+        return socket.gethostbyname_ex(os.uname().nodename)[2]
+    except OSError:
+        return []

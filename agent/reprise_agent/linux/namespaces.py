@@ -1,0 +1,59 @@
+"""Namespaces as descriptors. They belong to threads, so each visit gets a new thread."""
+
+import os
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from reprise_agent.linux import syscalls
+
+Result = TypeVar("Result")
+
+
+def opened(process: int | str, kind: str) -> int:
+    return os.open(f"/proc/{process}/ns/{kind}", os.O_RDONLY)
+
+
+def inside(namespace: int, action: Callable[[], Result]) -> Result:
+    def visit() -> Result:
+        syscalls.join_namespace(namespace)
+        return action()
+
+    return _in_thread(visit)
+
+
+def new_network() -> int:
+    return _in_thread(lambda: _unshared("net"))
+
+
+def new_host_name(name: str) -> int:
+    def make() -> int:
+        namespace = _unshared("uts")
+        Path("/proc/sys/kernel/hostname").write_text(name)
+        return namespace
+
+    return _in_thread(make)
+
+
+def new_mounts(like: int, covers: Mapping[str, Path]) -> int:
+    """A copy of the namespace `like` that follows it, but in which some files are covered."""
+
+    def make() -> int:
+        namespace = _unshared("mnt")
+        syscalls.make_mounts_follow()
+        for target, source in covers.items():
+            syscalls.bind_mount(str(source), target)
+        return namespace
+
+    return inside(like, make)
+
+
+def _unshared(kind: str) -> int:
+    syscalls.unshare_namespace(kind)
+    return opened("thread-self", kind)
+
+
+def _in_thread(action: Callable[[], Result]) -> Result:
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(action).result()
