@@ -9,12 +9,14 @@ from reprise_cli import (
     agent,
     calibrate,
     checkpoint,
+    compare,
     doctor,
     drill,
     ls,
     rm,
     run,
     sbatch,
+    screen,
     setup,
     show,
     verify,
@@ -31,7 +33,8 @@ app.command(context_settings=sbatch.CONTEXT)(sbatch.sbatch)
 for verb in (checkpoint.checkpoint, ls.ls, show.show, verify.verify, rm.rm):
     app.command()(verb)
 app.command(context_settings=_TAKES_A_COMMAND)(drill.drill)
-app.command()(calibrate.calibrate)
+for advice in (calibrate.calibrate, screen.screen, compare.compare):
+    app.command()(advice)
 app.command()(setup.setup)
 app.command()(doctor.doctor)
 app.add_typer(agent.app, name="agent")

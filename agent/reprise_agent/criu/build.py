@@ -24,9 +24,7 @@ LIBRARIES = "lib"
 LICENSES = "licenses"
 
 _FORMAT = 1
-_FILE_NAME = re.compile(
-    rf"{PROGRAM}|(?:{LIBRARIES}|{LICENSES})/\w[\w.+-]{{0,100}}", re.ASCII
-)
+_FILE_NAME = re.compile(rf"{PROGRAM}|(?:{LIBRARIES}|{LICENSES})/\w[\w.+-]{{0,100}}", re.ASCII)
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,10 @@ def set_up(settings: Settings, say: Say) -> Outcome:
         outcome = _import(Path(os.path.expanduser(settings.source)), prefix, say)
     else:
         outcome = _keep(settings, say) or _download(settings.mirror, prefix, say)
-        if outcome.criu.home == prefix and not (current_build(prefix) / LIBRARIES / OUTLET).exists():
+        if (
+            outcome.criu.home == prefix
+            and not (current_build(prefix) / LIBRARIES / OUTLET).exists()
+        ):
             try:
                 outcome = _download(settings.mirror, prefix, say)
             except RepriseError as error:
