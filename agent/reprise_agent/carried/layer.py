@@ -66,7 +66,7 @@ class Layer:
         view: View,
         removed: Iterable[bytes],
         files: Iterable[SavedFile],
-        content: Callable[[SavedFile], Iterator[memoryview]],
+        read: Callable[[str], Iterator[memoryview]],
     ) -> None:
         """Does to the image's own files what the job had done. They are nobody's data, so unlike
         a rollback this keeps no copy. What it cannot do is left for the rollback to report.
@@ -78,7 +78,7 @@ class Layer:
         for file in files:
             with contextlib.suppress(OSError):
                 if file.local and self._is_the_images(view, file.path):
-                    _replace(view, file, content(file))
+                    _replace(view, file, read)
 
     def _is_the_images(self, view: View, path: bytes) -> bool:
         mounted = any(path == point or path.startswith(point + b"/") for point in self.mounted)
@@ -104,12 +104,12 @@ def _remove(view: View, path: bytes) -> None:
         view.do(os.unlink, view.at(path))
 
 
-def _replace(view: View, file: SavedFile, chunks: Iterator[memoryview]) -> None:
+def _replace(view: View, file: SavedFile, read: Callable[[str], Iterator[memoryview]]) -> None:
     status = view.status(file.path)
     if status and stat.S_ISREG(status.st_mode) and stat.S_ISREG(file.mode):
         # In place, since the job may be allowed to write to the file and not to its folder.
         with view.opened(file.path, os.O_WRONLY | os.O_TRUNC) as fd:
-            view.write(fd, 0, chunks)
+            view.write(fd, 0, read(file.stream))
             view.do(os.fchmod, fd, stat.S_IMODE(file.mode))
             view.do(os.utime, fd, ns=(file.mtime_ns, file.mtime_ns))
     elif status and not (stat.S_ISDIR(status.st_mode) and stat.S_ISDIR(file.mode)):

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import socket
 import threading
 import time
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from reprise_agent.apiserver.client import ApiServer
 from reprise_agent.jobs.chores import Chores
 from reprise_agent.jobs.registry import Registry
 from reprise_agent.jobs.run import Run
+from reprise_agent.linux.entry import namespace
 from reprise_agent.pods.monitoring import Monitor
 from reprise_agent.pods.report import Reporter
 from reprise_agent.pods.roll import Roll
@@ -22,19 +24,22 @@ from reprise_proto.v1.agent_pb2 import Event
 
 _LINGER_SECONDS = 3.0
 """A node that shuts down may signal its jobs and its agent at once, in any order."""
+_LONGEST_HOST_NAME = 64
 _HELD = contextlib.ExitStack()
 
 
 @contextlib.contextmanager
 def serving_pods(registry: Registry) -> Iterator[None]:
     """At the end it stays for as long as a job needs it, since its workers end with its pod."""
-    _check_own_pod(registry.node.settings.store_location)
+    _check_own_pod()
+    _take_nodes_name(registry.node.name)
+    _open_store(registry.node.settings.store_location)
     daemon = _Daemon(registry, ApiServer.in_cluster())
     yield
     daemon.finish()
 
 
-def _check_own_pod(store: str) -> None:
+def _check_own_pod() -> None:
     if not os.environ.get("NODE_NAME"):
         raise RepriseError("NODE_NAME is not set.", "Install Reprise with its Helm chart.")
     # A root in a pod can open the programs that work there through /proc/PID/exe.
@@ -43,6 +48,15 @@ def _check_own_pod(store: str) -> None:
             "the agent's own files are writable, and so are within reach of a pod that is root.",
             "Give its container readOnlyRootFilesystem: true.",
         )
+
+
+def _take_nodes_name(name: str) -> None:
+    """Checkpoints and messages name the host. With hostNetwork, the name is not ours to change."""
+    if namespace("self", "uts") != namespace(1, "uts"):
+        socket.sethostname(name[:_LONGEST_HOST_NAME])
+
+
+def _open_store(store: str) -> None:
     if not is_bucket(store):
         with contextlib.suppress(PermissionError):  # NFS may squash root.
             os.makedirs(store, exist_ok=True)

@@ -70,7 +70,10 @@ class Reporter:
     def announce(self, tenant: Tenant, event: Event) -> None:
         if event.kind in _REASONS:
             told = _in_words(event.checkpoint) if event.HasField("checkpoint") else event.text
-            self._tell(tenant.pod, *_REASONS[event.kind], told)
+            kind, reason = _REASONS[event.kind]
+            began = any(run.state.HasField("init") for run in tenant.runs[-1:])
+            failed_restore = event.kind == Event.KIND_FAILED and not began
+            self._tell(tenant.pod, kind, "RestoreFailed" if failed_restore else reason, told)
 
     def warn(self, tenant: Tenant, text: str) -> None:
         self._tell(tenant.pod, *_REASONS[Event.KIND_NOTICE], text)
