@@ -10,8 +10,6 @@ import threading
 import time
 from collections.abc import Callable
 
-from reprise_agent.linux import syscalls
-
 _BLOCK = 1 << 16
 _LINGER_SECONDS = 0.5
 
@@ -58,6 +56,8 @@ class OutputRelay:
             os.close(self._source)
 
     def _move(self) -> bool:
+        from reprise_agent.linux import syscalls  # Voice imports this module on any system.
+
         if self._take_after_writing:
             data = syscalls.peek(self._source)
             write_all(self._target, data)
