@@ -90,6 +90,10 @@ class PodServicer(Servicer):
                 "Leave out --from.",
                 Cause.PERMISSION_DENIED,
             )
+        if request.HasField("group"):
+            raise RepriseError(
+                "each pod is checkpointed by itself.", "Leave out --part.", Cause.INVALID_ARGUMENT
+            )
         job = request.description
         job.identity, job.attempt = resident.identity.replica, 0
         job.container.clear()
