@@ -75,11 +75,10 @@ class Planner:
         return self._pause(0.25, 10.0)
 
     def measure_files(self) -> float:
-        """Seldom, since folders are searched. A container's are known after a checkpoint."""
+        """Seldom, since folders are searched."""
         run = self._run
-        if run.user.contained:
-            return math.inf
-        with contextlib.suppress(OSError):  # A process has just ended.
+        # A process has just ended, or the survey reports it.
+        with contextlib.suppress(OSError, RepriseError):
             run.forecaster.file_bytes = foreseen_bytes(run.state, str(run.node.settings.key_file))
         return self._pause(5.0, 600.0)
 

@@ -13,12 +13,13 @@ from reprise_agent.image.reader import Reader
 from reprise_agent.linux.mounts import mounts
 from reprise_agent.worker.task import Task
 from reprise_proto.v1.process_pb2 import SavedFiles
+from reprise_proto.v1.worker_pb2 import Run
 
 
-def places(task: Task, view: View, since_ns: int, known: Container[bytes]) -> Places:
-    told, layer = task.run.request.process, Layer.of(task.shim.pid)
-    scratch = {view.do(os.path.realpath, folder) for folder in task.run.container.scratch}
-    points = {bytes(mount.point) for mount in mounts(process=task.shim.pid)} - scratch
+def places(run: Run, view: View, since_ns: int, known: Container[bytes]) -> Places:
+    told, layer = run.request.process, Layer.of(run.shim.pid)
+    scratch = {view.do(os.path.realpath, folder) for folder in run.container.scratch}
+    points = {bytes(mount.point) for mount in mounts(process=run.shim.pid)} - scratch
     # A lasting volume may be mounted inside one that ends.
     lasting = [glob.escape(point) for point in points if inside(point, scratch)]
     written, removed = layer.changes(since_ns, known) if layer else (set(), [])
@@ -31,4 +32,4 @@ def repeat_changes(task: Task, view: View, reader: Reader) -> None:
     """To the files that came with the image. The rollback sees to the rest."""
     if layer := Layer.of(task.shim.pid):
         saved = SavedFiles.FromString(reader.read_bytes(STREAM))
-        layer.repeat(view, saved.removed, saved.files, lambda file: reader.read(file.stream))
+        layer.repeat(view, saved.removed, saved.files, reader.read)

@@ -66,7 +66,7 @@ def carry(
         uses = usage.find_uses(view, pids, files, remaps.entries, nameless)
         since_ns, earlier = _began_ns(task.run), _earlier(task)
         if task.user.contained:
-            places = container.places(task, view, since_ns, earlier)
+            places = container.places(task.run, view, since_ns, earlier)
         else:
             places = _places(task.run, task.order.key_file, own, shared, outputs)
         scene = capture.Scene(
@@ -94,10 +94,13 @@ def foreseen_bytes(run: Run, key_file: str) -> int:
     """Roughly what `carry` will copy, found while the job runs: local files and libraries."""
     init = process_of(run.init)
     pids = init.tree()
-    own, shared = _scratch(run, pids)
-    places = _places(run, key_file, own, shared, set())
-    mapped = {mapping.path for pid in pids for mapping in processes.mappings(pid)}
     with view_of(init.pid, user_of(run)) as view:
+        if view.user.contained:
+            places, mapped = container.places(run, view, _began_ns(run), ()), set()
+        else:
+            own, shared = _scratch(run, pids)
+            places = _places(run, key_file, own, shared, set())
+            mapped = {mapping.path for pid in pids for mapping in processes.mappings(pid)}
         found = [status for _, status in closed_files(view, places, _began_ns(run), set(), set())]
         found += filter(None, map(view.status, filter(is_system, mapped)))
     sizes = {(s.st_dev, s.st_ino): min(s.st_size, 512 * s.st_blocks) for s in found}
