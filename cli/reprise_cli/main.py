@@ -12,6 +12,7 @@ from reprise_cli import (
     compare,
     doctor,
     drill,
+    inject,
     ls,
     rm,
     run,
@@ -30,6 +31,7 @@ _USAGE_ERROR = 2
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command(context_settings=_TAKES_A_COMMAND)(run.run)
 app.command(context_settings=sbatch.CONTEXT)(sbatch.sbatch)
+app.command()(inject.inject)
 for verb in (checkpoint.checkpoint, ls.ls, show.show, verify.verify, rm.rm):
     app.command()(verb)
 app.command(context_settings=_TAKES_A_COMMAND)(drill.drill)
