@@ -2,7 +2,7 @@
 
 import polars as pl
 
-_VARYING = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{7,}[0-9][0-9a-f]*|[0-9]+"
+_HASH = r"(^|[^0-9A-Za-z])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-)?[0-9a-f]{8,}($|[^0-9A-Za-z])"
 _RUNS = r"#(?:[-_.:eT ]?-?#)+"
 _TAIL = r"(?i)(?:[-_. ]*#|[-_. ](?:restart|resume|continued?|cont|retry|rerun|resub))+$"
 
@@ -36,7 +36,8 @@ INTERACTIVE = (
 
 def application(names: pl.Expr) -> pl.Expr:
     """`run_017` and `run_018` are both `run`; `lr0.01_a` is `lr#_a`."""
-    pattern = names.str.replace_all(_VARYING, "#").str.replace_all(_RUNS, "#")
+    pattern = names.str.replace_all(_HASH, "${1}#${2}").str.replace_all("[0-9]+", "#")
+    pattern = pattern.str.replace_all(_RUNS, "#")
     stem = pattern.str.replace(_TAIL, "")
     return pl.when(stem == "").then(pattern).otherwise(stem)
 

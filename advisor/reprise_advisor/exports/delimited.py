@@ -158,7 +158,7 @@ class Delimited:
         total = 0
         for length, piece in enumerate(pieces, 1):
             if length > 1 and piece.count >= self._least and piece.fits:
-                return length if begins_text and not total else 0
+                return length if begins_text and not pieces[0].opens else 0
             total += piece.count
             if total >= self._least:
                 return length

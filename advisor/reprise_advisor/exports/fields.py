@@ -90,4 +90,4 @@ def each_once(fields: list[Field]) -> list[Field]:
 
 
 def _key(heading: str) -> str:
-    return re.sub(r"%.*|[\s_\"'\ufeff#-]", "", heading).lower()
+    return re.sub(r"%.*|[\s\"'\ufeff]|(?<=[a-z])[-_](?=[a-z])", "", heading.lower())

@@ -44,12 +44,19 @@ class Fixed:
         )
 
     def _joined(self, lines: pl.DataFrame) -> pl.DataFrame:
-        """A line break in a name gives two lines that are exactly as long as one."""
-        text, size = pl.col("text"), pl.col("text").str.len_bytes()
-        broken = (size + 1 + size.shift(-1) == self._length).fill_null(False)
-        return lines.with_columns(
-            pl.when(broken).then(text + "\n" + text.shift(-1)).otherwise(text), broken=broken
-        ).filter(~pl.col("broken").shift(1, fill_value=False))["line", "text"]
+        """Line breaks in a name give lines that together are exactly as long as one."""
+        short = lines["text"].str.len_bytes() < self._length - 1
+        rows: list[tuple[int, str]] = []
+        held: list[tuple[int, str]] = []
+        for line in lines.filter(short).iter_rows():
+            held.append(line)
+            while len((text := "\n".join(piece for _, piece in held)).encode()) > self._length:
+                rows.append(held.pop(0))
+            if len(text.encode()) == self._length:
+                rows.append((held[0][0], text))
+                held = []
+        mended = pl.DataFrame(rows + held, lines.schema, orient="row")
+        return pl.concat([lines.filter(~short), mended]).sort("line")
 
     def _aligned(self, text: str) -> str:
         """sacct pads by bytes. A byte that was not UTF-8 has been read as one character."""
