@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 from reprise_advisor import probe
 from reprise_advisor.grace import Terms, parse_count
+from reprise_agent.addresses import is_bucket
 from reprise_agent.linux.credentials import User
+from reprise_agent.options.pacing import lacks_unit
 from reprise_agent.settings import Settings
 from reprise_agent.store.access import buckets_beside
 from reprise_agent.store.location import open_store
@@ -38,10 +40,9 @@ def calibrate(
 ) -> Calibration:
     """`flags` are as typed, by their names with underscores. `settings.name` may name a job."""
     values = {flag: _parsed(flag, text) for flag, text in flags.items() if text is not None}
-    if len(values.keys() & {"model_size", "parameters"}) + bool(settings.name) != 1:
-        raise _misuse(
-            "the size must be given once.", "Give --model-size, --parameters or a job's name."
-        )
+    if (sizes := len(values.keys() & {"model_size", "parameters"}) + bool(settings.name)) != 1:
+        what = "the size is given more than once." if sizes else "the size is not given."
+        raise _misuse(what, "Give one of --model-size, --parameters and a job's name.")
     if "parameters" in values:
         values["model_size"] = _BYTES_PER_PARAMETER * values.pop("parameters")
     origins = dict.fromkeys(values, "given")
@@ -58,10 +59,11 @@ def calibrate(
             )
         size, jobs_store = _job_size(settings, store_flag)
         fill("job", model_size=size * values.get("nodes", 1), optimizer_multiplier=0)
-        store = store or (None if "bandwidth" in values else jobs_store)
+        store = None if "bandwidth" in values else jobs_store
     if store and not {"bandwidth", "contention"} <= values.keys():
-        opened = open_store(store, User.current(), buckets_beside(settings.key_file))
-        fill("measured", **probe.measure(opened, os.geteuid())._asdict())
+        fill("measured", **_measured(store, settings)._asdict())
+    if settings.store_bandwidth:
+        fill("given", bandwidth=math.inf)  # The store's alone limits it.
     if "bandwidth" not in values:
         raise _misuse(
             "the bandwidth is unknown.", "Give --bandwidth, or --store to have it measured."
@@ -74,6 +76,13 @@ def calibrate(
         **values,
     )
     return Calibration(terms, origins)
+
+
+def _measured(store: str, settings: Settings) -> probe.Measurement:
+    if is_bucket(store) and settings.site and os.geteuid():
+        raise _misuse("only root can measure a site's bucket.", "Give --bandwidth instead.")
+    opened = open_store(store, User.current(), buckets_beside(settings.key_file))
+    return probe.measure(opened, os.geteuid())
 
 
 def _job_size(settings: Settings, store_flag: str | None) -> tuple[int, str]:
@@ -101,6 +110,7 @@ def _number(text: str) -> float:
         raise ValueError("expected a number") from None
 
 
+_EXAMPLES = {"model_size": "GB", "parameters": "B", "bandwidth": "GB/s"}
 _POSITIVE = (lambda value: 1 <= value < math.inf), "it is too small"
 _ANY = (lambda value: True), ""
 _RULES: dict[str, tuple[Callable[[str], float], Callable[[float], bool], str]] = {
@@ -121,6 +131,8 @@ def _parsed(flag: str, text: str) -> float:
     try:
         if not allowed(value := parse(text)):
             raise ValueError(otherwise)
+        if flag in _EXAMPLES and lacks_unit(text, value):
+            raise ValueError(f"it needs a unit, as in {text.strip()}{_EXAMPLES[flag]}")
     except ValueError as error:
         raise _misuse(f"--{flag.replace('_', '-')} cannot be {text!r}: {error}.") from None
     return value

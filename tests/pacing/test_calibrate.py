@@ -37,6 +37,7 @@ def test_the_other_ways_to_give_its_terms():
     assert grace(model_size=None, parameters="70B") == 65
     assert grace(model_size="140GiB") == 68
     assert grace({"store_bandwidth": "20GB/s"}) == 105
+    assert grace({"store_bandwidth": "20GB/s"}, bandwidth=None) == 105
     assert grace({"store_bandwidth": "1TB/s"}) == 65
     assert grace(optimizer_multiplier="0", drain="0") == 20
 
@@ -53,10 +54,13 @@ def test_the_other_ways_to_give_its_terms():
         ({"optimizer_multiplier": "-1"}, "--optimizer-multiplier"),
         ({"bandwidth": "0"}, "--bandwidth"),
         ({"bandwidth": "5Gb/s"}, "bits or bytes"),
-        ({"bandwidth": "5"}, "Check the units"),
+        ({"bandwidth": "5B/s"}, "Check the units"),
+        ({"bandwidth": "5"}, "as in 5GB/s"),
+        ({"model_size": "140"}, "as in 140GB"),
+        ({"model_size": None, "parameters": "70"}, "as in 70B"),
         ({"bandwidth": None}, "--store"),
-        ({"model_size": None}, "given once"),
-        ({"parameters": "70B"}, "given once"),
+        ({"model_size": None}, "not given"),
+        ({"parameters": "70B"}, "more than once"),
         ({"model_size": None, "parameters": "70GB"}, "such as 70B"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -101,6 +102,19 @@ def test_a_job_too_large_for_its_notice_is_told_so_and_saved_periodically(desk):
     running = desk.start(hoarder(20), *flags).wait_to_say("but an eviction gives it 2s")
     assert wait_for_checkpoint(desk, "periodic")["predicted_seconds"] > 1
     assert running.said.count("an eviction gives it") == 1
+    assert "It is checkpointed about every" in running.said
+
+
+def test_a_job_is_told_of_its_growth_and_of_a_time_limit_that_it_misses(desk):
+    job = desk.script("pause(0)\nmemory = os.urandom(60_000_000)\npause(1)")
+    running = desk.start(job, "--max-bandwidth", "1MB/s", "--grace", "2s", "--every", "never")
+    desk.reach(running.wait_to_say("an eviction gives it"), 1)
+    wait_until(lambda: re.search(r"reached [4-9]\d\S* MB.*checkpoint\.", running.said), PATIENCE)
+    desk.write("go")
+    running.expect(0)
+    (desk.folder / "go").unlink()
+    late = desk.start(hoarder(20), "--max-bandwidth", "1MB/s", "--time-limit", "3s")
+    late.wait_to_say("is past its --time-limit")
 
 
 def test_files_that_travel_with_the_job_count_as_its_size(desk):

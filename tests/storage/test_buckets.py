@@ -184,6 +184,7 @@ def test_a_job_continues_from_a_bucket_that_the_site_lists(cloud, server, new_de
     running.evict()
     assert [c["ok"] for c in desk.json("verify", desk.name, *store)["checkpoints"]] == [True] * 2
     other = new_desk(cloud.hosts["a"], "bob")
+    assert "only root" in desk.refused("calibrate", desk.name, *store)
     assert desk.name not in other.reprise("ls", *store).stdout
     assert server.secret not in desk.finish(command, *store).said + refusal
     desk.assert_continued(command)

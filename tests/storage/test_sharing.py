@@ -120,6 +120,8 @@ def test_known_damage_is_not_shared(scene, harm):
     claim.collect()
     checkpoint(claim, pages=DATA[:MIB])
     assert scene.contents(2) == {"pages": DATA[:MIB]}
+    known = scene.catalog.open("job").known_damage(scene.record().checkpoints)
+    assert [error.what[:17] for error in known] == ["checkpoint 1 uses"] * (harm is not os.unlink)
     checkpoint(claim, pages=DATA[:MIB])
     claim.collect()
     assert len(scene.files("packs")) == 1

@@ -128,6 +128,15 @@ def test_the_job_is_free_before_the_store_has_taken_a_byte(tmp_path):
     assert spooled[:64] not in IMAGE
 
 
+def test_an_image_that_fits_the_buffers_shows_its_progress_too(tmp_path):
+    stuck = Stuck(tmp_path, tmp_path, 0, image=IMAGE[: 10 * MIB])
+    Background(lambda: (wait_until(lambda: stuck.reports), stuck.opened.set()))
+    stuck.frozen.result()
+    with stuck.writer:
+        stuck.writer.commit(Part(), "test", stuck.reports.append)
+    assert stuck.reports[0] < stuck.reports[-1] == 10 * MIB
+
+
 def test_spooled_blocks_are_compressed_on_their_way_back(tmp_path, monkeypatch):
     image = b"".join(b"%8d" % number * 512 for number in range(24_000))
     monkeypatch.setattr(Outbox, "delay", lambda _: 60)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from urllib.parse import unquote
 
 from reprise_agent.history.heartbeat import CLOCK_SKEW, HEARTBEAT, last_beat, next_beat
-from reprise_agent.history.history import GROUP, KEY, LARGEST_KEY, History
+from reprise_agent.history.history import GROUP, KEY, LARGEST_KEY, History, stop_command
 from reprise_agent.history.records import RECORDS
 from reprise_agent.history.requests import REQUESTS
 from reprise_agent.image.folder import JobFolder, job_prefix
@@ -119,5 +119,5 @@ class Catalog:
         if beat := next_beat(self._store, key, min(_LONGEST_WATCH, last.claim.heartbeat_seconds)):
             raise RepriseError(
                 f'"{name}" is running on {beat.claim.node}.',
-                "End it first, or stop it with `reprise checkpoint NAME --stop`.",
+                f"End it first, or stop it: {stop_command(self._store, name)}",
             )

@@ -1,9 +1,10 @@
 """One job's history, as anyone with its owner's rights and its key may use it."""
 
 import os
+import shlex
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from reprise_agent.history import records, requests
@@ -12,13 +13,13 @@ from reprise_agent.history.heartbeat import HEARTBEAT, last_beat, next_beat, wri
 from reprise_agent.history.retention import has_expired
 from reprise_agent.image.folder import JobFolder
 from reprise_agent.image.keys import job_key_id
-from reprise_agent.image.manifest import PACKS
+from reprise_agent.image.manifest import DAMAGED, PACKS, load_manifest
 from reprise_agent.image.reader import Reader
-from reprise_agent.store.protocol import UNFINISHED, Missing, read_whole
+from reprise_agent.store.protocol import UNFINISHED, Missing, Store, read_whole
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.summaries import whereabouts
 from reprise_proto.units import format_duration
-from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
+from reprise_proto.v1.record_pb2 import CheckpointSummary, JobDescription, JobRecord
 from reprise_proto.v1.storage_pb2 import StoragePolicy
 
 KEY = "key"
@@ -41,6 +42,19 @@ class History:
             # Its commit may be a record that has vanished, and the job must not look new.
             records.adopt_checkpoints(self.folder, record)
         return record
+
+    def known_damage(self, checkpoints: Iterable[CheckpointSummary]) -> list[RepriseError]:
+        """What earlier readers have met in the packs of its checkpoints."""
+        names, found = self.folder.list(PACKS), []
+        marked = {name.removesuffix(DAMAGED) for name in names if name.endswith(DAMAGED)}
+        for kept in checkpoints if marked else ():
+            with suppress(RepriseError):  # Whoever opens the checkpoint hears of its manifest.
+                parts = load_manifest(self.folder, kept.sequence).parts
+                if used := marked & {pack.name for part in parts for pack in part.packs}:
+                    what = f"checkpoint {kept.sequence} uses the damaged pack {min(used)}."
+                    cure = "`reprise verify` tells whether it can still be restored."
+                    found.append(RepriseError(what, cure, Cause.DATA_LOSS))
+        return found
 
     def is_live(self, record: JobRecord) -> bool:
         """A guess that trusts the clocks, for display only."""
@@ -221,6 +235,10 @@ class History:
         where = whereabouts(record.job, record.claim.node) if record else "another node"
         return RepriseError(
             f'"{self.name}" is already running on {where}.',
-            "Stop that copy with `reprise checkpoint NAME --stop`, or choose another --name.",
+            f"Choose another --name, or stop it: {stop_command(self.folder.store, self.name)}",
             Cause.ALREADY_EXISTS,
         )
+
+
+def stop_command(store: Store, name: str) -> str:
+    return shlex.join(["reprise", "checkpoint", name, "--stop", "--store", store.location])

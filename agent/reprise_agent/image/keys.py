@@ -119,7 +119,7 @@ class RootKey:
             raise RepriseError(
                 f'"{name}" was stored under another key (id {key_id.hex()}) than {self.path} '
                 f"(id {self.id}).",
-                f"Give every node the key that stored it, or {drop}",
+                f"Add the key that stored it as a later line of that file on every node, or {drop}",
                 Cause.UNAUTHENTICATED,
             )
         bound = _binding(body[: _HEADER.size], owner, name)

@@ -33,6 +33,7 @@ class Outbox:
         self, folder: JobFolder, sequence: int, table: ChunkTable, pool: BufferPool, lanes: int
     ) -> None:
         self.packs: list[Part.Pack] = []
+        self.unsent_bytes = 0
         self._folder = folder
         self._sequence = sequence
         self._table = table
@@ -51,6 +52,7 @@ class Outbox:
             if not self._waiting:
                 self._busy_since = now
             self._waiting.append((now, block))
+            self.unsent_bytes += block.used
             self._changed.notify_all()
 
     def close(self, error: Exception | None = None) -> None:
@@ -68,7 +70,9 @@ class Outbox:
         """The newest block, if a slow store has enough without it. Waits a moment for one."""
         with self._changed:
             if self._changed.wait_for(self._has_surplus, _JUDGED_AFTER / 2):
-                return self._waiting.pop()[1]
+                _, block = self._waiting.pop()
+                self.unsent_bytes -= block.used
+                return block
             return None
 
     def lane(self, pack_size: int) -> None:
@@ -98,6 +102,8 @@ class Outbox:
             last_page[:ragged] = block.buffer[block.used - ragged : block.used]
             yield block.buffer[: block.used - ragged]
             pack.size += block.used
+            with self._changed:
+                self.unsent_bytes -= block.used
             self._pool.give_back(block.buffer)
             block = self._take() if pack.size + BUFFER_SIZE <= pack_size else None
         yield last_page[:ragged]

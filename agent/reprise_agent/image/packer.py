@@ -41,6 +41,7 @@ BUCKET_PACK = 8 << 20
 
 _MOST_ENCODERS = 8
 _SPOOLERS = 2
+_REPORT_SECONDS = 0.25
 _SPARE_BUFFERS = 6
 """More than the pump and the gathering can hold back."""
 
@@ -158,11 +159,12 @@ class Packer:
             batch.append(stream, batch.used, len(data))
 
     @property
-    def spooled_bytes(self) -> int:
-        return self._method.spool.held_bytes if self._method.spool else 0
+    def waiting_bytes(self) -> int:
+        spool = self._method.spool
+        return self._outbox.unsent_bytes + (spool.held_bytes if spool else 0)
 
     def finish(self, moved: Callable[[], object]) -> None:
-        """Return once every pack is durable. `moved` is called as the spool empties."""
+        """Return once every pack is durable. `moved` is called now and then."""
         self._spooling = False
         if self._gathered:
             self._batches.put(self._gathered)
@@ -177,7 +179,9 @@ class Packer:
             encoder.result()
         self._outbox.close()
         for lane in self._lanes:
-            lane.result()
+            while not lane.wait(_REPORT_SECONDS):
+                moved()
+        moved()
         self._pool.close()
         self.check()
 

@@ -67,8 +67,8 @@ class Writer:
 
     @property
     def bytes_done(self) -> int:
-        """Those read, less those that wait in the spool."""
-        return self.bytes_read - self._packer.spooled_bytes
+        """Those read, less those that wait for the store."""
+        return self.bytes_read - self._packer.waiting_bytes
 
     @property
     def error(self) -> RepriseError | None:

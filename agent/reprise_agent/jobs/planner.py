@@ -22,6 +22,7 @@ from reprise_proto.errors import RepriseError
 from reprise_proto.units import format_duration, format_size
 
 _JITTER = 0.15
+_WORTH_TELLING = 1.5
 _NODE_SECONDS_PER_JOB = 0.25
 """Of CRIU's start, which jobs on one node do not get to overlap."""
 
@@ -48,6 +49,8 @@ class Planner:
         self._store_queue = 0.0
         self._too_large = False
         self._too_short = False
+        self._late = False
+        self._size_told = math.inf
 
     def plan(self) -> Plan:
         """From the latest measurements, without waiting for anything."""
@@ -59,6 +62,7 @@ class Planner:
             self._host_bytes, when if when < math.inf else time.monotonic()
         )
         self._foretell(forecast)
+        self._tell_if_late()
         deadlines = self._deadlines(forecast)
         soonest = min((deadline.at for deadline in deadlines), default=math.inf)
         transfer = self._transfer_seconds(forecast, soonest)
@@ -136,12 +140,16 @@ class Planner:
             usual = timing.usual_lead(grace, forecast.size, measured=forecast.measured)
             lead = usual if self._policy.grace_is_default else grace
             deadlines.append(Deadline(state.deadline, lead, state.registered))
-        if self._policy.HasField("time_limit_seconds"):
-            limit = state.registered + self._policy.time_limit_seconds
+        if (limit := self._time_limit()) < math.inf:
             deadlines.append(Deadline(limit, 0, state.registered))
         if (end := self._run.node.agenda.node_end) is not None:
             deadlines.append(Deadline(end, grace, None))
         return deadlines
+
+    def _time_limit(self) -> float:
+        if not self._policy.HasField("time_limit_seconds"):
+            return math.inf
+        return self._run.state.registered + self._policy.time_limit_seconds
 
     def _transfer_seconds(self, forecast: Forecast, deadline: float) -> float:
         """Padded, and with the wait for other writers on this node and in the store."""
@@ -172,7 +180,7 @@ class Planner:
         return since + interval * (1 + jitter)
 
     def _foretell(self, forecast: Forecast) -> None:
-        """Bad news comes as soon as the job is large enough for it, and once."""
+        """Bad news comes as soon as the job is large enough for it, and then only its growth."""
         run, seconds = self._run, forecast.likely.seconds
         cloud = run.node.settings.spot_notices
         notice = min(self._policy.grace_seconds, notice_seconds(cloud) if cloud else math.inf)
@@ -184,11 +192,10 @@ class Planner:
         )
         if seconds > notice and not self._too_large:
             self._too_large = True
-            cure = (
-                "With --every never, all work since its last checkpoint would be lost."
-                if self._policy.every_never
-                else "It is checkpointed periodically, so that little would be lost."
-            )
+            self._size_told = forecast.size
+            cure = "With --every never, all work since its last checkpoint would be lost."
+            if (every := self._periodic(forecast) - run.last_attempt) < math.inf:
+                cure = f"It is checkpointed about every {format_duration(round(every))}."
             run.say(
                 f"{need}, but an eviction gives it {format_duration(notice)}.\n{cure} "
                 "`reprise calibrate` gives the grace period to ask for."
@@ -196,7 +203,17 @@ class Planner:
         lengths = (d.at - d.began for d in self._deadlines(forecast) if d.began is not None)
         if 0 < (length := min(lengths, default=0)) < seconds / 0.75 and not self._too_short:
             self._too_short = True
+            self._size_told = forecast.size
             run.say(
                 f"{need}, but the whole run has {format_duration(round(length))}.\n"
                 "It may miss its deadline. Give it more time, or a faster store."
             )
+        if forecast.size > _WORTH_TELLING * self._size_told:
+            self._size_told = forecast.size
+            run.say(f"{need}.")
+
+    def _tell_if_late(self) -> None:
+        """Only of `--time-limit`, which nothing else enforces."""
+        if not self._late and self._run.attempts and time.monotonic() > self._time_limit():
+            self._late = True
+            self._run.say(f'"{self._run.name}" is past its --time-limit, and is not yet saved.')

@@ -10,7 +10,7 @@ from reprise_proto.v1.pacing_pb2 import PacingPolicy, PacingSite
 
 Cloud = Literal["aws", "gcp", "azure"]
 
-_SLOWEST_BARE_RATE = 100e3
+_LEAST_BARE_NUMBER = 100e3
 
 
 def _cloud(value: object) -> str:
@@ -27,10 +27,15 @@ def _endpoint(value: object) -> str:
     return text
 
 
+def lacks_unit(text: str, amount: float) -> bool:
+    """Whether a size or a rate is a bare number, and too small to have been meant as bytes."""
+    return amount < _LEAST_BARE_NUMBER and text.strip()[-1].isdigit()
+
+
 def _bandwidth(value: object, as_rate: ValidatorFunctionWrapHandler) -> float:
     """A forgotten unit would keep a job frozen for days."""
     rate: float = as_rate(value)
-    if rate < _SLOWEST_BARE_RATE and (text := str(value).strip())[-1].isdigit():
+    if lacks_unit(text := str(value).strip(), rate):
         raise ValueError(f"a bare number is bytes per second; add a unit, as in {text}MB/s")
     return rate
 

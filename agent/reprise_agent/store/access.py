@@ -70,7 +70,7 @@ def access_to(url: str, file: Path) -> Access:
     if not ambient and not any(settings.keys() >= set(keys) for keys in choices):
         named = ", or ".join(" and ".join(keys) for keys in choices)
         cure = f"Give it {named}. To ask the cloud's metadata service, set {_AMBIENT} = true."
-        raise bare.refusal("it has no credentials", cure)
+        raise bare.refusal(f"it has no credentials among its keys ({', '.join(settings)})", cure)
     return Access(url, file, tuple(settings.items()))
 
 

@@ -21,7 +21,7 @@ def check_location(location: str) -> None:
     if (scheme := scheme_of(location)) and scheme not in CREDENTIALS:
         raise RepriseError(
             f"checkpoints cannot be kept at a {scheme}:// address.",
-            f"Name a directory with --store, or a bucket: {'://, '.join(CREDENTIALS)}://.",
+            f"Name a directory with --store, or a bucket, in lower case: {'://, '.join(CREDENTIALS)}://.",
             Cause.INVALID_ARGUMENT,
         )
     if not location or "\0" in location:

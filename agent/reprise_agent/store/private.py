@@ -29,7 +29,7 @@ def read_private(path: Path, what: str) -> bytes:
     except OSError as error:
         raise RepriseError(
             f"cannot read {what} {path}: {error.strerror}.",
-            "It must be a file that belongs to the agent's user.",
+            "Only the agent's user may read it. Under a site, run this command as root.",
         ) from None
 
 
