@@ -253,7 +253,7 @@ def _anchored(given: _Given) -> str:
             return text
         os.fsencode(text)
         if is_mistyped_bucket(text):
-            raise ValueError("an address needs a colon and two slashes: s3://bucket; a folder, ./")
+            raise ValueError("write two slashes, as in s3://bucket, or put ./ before a folder")
         path = os.path.expanduser(text)
         if path.startswith("~"):
             raise ValueError("that home folder is unknown")

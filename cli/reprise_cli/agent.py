@@ -74,7 +74,8 @@ def rewrap(
         print_json({"id": done.key.id, **counts, "problems": problems})
     else:
         print(
-            f"Jobs put under the key {done.key.id}: {done.changed}; already there: {done.current}."
+            f"Jobs in {shown(settings.store_location)} put under the key {done.key.id}: "
+            f"{done.changed}; already there: {done.current}."
         )
         for error in done.problems:
             print(shown(error.what))

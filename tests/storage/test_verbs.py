@@ -135,6 +135,7 @@ def test_a_job_continues_when_only_the_new_root_key_is_left(no_site, new_desk):
     assert "another key" in desk.refused("verify", desk.name)
     assert desk.reprise("agent", "rewrap", check=False).returncode == 1
     key.write_text(f"{new}\n{old}\n")
+    assert "no job in" in desk.refused("agent", "rewrap", "--store", "mistyped")
     assert [desk.json("agent", "rewrap")["changed"] for _ in range(2)] == [1, 0]
     key.write_text(new)
     running.evict()

@@ -15,7 +15,7 @@ from reprise_agent.history.claim import Claim
 from reprise_agent.history.history import History
 from reprise_agent.jobs import fellowship, slices
 from reprise_agent.jobs.admission import admit
-from reprise_agent.jobs.housekeeping import prepare_store
+from reprise_agent.jobs.housekeeping import prepare_store, spare_pinned
 from reprise_agent.jobs.minder import Minder
 from reprise_agent.jobs.node import Caller, Node
 from reprise_agent.jobs.run import Run
@@ -146,6 +146,7 @@ class Registry:
         if record and caller.container.retried:
             request.description.attempt = record.job.attempt + 1
         admission = admit(record, request)
+        spare_pinned(record, request, admission)
         if admission.notice:
             say(admission.notice)
         response = RegisterResponse(plan=admission.plan, rootless=not privileged())

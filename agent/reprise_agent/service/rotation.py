@@ -11,7 +11,7 @@ from reprise_agent.settings import Settings
 from reprise_agent.store.access import buckets_beside
 from reprise_agent.store.location import open_store
 from reprise_agent.store.protocol import Missing
-from reprise_proto.errors import RepriseError
+from reprise_proto.errors import Cause, RepriseError
 
 
 @dataclass
@@ -40,5 +40,12 @@ def rewrap_store(settings: Settings) -> Rewrapping:
             except Missing:
                 continue  # It was removed.
             except RepriseError as error:
-                done.problems.append(error)
+                done.problems.append(RepriseError(f"uid {user.uid}: {error.what}", error.cure))
+    if not (done.changed or done.current or done.problems):
+        # Success would be followed by deleting the older keys.
+        raise RepriseError(
+            f"there is no job in the store {settings.store_location}, so nothing was rewrapped.",
+            "Check --store, and that it is mounted, before you delete any key.",
+            Cause.NOT_FOUND,
+        )
     return done

@@ -64,13 +64,9 @@ class Task:
         """Returns a count that also grows while the pacer lets only a trickle through."""
         if time.monotonic() - self._reported > _PROGRESS_SECONDS:
             self._reported = time.monotonic()
-            self._report(
-                Event(
-                    kind=Event.KIND_PROGRESS,
-                    bytes=total,
-                    total_bytes=max(total, self.expected_bytes),
-                )
-            )
+            done = max(total, bytes_paced())  # `total` moves in blocks, which can take long.
+            whole = max(done, self.expected_bytes)
+            self._report(Event(kind=Event.KIND_PROGRESS, bytes=done, total_bytes=whole))
         return total + bytes_paced()
 
     def _report(self, event: Event) -> None:
