@@ -143,8 +143,7 @@ class Registry:
             return self._join(caller, request, arrived)
         catalog = node.catalog(job.store, caller.user)
         history, record = self._await_turn(caller, job, catalog, say)
-        if record and caller.container.retried:
-            request.description.attempt = record.job.attempt + 1
+        _count_attempt(caller, request, record)
         admission = admit(record, request)
         spare_pinned(record, request, admission)
         if admission.notice:
@@ -284,6 +283,12 @@ class Registry:
 
 def store_of(job: JobName, node: Node) -> str:
     return job.store or job.default_store or node.settings.store_location
+
+
+def _count_attempt(caller: Caller, request: RegisterRequest, record: JobRecord | None) -> None:
+    """Kubernetes tells a pod nothing of those before it."""
+    if record and caller.container.retried:
+        request.description.attempt = record.job.attempt + 1
 
 
 def _same_store(one: str, other: str) -> bool:
