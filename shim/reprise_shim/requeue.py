@@ -47,12 +47,17 @@ class Requeue:
         )
         return limits.why_last(self.scheduling, spent)
 
-    def after_stop(self, saving_seconds: float = 0.0) -> None:
-        """Unless a limit forbids it. Only the first call counts, and only a first part's."""
-        if self._settled or self.request.group.index:
+    @property
+    def is_mine(self) -> bool:
+        """Parts that share an allocation leave it to the first."""
+        return not (self.request.group.index and self.allocation and self.allocation.spans_nodes)
+
+    def after_stop(self, saving_seconds: float = 0.0, *, saved: bool = True) -> None:
+        """Unless a limit forbids it. Only the first call counts."""
+        if self._settled or not self.is_mine:
             return
         self._settled = True
-        name, checkpointed = self.request.job.name, not self.scheduling.notify_signal
+        name, checkpointed = self.request.job.name, saved and not self.scheduling.notify_signal
         if why := self.why_last(saving_seconds):
             cure = f"\nTo continue it, run it with a higher limit and --name {name}"
             self.around.say(f'"{name}" is not requeued: {why}.{cure * checkpointed}', "limit")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from reprise_agent.fit import portable
 from reprise_agent.settings import Settings
 from reprise_proto import summaries
-from reprise_proto.errors import EXIT_STOPPED, Cause, RepriseError
+from reprise_proto.errors import EXIT_REFUSED, EXIT_STOPPED, Cause, RepriseError
 from reprise_proto.problems import from_problem
 from reprise_proto.v1 import agent_pb2 as api
 from reprise_shim import inheritance, launch, limits
@@ -55,7 +55,7 @@ def run(
             _survive_wreck(request, end, wrecks, say)
             request.process.CopyFrom(settings.process_policy())
         if end.ending == api.ReleaseResponse.ENDING_SUPERSEDED:
-            raise from_problem(end.problem)
+            status = _leave_abandoned(end, requeue, say)
         if end.ending == api.ReleaseResponse.ENDING_STOPPED:
             status = _leave_stopped(end, requeue, say)
     if requeue.granted:
@@ -153,6 +153,16 @@ def _survive_wreck(
         raise RepriseError(what, cure, Cause.ABORTED)
     say(f"{what}\nGoing back to its last checkpoint.")
     request.fresh = False
+
+
+def _leave_abandoned(end: api.ReleaseResponse, requeue: Requeue, say: Voice) -> int:
+    """Another copy has taken over, or another part of the job is gone."""
+    error = from_problem(end.problem)
+    if not (end.requeue and requeue.allocation and requeue.is_mine):
+        raise error
+    say(error.what)
+    requeue.after_stop(saved=end.HasField("checkpoint"))
+    return EXIT_STOPPED if requeue.granted else EXIT_REFUSED
 
 
 def _leave_stopped(end: api.ReleaseResponse, requeue: Requeue, say: Voice) -> int:

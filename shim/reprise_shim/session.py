@@ -39,6 +39,7 @@ class Session:
         self._request = request
         self._id = request.run_id = str(uuid.uuid4())
         self._init: int | None = None
+        self._agent_starts = False
         self._notice: BySignal | None = None
         self._over = threading.Event()
         self._listener = Listener(around.agent, request, self._over, around.say)
@@ -49,19 +50,20 @@ class Session:
         return bool(self._notice and self._notice.warned)
 
     def register(self) -> api.RegisterResponse:
-        return self._agent.call(self._agent.stub.Register, self._request)
+        told = self._agent.call(self._agent.stub.Register, self._request)
+        self._agent_starts = told.agent_starts
+        return told
 
     def start(self, streams: Streams, *, rootless: bool, io_uring: bool) -> None:
         command = list(map(os.fsdecode, self._request.description.command))
-        if self._request.HasField("group"):  # Only the agent can enter the job's network.
+        if self._request.HasField("group"):
             self._around.signals.catch_own()
             request = api.RestoreRequest(run_id=self._id, operation_id=str(uuid.uuid4()))
             with launch.order_for_agent(command, io_uring=io_uring) as order:
                 fds = {str(number): fd for number, fd in streams.for_job.items()}
                 self._agent.call(self._agent.stub.Restore, request, fds | {"order": order})
-            self._around.signals.catch_all()
-        else:
-            self._around.signals.catch_all()
+        self._around.signals.catch_all()
+        if not self._agent_starts:
             self._init = launch.start_init(
                 command, streams.for_job, rootless=rootless, io_uring=io_uring
             )

@@ -22,6 +22,13 @@ def names_of(host: str, *aliases: str) -> list[str]:
     return [name for name in names if _HOST_NAME.fullmatch(name)]
 
 
+def qualified(host: str, hosts: str) -> list[str]:
+    """Each name by which a resolver finds `host`, given its line in the text of /etc/hosts."""
+    longest = max((w for w in hosts.split() if w.startswith(f"{host}.")), key=len, default="")
+    labels = longest.split(".")
+    return [".".join(labels[:count]) for count in range(2, len(labels) + 1)]
+
+
 def hosts_file(names: Sequence[Sequence[str]], present: str) -> str:
     """`names` are each part's. The node's own lines must not answer for those."""
     taken = {name.lower() for own in names for name in own}

@@ -42,12 +42,36 @@ def latest_round(posted: Posted, part: int) -> tuple[int, set[int]]:
     return number, set() if part in joined or failed else joined
 
 
+class Pulses:
+    """Whether parts show life, going by this node's clock alone."""
+
+    def __init__(self, board: Board, silence: float) -> None:
+        self._board = board
+        self._silence = silence
+        self._heard: dict[int, tuple[bytes, float]] = {}
+
+    def is_silent(self, part: int) -> bool:
+        """Counted from the first time that it is asked."""
+        try:
+            nonce = self._board.read(ALIVE, part).nonce
+        except Missing:
+            nonce = b""
+        if part not in self._heard or self._heard[part][0] != nonce:
+            self._heard[part] = nonce, time.monotonic()
+        return time.monotonic() - self._heard[part][1] > self._silence
+
+
+def show_life(board: Board) -> None:
+    with contextlib.suppress(RepriseError):
+        board.post(ALIVE, GroupNote(nonce=os.urandom(8)))
+
+
 class Meeting:
     def __init__(self, board: Board, name: str, silence: float) -> None:
         self.name = name
         self._board = board
         self._silence = silence
-        self._heard: dict[int, tuple[bytes, float]] = {}
+        self._pulses = Pulses(board, silence)
         self._told = False
 
     def __enter__(self) -> Self:
@@ -87,18 +111,9 @@ class Meeting:
                 raise self._absent(late, f"did not come within {format_duration(within)}")
             if within == math.inf and now - listened > self._silence / _BEATS:
                 listened = now
-                if silent := set(filter(self._is_silent, late)):
+                if silent := set(filter(self._pulses.is_silent, late)):
                     raise self._absent(silent, f"was silent for {format_duration(self._silence)}")
             time.sleep(0.02 + len(board.everyone) / 400)
-
-    def _is_silent(self, part: int) -> bool:
-        try:
-            nonce = self._board.read(ALIVE, part).nonce
-        except Missing:
-            nonce = b""
-        if part not in self._heard or self._heard[part][0] != nonce:
-            self._heard[part] = nonce, time.monotonic()
-        return time.monotonic() - self._heard[part][1] > self._silence
 
     def _absent(self, parts: set[int], how: str) -> RepriseError:
         return RepriseError(
@@ -114,8 +129,7 @@ def showing_life(board: Board, silence: float) -> Iterator[None]:
 
     def beat() -> None:
         while not over.wait(silence / _BEATS):
-            with contextlib.suppress(RepriseError):
-                board.post(ALIVE, GroupNote(nonce=os.urandom(8)))
+            show_life(board)
 
     threading.Thread(target=beat, daemon=True).start()
     try:

@@ -1,7 +1,7 @@
 """The devices of a job's network, which all vanish with its namespace.
 
-    eth0 (a bridge, with the part's address) -- wire0 (VXLAN) == the node's network
-    tap0 (the default route) -- the outlet
+    job0 (a bridge, with the part's address) -- wire0 (VXLAN) == the node's network
+    tap0 (the default route) -- the outlet, except in a pod
 
 Nothing is learnt or flooded: each part is told every other's hardware address. Those and the VXLAN
 id are secrets of the run, so no other job can send a frame that is accepted, or get one.
@@ -10,7 +10,7 @@ id are secrets of the run, so no other job can send a frame that is accepted, or
 import contextlib
 import os
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from reprise_proto.v1.group_pb2 import GroupNote, GroupSite
 
 OUTLET_MTU = 65520
 
-_BRIDGE, _WIRE, _TAP = "eth0", "wire0", "tap0"
+_BRIDGE, _WIRE, _TAP = "job0", "wire0", "tap0"
 _VXLAN_BYTES = 50
 _NO_ARP, _ON_LINK, _PERMANENT = 0x80, 4, 0x80
 _SETTINGS = {
@@ -32,7 +32,7 @@ _SETTINGS = {
     f"ipv4/conf/{_WIRE}/drop_unicast_in_l2_multicast": "1",
     "ipv4/conf/all/ignore_routes_with_linkdown": "0",
     f"ipv4/conf/{_BRIDGE}/ignore_routes_with_linkdown": "0",
-    **{f"ipv6/conf/{device}/disable_ipv6": "1" for device in (_BRIDGE, _WIRE, _TAP)},
+    **{f"ipv6/conf/{device}/disable_ipv6": "1" for device in (_BRIDGE, _WIRE)},
 }
 
 
@@ -42,14 +42,14 @@ def locate(node: int, site: GroupSite) -> tuple[str, int]:
     def find() -> tuple[str, int]:
         with _netlink() as links:
             own = {a.get_attr("IFA_ADDRESS"): a["index"] for a in links.get_addr(socket.AF_INET)}
-            own = {text: index for text, index in own.items() if not ip_address(text).is_loopback}
+            own = {text: index for text, index in own.items() if _leads_out(text)}
             if site.interface:
                 wanted = links.link_lookup(ifname=site.interface)
                 found = [text for text, index in own.items() if index in wanted]
             else:
                 routed = [r.get_attr("RTA_OIF") for r in links.get_default_routes(socket.AF_INET)]
                 found = [text for text in _own_name_resolved() if text in own]
-                found += [text for text, index in own.items() if index in routed]
+                found += [text for text, index in own.items() if index in routed or len(own) == 1]
             if not found:
                 raise RepriseError(
                     f"{os.uname().nodename} has no IPv4 address for other nodes to reach it at.",
@@ -67,8 +67,8 @@ def wire(
     places: Sequence[GroupNote],
     site: GroupSite,
     secret: Callable[[str], bytes],
-) -> int:
-    """`node` and `job` are network namespaces. The link is left cut. Returns the tap."""
+) -> None:
+    """`node` and `job` are network namespaces, and in a pod the same. The link is left cut."""
     mtu = min(place.mtu for place in places)
 
     def hardware(part: int) -> str:
@@ -84,34 +84,38 @@ def wire(
             }
             links.link("add", ifname=_WIRE, kind="vxlan", mtu=mtu, net_ns_fd=job, **vxlan)
 
-    def furnish() -> int:
-        tap = syscalls.open_tap(_TAP)
+    def furnish() -> None:
         with _netlink() as links:
             links.link("add", ifname=_BRIDGE, kind="bridge", address=hardware(index))
-            for name, value in _SETTINGS.items():
-                with contextlib.suppress(FileNotFoundError):  # IPv6 may be switched off.
-                    Path("/proc/sys/net", name).write_text(value)
-            loopback, bridge, vxlan, outlet = map(
-                socket.if_nametoindex, ("lo", _BRIDGE, _WIRE, _TAP)
-            )
+            _configure(_SETTINGS)
+            loopback, bridge, vxlan = map(socket.if_nametoindex, ("lo", _BRIDGE, _WIRE))
             links.link("set", index=bridge, mtu=mtu, flags=_NO_ARP, change=_NO_ARP)
-            links.link("set", index=outlet, mtu=OUTLET_MTU)
-            for device in (loopback, bridge, vxlan, outlet):
+            for device in (loopback, bridge, vxlan):
                 links.link("set", index=device, state="up")
             own = str(addresses.address_of(index))
             links.addr("add", index=bridge, address=own, prefixlen=addresses.NETWORK.prefixlen)
-            # The tap has no address, which MPI would offer to the other ranks.
-            links.route(
-                "add", gateway=str(addresses.GATEWAY), oif=outlet, flags=_ON_LINK, prefsrc=own
-            )
             for part in set(range(len(places))) - {index}:
                 theirs, mac = str(addresses.address_of(part)), hardware(part)
                 links.neigh("add", ifindex=bridge, dst=theirs, lladdr=mac, state=_PERMANENT)
                 links.fdb("add", ifindex=vxlan, dst=places[part].address, lladdr=mac)
-        return tap
 
     namespaces.inside(node, make_wire)
-    return namespaces.inside(job, furnish)
+    namespaces.inside(job, furnish)
+
+
+def add_tap(job: int, index: int) -> int:
+    """For the outlet. It has no address, which MPI would offer to the other ranks."""
+
+    def add() -> int:
+        tap, device = syscalls.open_tap(_TAP), socket.if_nametoindex(_TAP)
+        _configure({f"ipv6/conf/{_TAP}/disable_ipv6": "1"})
+        with _netlink() as links:
+            links.link("set", index=device, mtu=OUTLET_MTU, state="up")
+            gateway, own = map(str, (addresses.GATEWAY, addresses.address_of(index)))
+            links.route("add", gateway=gateway, oif=device, flags=_ON_LINK, prefsrc=own)
+        return tap
+
+    return namespaces.inside(job, add)
 
 
 def unwire(job: int) -> None:
@@ -119,7 +123,7 @@ def unwire(job: int) -> None:
 
     def remove() -> None:
         with _netlink() as links:
-            for device in links.link_lookup(ifname=_WIRE):
+            for device in (*links.link_lookup(ifname=_WIRE), *links.link_lookup(ifname=_BRIDGE)):
                 links.link("del", index=device)
 
     namespaces.inside(job, remove)
@@ -128,6 +132,12 @@ def unwire(job: int) -> None:
 def set_link(job: int, connected: bool) -> None:
     """A cut link drops packets both ways in silence, so the job sees only a delay."""
     namespaces.inside(job, lambda: syscalls.set_bridge_port(_BRIDGE, _WIRE, connected))
+
+
+def _configure(settings: Mapping[str, str]) -> None:
+    for name, value in settings.items():
+        with contextlib.suppress(FileNotFoundError):  # IPv6 may be switched off.
+            Path("/proc/sys/net", name).write_text(value)
 
 
 @contextlib.contextmanager
@@ -142,6 +152,10 @@ def _netlink() -> Iterator[Any]:
             f"cannot make the job's network: {os.strerror(error.code)}.",
             "The kernel needs the modules vxlan, bridge and tun, and group-port must be free.",
         ) from None
+
+
+def _leads_out(address: str) -> bool:
+    return not ip_address(address).is_loopback and ip_address(address) not in addresses.NETWORK
 
 
 def _own_name_resolved() -> list[str]:

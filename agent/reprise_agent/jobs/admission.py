@@ -32,7 +32,7 @@ def admit(record: JobRecord | None, request: RegisterRequest) -> Admission:
     if record and record.checkpoints and record.state != JobRecord.FINISHED and wanted:
         if not same_command:
             raise _another_command(record, job)
-        _check_container(record, job)
+        check_container(record, job)
         if job.scheduling.notify_signal:
             raise RepriseError(
                 f'"{name}" has a checkpoint, and --notify would start it from zero.',
@@ -69,7 +69,7 @@ def _another_command(record: JobRecord, job: JobDescription) -> RepriseError:
     )
 
 
-def _check_container(record: JobRecord, job: JobDescription) -> None:
+def check_container(record: JobRecord, job: JobDescription) -> None:
     """A restore brings back the old rights, and maps the image's files at their old places."""
     had, has = record.job.container, job.container
     for fact in sorted({*had, *has}):

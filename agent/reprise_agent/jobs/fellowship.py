@@ -5,10 +5,12 @@ import time
 
 from reprise_agent.criu.program import Criu
 from reprise_agent.group.board import ENDED, LOST, SEAT, Board, Posted, about, listed
-from reprise_agent.group.meeting import JOINED, latest_round, round_name
+from reprise_agent.group.meeting import JOINED, Pulses, latest_round, round_name
 from reprise_agent.group.outlet import find_outlet
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.history.history import History
+from reprise_agent.jobs.admission import check_container
+from reprise_agent.jobs.node import Caller
 from reprise_agent.linux import processes
 from reprise_agent.linux.entry import namespace, privileged
 from reprise_agent.linux.processes import Process
@@ -24,20 +26,24 @@ _NEWS_SECONDS = 2.0
 """A rank that fails because its peer was killed may do so before that is known."""
 
 
-def check_part(request: RegisterRequest, shim: Process, criu: Criu) -> None:
-    member, status = request.group, processes.status(shim.pid)
+def check_part(request: RegisterRequest, caller: Caller, criu: Criu) -> None:
+    member, shim, contained = request.group, caller.process.pid, caller.user.contained
+    # Outside a pod the agent starts the job, which would so escape them.
+    confined = processes.status(shim).get("Seccomp") != ["0"]
+    confined |= namespace(shim, "pid") != namespace("self", "pid")
     refusals = {
         f"it has from 2 to {MOST_PARTS} parts": not member.index < member.count <= MOST_PARTS,
         "it needs a site agent on each node": not privileged(),
         "it cannot use --notify or --from": request.source
         or request.description.scheduling.notify_signal,
-        # The agent starts the job, which would so escape them.
-        "it cannot run in a container or under a seccomp filter": status.get("Seccomp") != ["0"]
-        or namespace(shim.pid, "pid") != namespace("self", "pid"),
+        "it cannot run in a container or under a seccomp filter": confined and not contained,
+        "its pods cannot have hostNetwork": contained
+        and namespace(shim, "net") == namespace(1, "net"),
     }
     for why in (why for why, applies in refusals.items() if applies):
         raise RepriseError(f'"{request.job.name}" spans several nodes, so {why}.')
-    find_outlet(criu)
+    if not contained:
+        find_outlet(criu)
 
 
 def check_size(record: JobRecord | None, request: RegisterRequest) -> None:
@@ -66,18 +72,19 @@ def take_seat(
     stay empty, and the new first part will replace it.
     """
     member, name = request.group, request.job.name
-    deadline, seated, missing = time.monotonic() + member.wait_seconds, "", {0}
+    deadline, missing = time.monotonic() + member.wait_seconds, {0}
+    seats: dict[str, _Seat] = {}
     while time.monotonic() < deadline and shim.alive():
         history = catalog.open(name)
         record = history.read(lambda _: None) if history else None
         if history and record and record.state == JobRecord.RUNNING:
             check_size(record, request)
-            board = Board(history.folder, record.claim.id, member)
-            if seated != record.claim.id and board.take_seat():
-                seated = record.claim.id
-            missing = board.everyone - board.look()[SEAT] if seated == record.claim.id else {0}
-            if not missing:
-                request.process.ran_until = board.read(SEAT, 0).ran_until
+            check_container(record, request.description)
+            if record.claim.id not in seats:
+                board = Board(history.folder, record.claim.id, member)
+                seats[record.claim.id] = _Seat(board, record.claim.heartbeat_seconds)
+            if not (missing := (seat := seats[record.claim.id]).missing()):
+                request.process.ran_until = seat.board.read(SEAT, 0).ran_until
                 return history, record
         time.sleep(_SEAT_POLL_SECONDS)
     raise RepriseError(
@@ -86,6 +93,24 @@ def take_seat(
         "Its checkpoints are kept. Start every part once, with the same --name and --store.",
         Cause.UNAVAILABLE,
     )
+
+
+class _Seat:
+    """This part's, under one claim."""
+
+    def __init__(self, board: Board, heartbeat: float) -> None:
+        self.board = board
+        self._own = board.take_seat()
+        self._pulses = Pulses(board, heartbeat)
+
+    def missing(self) -> set[int]:
+        """Whoever has the seat and is silent is declared lost, so that all parts begin anew."""
+        board, posted = self.board, self.board.look()
+        if self._own:
+            return board.everyone - posted[SEAT]
+        if not posted[LOST] and self._pulses.is_silent(board.index):
+            board.post(LOST, about(RepriseError("its last run fell silent.")))
+        return {0}
 
 
 def poll_seconds(parts: int) -> float:

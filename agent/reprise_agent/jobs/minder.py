@@ -12,6 +12,7 @@ from functools import partial
 
 import structlog
 
+from reprise_agent.group.meeting import show_life
 from reprise_agent.history.claim import Superseded
 from reprise_agent.history.requests import CheckpointRequest
 from reprise_agent.jobs import fellowship
@@ -127,6 +128,8 @@ class Minder:
     def _beat(self) -> float:
         began = time.monotonic()
         try:
+            if self._run.in_group:
+                show_life(self._run.board)
             for request in self._run.claim.beat():
                 threading.Thread(target=partial(self._answer, request), daemon=True).start()
         except Superseded as error:

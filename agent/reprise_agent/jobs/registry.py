@@ -97,6 +97,9 @@ class Registry:
             and (not run.over or run.has_seen(operation_id))
             and (not job.store or _same_store(job.store, run.state.request.job.store))
         ]
+        if len(found) > 1 and all(run.in_group for run in found):  # Its own part, or the first.
+            found.sort(key=lambda r: (r.state.container != caller.container, r.part))
+            del found[1:]
         if len(found) > 1:
             found = [r for r in found if r.state.request.job.store == job.default_store] or found
         if len(found) > 1:
@@ -123,6 +126,9 @@ class Registry:
             self.node.events.publish(event)
 
         try:
+            self._check_node(caller, request)
+            if request.group.index:
+                return self._join(caller, request)
             return self._register(caller, request, lambda text: tell(Event.KIND_NOTICE, text))
         finally:
             if (caller.user.uid, request.run_id) not in self._runs:
@@ -138,9 +144,6 @@ class Registry:
         self, caller: Caller, request: RegisterRequest, say: Callable[[str], None]
     ) -> RegisterResponse:
         arrived, node, job = time.monotonic(), self.node, request.job
-        self._check_node(caller, request)
-        if request.group.index:
-            return self._join(caller, request, arrived)
         catalog = node.catalog(job.store, caller.user)
         history, record = self._await_turn(caller, job, catalog, say)
         _count_attempt(caller, request, record)
@@ -191,16 +194,17 @@ class Registry:
                 f"the store {job.store} looks local to {node.name}, and the job may be requeued "
                 "to another node.\nName a shared folder with --store."
             )
-        return response
+        return run.state.response
 
-    def _join(self, caller: Caller, request: RegisterRequest, arrived: float) -> RegisterResponse:
+    def _join(self, caller: Caller, request: RegisterRequest) -> RegisterResponse:
         """The first part of a job decides how it goes on, and when it is checkpointed."""
-        self._make_way(caller, request.job)
+        arrived = time.monotonic()
         catalog, part = self.node.catalog(request.job.store, caller.user), request.group.index
         history, record = fellowship.take_seat(catalog, request, caller.process)
         check_owned(caller.process, caller.user)
         state = worker_pb2.Run(shim=identity_of(caller.process), registered=arrived)
         state.response.plan = RegisterResponse.PLAN_START
+        state.response.scheduling.CopyFrom(record.job.scheduling)
         if record.checkpoints:
             Source(history, record, part).pass_on(request, state.response)
             state.checkpoints.extend(record.checkpoints)
@@ -211,6 +215,7 @@ class Registry:
     def _begin(self, caller: Caller, state: worker_pb2.Run, claim: Claim) -> Run:
         state.uid, state.gid, state.claim_id = caller.user.uid, caller.user.gid, claim.id
         state.groups.extend(caller.user.groups)
+        state.response.agent_starts = state.request.HasField("group") and not caller.container.id
         if caller.container.id:
             state.container.CopyFrom(caller.container)
         journal = Journal(self._folder / f"{caller.user.uid}-{state.request.run_id}")
@@ -228,7 +233,7 @@ class Registry:
             entry.join_cgroups(caller.process)
             entry.join_namespaces(caller.process, SHARED_NAMESPACES)
         if request.HasField("group"):
-            fellowship.check_part(request, caller.process, criu)
+            fellowship.check_part(request, caller, criu)
         warm_up = (criu, self.node.shared_dir / "criu")
         threading.Thread(target=kernel_features, args=warm_up, daemon=True).start()
 
@@ -251,7 +256,7 @@ class Registry:
 
     def _make_way(self, caller: Caller, job: JobName) -> None:
         """A copy on this node needs no heartbeat to tell whether it lives."""
-        if run := self.find(caller, job):
+        if (run := self.find(caller, job)) and not run.part:
             if run.shim.alive():
                 where = whereabouts(run.state.request.description, self.node.name)
                 raise RepriseError(

@@ -52,6 +52,7 @@ class Run:
         self.journal = journal
         self.id = state.request.run_id
         self.name = state.request.job.name
+        self.part = state.request.group.index
         self.user = user_of(state)
         self.shim = process_of(state.shim)
         self.last_attempt = time.monotonic()
@@ -70,7 +71,7 @@ class Run:
 
     @cached_property
     def claim(self) -> Claim:
-        return self._history.held(self.state.claim_id, self.state.request.group.index)
+        return self._history.held(self.state.claim_id, self.part)
 
     @cached_property
     def board(self) -> Board:
@@ -140,7 +141,8 @@ class Run:
         order = Order(operation_id=operation_id, restore=Order.Restore(descriptors=descriptors))
         with self._turn() as lock:
             if operation_id not in self._outcomes:
-                possible = self.state.checkpoints or (self.in_group and "order" in descriptors)
+                orderly = "order" in descriptors or not self.state.response.agent_starts
+                possible = self.state.checkpoints or (self.in_group and orderly)
                 if self.state.HasField("init") or self.over or not possible:
                     raise RepriseError(f'this run of "{self.name}" has nothing to restore.')
                 self._carry_out(order, [lock, *descriptors.values()])
@@ -281,6 +283,7 @@ class Run:
         order.storage.CopyFrom(settings.storage_site())
         order.pacing.CopyFrom(settings.pacing_site())
         order.group.CopyFrom(settings.group_site())
+        order.group.pods_folder = str(settings.pods_dir)
         order.heartbeat_seconds = settings.heartbeat
 
         def relay(event: Event) -> None:
@@ -331,7 +334,11 @@ class Run:
     def _abandoned(self, error: RepriseError) -> ReleaseResponse:
         again = isinstance(error, Again)
         kind = ReleaseResponse.ENDING_WRECKED if again else ReleaseResponse.ENDING_SUPERSEDED
-        return self._ending(kind, Outcome(problem=to_problem(error)))
+        ending = self._ending(kind, Outcome(problem=to_problem(error)))
+        # Only the first part can have a rival. For the others, that is their next first part.
+        rivalled = isinstance(error, Superseded) and not self.part
+        ending.requeue = not again and not rivalled
+        return ending
 
     def _ending(self, kind: ReleaseResponse.Ending.ValueType, outcome: Outcome) -> ReleaseResponse:
         ending = ReleaseResponse(ending=kind)

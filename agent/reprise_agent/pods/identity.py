@@ -49,6 +49,7 @@ class Identity:
 def identify(pod: Pod, container: str, fetch: Fetch) -> Identity:
     meta, chosen = pod.metadata, pod.metadata.annotations.get(names.NAME)
     owner, place = _owner_and_place(pod, fetch)
+    place = [] if names.PART in meta.annotations else place
     uid = owner.uid if owner else meta.uid
     key = [meta.namespace, "name" if chosen else "uid", chosen or uid, container, *place]
     digest = base64.b32encode(hashlib.sha256(json.dumps(key).encode()).digest()).decode().lower()

@@ -6,6 +6,8 @@ ENABLED = "reprise.dev/enabled"
 # Annotations that people write.
 CONTAINER = "reprise.dev/container"
 NAME = "reprise.dev/name"
+PART = "reprise.dev/part"
+"""As for --part, and usually with variables. All pods of an owner are then one job."""
 CHECKPOINT_REQUEST = "reprise.dev/checkpoint-request"
 
 # Annotations that the agent writes.

@@ -90,9 +90,11 @@ class PodServicer(Servicer):
                 "Leave out --from.",
                 Cause.PERMISSION_DENIED,
             )
-        if request.HasField("group"):
+        if request.HasField("group") != (names.PART in self._tenant.pod.metadata.annotations):
             raise RepriseError(
-                "each pod is checkpointed by itself.", "Leave out --part.", Cause.INVALID_ARGUMENT
+                f"a pod is a part of a job only by the annotation {names.PART}.",
+                "Set that, and not --part.",
+                Cause.INVALID_ARGUMENT,
             )
         job = request.description
         job.identity, job.attempt = resident.identity.replica, 0

@@ -1,7 +1,11 @@
-"""The namespaces in which one part of a job lives: its network, its host name, and its peers'."""
+"""Where one part of a job lives: its network, its host name, and its peers' names.
+
+A pod has namespaces of its own already, and a host name that its replacement gets too.
+"""
 
 import contextlib
 import os
+import socket
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -27,12 +31,23 @@ _START_SECONDS = 60
 @dataclass(frozen=True)
 class Habitat:
     network: int
-    host_name: int
-    mounts: int
+    apart: Sequence[int]
+    """The namespaces that the job does not share with its shim."""
 
     def enter(self, entry: Entry) -> None:
         """After the shim's own namespaces."""
-        entry.join_opened([self.network, self.host_name, self.mounts])
+        if self.apart:
+            entry.join_opened(self.apart)
+
+
+def present_names(task: Task) -> list[str]:
+    """Those that this part keeps if it begins here."""
+    if not task.user.contained:
+        return addresses.names_of(os.uname().nodename, task.run.request.group.alias)
+    with open(namespaces.opened(task.shim.pid, "uts")) as namespace:
+        host = namespaces.inside(namespace.fileno(), socket.gethostname)
+    hosts = _pods_hosts(task).read_text("latin-1")
+    return addresses.names_of(host, *addresses.qualified(host, hosts))
 
 
 @contextlib.contextmanager
@@ -40,28 +55,27 @@ def made(
     task: Task, board: Board, places: Sequence[GroupNote], names: Sequence[Sequence[str]]
 ) -> Iterator[Habitat]:
     """With its link cut. It lasts while a process is in it, and the shim is there."""
-    command = find_outlet(task.toolkit.criu)
     with contextlib.ExitStack() as stack, contextlib.ExitStack() as undo:
 
         def kept(fd: int) -> int:
             stack.callback(os.close, fd)
             return fd
 
-        node, mounts = (kept(namespaces.opened(task.shim.pid, kind)) for kind in ("net", "mnt"))
-        habitat = Habitat(
-            kept(namespaces.new_network()),
-            kept(namespaces.new_host_name(names[board.index][0])),
-            kept(namespaces.new_mounts(mounts, _covers(task, names))),
-        )
-        undo.callback(wiring.unwire, habitat.network)
-        site = task.order.group
-        tap = kept(wiring.wire(node, habitat.network, board.index, places, site, board.secret))
-        with Entry(task.user) as entry:
-            entry.join_cgroups(task.shim)
-            lifeline = task.descriptors[str(CONTROL_FD)]
-            undo.callback(close_outlet, open_outlet(command, entry, tap, lifeline))
+        node = kept(namespaces.opened(task.shim.pid, "net"))
+        network = node if task.user.contained else kept(namespaces.new_network())
+        wiring.unwire(network)  # A pod's outlasts its containers.
+        undo.callback(wiring.unwire, network)
+        wiring.wire(node, network, board.index, places, task.order.group, board.secret)
+        if task.user.contained:
+            hosts, apart = _pods_hosts(task), []
+            hosts.write_text(addresses.hosts_file(names, hosts.read_text("latin-1")), "latin-1")
+        else:
+            undo.callback(close_outlet, _outlet(task, kept(wiring.add_tap(network, board.index))))
+            mounts = kept(namespaces.opened(task.shim.pid, "mnt"))
+            apart = [network, kept(namespaces.new_host_name(names[board.index][0]))]
+            apart.append(kept(namespaces.new_mounts(mounts, _covers(task, names))))
         _names_file(task).write_text(" ".join(names[board.index]))
-        yield habitat
+        yield Habitat(network, apart)
         undo.pop_all()
 
 
@@ -92,6 +106,18 @@ def start(task: Task, habitat: Habitat) -> Process:
     if processes.status(init.pid):
         check_owned(init, task.user)
     return init
+
+
+def _outlet(task: Task, tap: int) -> "subprocess.Popen[bytes]":
+    with Entry(task.user) as entry:
+        entry.join_cgroups(task.shim)
+        lifeline = task.descriptors[str(CONTROL_FD)]
+        return open_outlet(find_outlet(task.toolkit.criu), entry, tap, lifeline)
+
+
+def _pods_hosts(task: Task) -> Path:
+    """The kubelet's own file, which the pod sees as /etc/hosts."""
+    return Path(task.order.group.pods_folder, task.run.container.pod_uid, "etc-hosts")
 
 
 def _covers(task: Task, names: Sequence[Sequence[str]]) -> dict[str, Path]:

@@ -111,11 +111,11 @@ def _refuse_misfits(task: Task, part: Part) -> None:
         )
 
 
-def _adapted(task: Task, reader: Reader, homecoming: files.Homecoming) -> Edited:
+def _adapted(task: Task, reader: Reader, homecoming: files.Homecoming, apart: bool) -> Edited:
     """The image, made to suit this node and this allocation."""
     image, listed = Edited(reader), Image.parse(reader.read_bytes(FILES), File)
     homecoming.edit(listed.entries, image)
-    if not task.run.request.HasField("group"):  # A group takes its addresses along.
+    if not apart:  # Otherwise it has taken its addresses along.
         sockets.rehome(task.shim, listed.entries)
     limits.follow_shim(task.shim, reader.manifest.parts[0].process.init_pid, reader, image)
     image.replace(FILES, bytes(listed))
@@ -153,7 +153,7 @@ def _held(
             entry.alias_folder(old, new)
         try:
             with task.phase("restore"):
-                image = _adapted(task, reader, homecoming)
+                image = _adapted(task, reader, homecoming, bool(home and home.apart))
                 job = stack.enter_context(
                     restored(
                         task.toolkit,

@@ -2,11 +2,10 @@
 
 import contextlib
 import itertools
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from reprise_agent.group import addresses, wiring
+from reprise_agent.group import wiring
 from reprise_agent.group.board import Board
 from reprise_agent.group.meeting import Meeting, showing_life
 from reprise_agent.image.reader import Reader
@@ -62,7 +61,8 @@ class Reunion(Party):
         ):
             wiring.set_link(home.network, True)
             meeting.reach("wired")
-            self.task.outcome.init.CopyFrom(identity_of(habitat.start(self.task, home)))
+            if home.apart:  # Otherwise the shim can start it.
+                self.task.outcome.init.CopyFrom(identity_of(habitat.start(self.task, home)))
 
     @contextlib.contextmanager
     def homing(self) -> Iterator[Homing]:
@@ -113,7 +113,7 @@ def gathered(task: Task) -> Iterator[Party]:
         with task.phase("gather"), Meeting(board, "arrival", silence) as meeting:
             with open(namespaces.opened(task.shim.pid, "net")) as node:
                 address, mtu = wiring.locate(node.fileno(), task.order.group)
-            names = addresses.names_of(os.uname().nodename, member.alias)
+            names = habitat.present_names(task)
             meeting.reach(
                 _HELLO, GroupNote(address=address, mtu=mtu, names=names), member.wait_seconds
             )

@@ -19,7 +19,7 @@ _FLAGS = (
 _FIELDS = {
     marks.PREFIX + field.replace("_", "-"): field for field in (*_FLAGS, "name", "slice", "min_run")
 }
-OPTIONS = (*_FIELDS, names.CONTAINER, marks.GPU_MEMORY, marks.QUEUE)
+OPTIONS = (*_FIELDS, names.CONTAINER, names.PART, marks.GPU_MEMORY, marks.QUEUE)
 _REPORTS = (
     *(names.JOB, names.CHECKPOINT, names.RUNNING_SINCE, names.LOSS, names.STEERING),
     *(names.CHECKPOINT_REQUEST, names.CHECKPOINT_ANSWER, marks.TURN, marks.RANK, marks.PLACEMENTS),

@@ -36,7 +36,9 @@ def inject_pod(pod: Json, shim: Shim) -> list[str]:
     container, seen = pod["spec"]["containers"][index], spec.containers[index]
     _check(spec, seen)
 
-    flags = map(literal, options.flags_for(annotations))
+    flags = list(map(literal, options.flags_for(annotations)))
+    if names.PART in annotations:  # The kubelet fills in its variables.
+        flags.append(f"--part={annotations[names.PART]}")
     container["command"] = [LAUNCHER, "run", *flags, "--", *_own(container["command"])]
     put(container, "env", {"name": "REPRISE_CONFIG", "value": f"{names.PAYLOAD_FOLDER}/pod.toml"})
     wrap_probes(container, seen)
