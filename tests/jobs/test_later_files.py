@@ -106,3 +106,38 @@ def test_scratch_keeps_its_path_where_the_user_cannot_make_it(any_desk):
     assert desk.run(["ls", top]).stdout.split() == ["9", "set"]
     assert desk.run(["cat", f"{top}/9/tmp/log"]).stdout == "0\n1\n2\n"
     assert desk.read("starts") == "x"
+
+
+def test_a_closed_log_deep_in_the_folder_still_goes_back_in_a_later_run(desk):
+    job = desk.script("""
+        os.makedirs("model/runs/one")
+        events = os.path.join("model/runs/one", str(os.getpid()))
+        for step in range(4):
+            with open(events, "a") as file: file.write(f"{step}\\n")
+            pause(step)
+    """)
+    stopped(desk, job)
+    running = desk.reach(desk.start(job), 1)
+    desk.checkpoint()
+    desk.crash(desk.reach(running, 2))
+    desk.finish(job)
+    (events,) = (path for path in desk.folder.glob("model/runs/one/*") if not path.suffix)
+    assert events.read_text() == "0\n1\n2\n3\n"
+
+
+def test_a_log_that_the_job_follows_goes_back_only_if_it_is_the_one_who_appends(desk):
+    desk.write(
+        "job.sh",
+        """touch own.log tasks; exec 3<own.log 4<tasks
+        for step in 0 1 2; do
+            echo $step >>own.log; touch paused-$step
+            until [ -e go-$step -o -e go ]; do sleep 0.05; done
+        done""",
+    )
+    job = ["bash", "job.sh"]
+    running = desk.reach(desk.start(job), 0)
+    desk.checkpoint()
+    desk.shell("echo new >>tasks")
+    desk.crash(desk.reach(running, 1))
+    assert "tasks has grown" in desk.finish(job).said
+    assert (desk.read("own.log"), desk.read("tasks")) == ("0\n1\n2\n", "new\n")

@@ -15,12 +15,14 @@ def cases():
         held, local, appending, shared, *since = facts
         file = SavedFile(role=role, mode=stat.S_IFREG, local=local, shared=shared and appending)
         file.stream = "copy" if held or local else ""
+        file.relative_path = b"name"
         file.at_end = file.appending = appending and role == SavedFile.ROLE_OWN
         yield file, found, Since(*since), decide(file, found, Since(*since))
 
 
 def test_a_file_that_the_job_only_reads_is_never_altered():
-    assert not [c for c in cases() if c[0].role == SavedFile.ROLE_READ and c[3] in ALTERING]
+    read = [c for c in cases() if c[0].role == SavedFile.ROLE_READ and not c[2].is_jobs]
+    assert not [c for c in read if c[3] in ALTERING]
 
 
 def test_contents_come_only_from_a_copy():
@@ -30,7 +32,7 @@ def test_contents_come_only_from_a_copy():
 
 def test_what_others_appended_is_never_cut():
     for file, _, since, action in cases():
-        if file.appending or file.role == SavedFile.ROLE_NEARBY:
+        if file.appending or file.role != SavedFile.ROLE_OWN:
             others = since.others_wrote or not since.job_ran_on or (file.appending and file.shared)
             assert not (others and action is Action.CUT)
 

@@ -7,6 +7,7 @@ job's only if it changed during the run, and the job can be seen to know its nam
 import contextlib
 import heapq
 import os
+import re
 import stat
 import time
 from collections.abc import Iterable, Iterator
@@ -48,6 +49,11 @@ def scripts(view: View, commands: Iterable[tuple[bytes, list[bytes]]]) -> bytes:
             if os.fstat(fd).st_size <= _LARGEST_SCRIPT:
                 texts.append(os.read(fd, _LARGEST_SCRIPT))
     return b"\0".join(texts)
+
+
+def appends_to(text: bytes, name: bytes) -> bool:
+    """That the job names a file which it reads says nothing of who writes it."""
+    return bool(re.search(rb"(>>|tee +-a)[ \"']*(\./)?%s(?![\w.-])" % re.escape(name), text))
 
 
 def remembered(reader: Reader, names: set[bytes]) -> set[bytes]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from reprise_agent.carried.authorship import scripts, working_files
+from reprise_agent.carried.authorship import appends_to, scripts, working_files
 from reprise_agent.carried.neighbours import Neighbours
 from reprise_agent.carried.places import (
     Places,
@@ -87,13 +87,16 @@ def capture(scene: Scene, writer: Writer) -> SavedFiles:
 
 def _all_described(scene: Scene) -> list[SavedFile]:
     files = {path: _described(scene, path, status) for path, status in _candidates(scene)}
-    folders, known = {folder for folder, _ in scene.commands}, set(scene.earlier)
+    folders = {folder for folder, _ in scene.commands}
+    known = {step for path in scene.earlier for step in lineage(path)}
     found = working_files(scene.view, scene.places, folders, scene.since_ns, known)
     text = cache(lambda: scripts(scene.view, scene.commands))
     for path, status, relative in found:
         file = files.setdefault(path, _described(scene, path, status))
         if file.role == SavedFile.ROLE_NEARBY and path not in scene.neighbours.used:
             file.relative_path, file.in_script = relative, relative in text()
+        elif file.role == SavedFile.ROLE_READ and path not in scene.neighbours.written:
+            file.relative_path, file.in_script = relative, appends_to(text(), relative)
     return [file for _, file in sorted(files.items())]
 
 

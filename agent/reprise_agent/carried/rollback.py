@@ -118,8 +118,9 @@ class Rollback:
 
     def _known_to_job(self, files: list[SavedFile], replaced_logs: set[bytes]) -> set[bytes]:
         sure = {f.path for f in files if f.in_script or rotated_from(f.path) in replaced_logs}
-        names = remembered(self._reader, {f.relative_path for f in files if f.path not in sure})
-        return sure | {file.path for file in files if file.relative_path in names}
+        closed = [file for file in files if not file.in_use and file.path not in sure]
+        names = remembered(self._reader, {file.relative_path for file in closed})
+        return sure | {file.path for file in closed if file.relative_path in names}
 
     def _since(
         self, file: SavedFile, status: os.stat_result | None, found: Found, is_jobs: bool
@@ -141,7 +142,7 @@ class Rollback:
                     [
                         "these were written after the checkpoint, and were left as they are:",
                         *_few(left),
-                        "If the job wrote them, it will meet them again. "
+                        "If the job wrote them, it will meet them and their folders again. "
                         "--carry makes a folder go back.",
                     ]
                 )
@@ -176,6 +177,8 @@ class Rollback:
                 self.notices.append(f"put {name} back as it was; it had become {shown(beside)}.")
         elif action is Action.WARN_SHARED:
             self.notices.append(f"others write to {name} too, so it was not cut: lines may repeat.")
+        elif action is Action.WARN_GROWN:
+            self.notices.append(f"{name} has grown. If the job appends to it, lines will repeat.")
         elif action is Action.WARN_CHANGED:
             self.notices.append(
                 f"{name} has changed since the checkpoint, and was left as it is.\n"

@@ -22,6 +22,7 @@ class Action(enum.Enum):
     REWRITE = enum.auto()
     COPY_PRIVATELY = enum.auto()
     WARN_SHARED = enum.auto()
+    WARN_GROWN = enum.auto()
     WARN_CHANGED = enum.auto()
     REFUSE = enum.auto()
 
@@ -33,7 +34,7 @@ class Since:
     job_ran_on: bool
     others_wrote: bool
     is_jobs: bool = False
-    """Said of a closed file in a shared folder: there is good reason to think so."""
+    """Said of a file that it does not have open for writing: there is good reason to think so."""
 
 
 def decide(file: SavedFile, found: Found, since: Since) -> Action:
@@ -47,10 +48,16 @@ def decide(file: SavedFile, found: Found, since: Since) -> Action:
     if file.role == SavedFile.ROLE_NEARBY:
         return _for_nearby(file, found, since)
     if file.role == SavedFile.ROLE_READ:
-        if found is Found.GROWN:
-            return Action.LEAVE
-        return Action.COPY_PRIVATELY if file.stream else Action.REFUSE
+        return _for_read(file, found, since)
     return _for_own(file, found, since, held)
+
+
+def _for_read(file: SavedFile, found: Found, since: Since) -> Action:
+    if found is not Found.GROWN:
+        return Action.COPY_PRIVATELY if file.stream else Action.REFUSE
+    if not (since.job_ran_on and file.relative_path):
+        return Action.LEAVE
+    return Action.CUT if since.is_jobs and not since.others_wrote else Action.WARN_GROWN
 
 
 def _for_nearby(file: SavedFile, found: Found, since: Since) -> Action:
