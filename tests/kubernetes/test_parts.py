@@ -4,10 +4,10 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+from tests.kubernetes.trainee import exit_code, reach, release, working
 
 from tests.desk import WORKLOADS
 from tests.kubernetes.space import ON_CLUSTER, job
-from tests.kubernetes.trainee import exit_code, reach, release, working
 
 pytestmark = [*ON_CLUSTER, pytest.mark.multinode]
 

@@ -38,7 +38,9 @@ def killing(group, step, victim, index):
     """As soon as the block has led any part to post that step. An agent is started again."""
     agent, (notes,) = group.parts[index].host.agent, group.desk.stored("group")
     before = set(os.listdir(notes))
-    own = [pid for pid in owned_by(notes.stat().st_uid) if command(pid)[0] == bytes(group.desk.folder)]
+    own = [
+        pid for pid in owned_by(notes.stat().st_uid) if command(pid)[0] == bytes(group.desk.folder)
+    ]
     ranks = [pid for pid in own if command(pid)[1][1:3] == [b"ring.py", b"%d" % index]]
     yield
     deadline = time.monotonic() + PATIENCE
