@@ -169,6 +169,7 @@ def _ended() -> RepriseError:
 
 def _commit(task: Task, cut: Alone, writer: Writer, part: Part) -> None:
     part.phases.extend(task.outcome.phases)
+    task.expected_bytes = writer.bytes_read
     with task.phase("commit"):
         cut.commit(writer, part)
 
