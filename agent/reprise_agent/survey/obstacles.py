@@ -36,7 +36,8 @@ _DESCRIPTORS: dict[str, Finding] = {
     "anon_inode:bpf": ("holds a BPF object", "Run it without the tracer."),
     "/dev/infiniband/": (
         "uses InfiniBand",
-        "On one node use shared memory: UCX_TLS=sm,self OMPI_MCA_btl=self,vader NCCL_IB_DISABLE=1",
+        "Use shared memory and TCP (UCX_TLS=sm,self,tcp OMPI_MCA_btl=self,vader,tcp). Or let the "
+        "program save its own state, and use --notify to warn it in time.",
     ),
 }
 _PLAIN_DEVICES = re.compile(r"/dev/(null|zero|full|u?random|tty\d*|ptmx|pts/.*|net/tun)|.*nvidia.*")
