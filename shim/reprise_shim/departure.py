@@ -1,8 +1,6 @@
 """The two ways in which a job leaves before its time is up."""
 
-import contextlib
 import math
-import os
 import signal
 import threading
 import time
@@ -10,11 +8,12 @@ import uuid
 from collections.abc import Callable
 from typing import Protocol
 
-from reprise_agent.linux.processes import Process
+from reprise_agent.linux.processes import Process, children
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1 import agent_pb2 as api
 from reprise_shim import heeding
 from reprise_shim.connection import Connection
+from reprise_shim.slurm.herald import Heralds
 from reprise_shim.voice import Voice
 
 _TICK_SECONDS = 0.1
@@ -100,13 +99,15 @@ class BySignal:
         while not self._due():
             if self._over.wait(_TICK_SECONDS):
                 return
-        warned = self._warn()
+        warned, heralds = self._warn()
         requeued = False
-        while any(process.alive() for process in warned):
+        while any(process.alive() for process in warned) or (heralds and heralds.waiting):
             if time.monotonic() >= self._deadline and not requeued:
                 requeued = True
                 self._requeue()
             self._over.wait(_TICK_SECONDS)
+        if heralds:
+            heralds.close()
         if not self._over.wait(_FLUSH_SECONDS) and (init := Process.find(self._init)):
             init.kill_tree()
 
@@ -115,24 +116,28 @@ class BySignal:
         lead = min(self._grace, (end - self._began) / 2)
         return self._leaving or time.monotonic() >= end - lead
 
-    def _warn(self) -> list[Process]:
+    def _warn(self) -> tuple[list[Process], Heralds | None]:
         name, complained = signal.Signals(self._number).name, False
-        while not (found := heeding.heeders(self._init, self._number)).pids:
+        heralds: Heralds | None = None
+        while True:
+            found, afar = heeding.heeders(children(self._init), self._number), 0
+            if found.steps:
+                try:
+                    heralds = heralds or Heralds(self._number)
+                    afar = heralds.look()
+                except RepriseError:  # Then srun must pass it on.
+                    heralds = None
+                    found.pids.extend(found.steps)
+            if found.pids or afar:
+                break
             if not complained:
                 self._say(f'no process of "{self._name}" handles {name}, so none can be warned.')
             complained = True
             if self._over.wait(_RETRY_SECONDS):
-                return []
+                return [], None
         self._say(f'sending {name} to "{self._name}", so that it saves its state and exits.')
         self.warned = True
-        warned = [process for pid in found.pids if (process := Process.find(pid))]
-        # A script must not take that exit for the end of a stage, and go on to the next.
-        _send(found.shells, signal.SIGSTOP)
-        _send(found.pids, self._number)
-        return warned
-
-
-def _send(pids: list[int], number: int) -> None:
-    for pid in pids:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.kill(pid, number)
+        warned = found.warn(self._number)
+        if heralds:
+            heralds.warn()
+        return warned, heralds

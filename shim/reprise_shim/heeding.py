@@ -3,21 +3,42 @@
 import contextlib
 import os
 import signal
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from reprise_agent.linux import processes
 from reprise_agent.linux.native import STATUS_FD
+from reprise_agent.linux.processes import Process
 
 _SHELLS = ("sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh")
+# These handle a signal by ending their ranks, at once or soon.
+_MPI_LAUNCHERS = ("orterun", "orted", "prte", "prted", "mpiexec.hydra", "hydra_pmi_proxy")
+_TORCH_LAUNCHERS = frozenset({"torchrun", "torch.distributed.run", "torch.distributed.launch"})
 
 
 @dataclass(frozen=True)
 class Heeders:
-    pids: list[int]
+    pids: list[int] = field(default_factory=list)
     """The topmost: their children have inherited the handler, or are theirs to tell."""
 
-    shells: list[int]
+    shells: list[int] = field(default_factory=list)
     """Above those. They would go on to their next line."""
+
+    steps: list[int] = field(default_factory=list)
+    """Slurm's `srun`, whose tasks are not its children."""
+
+    def warn(self, number: int) -> list[Process]:
+        """Returns those that are to exit."""
+        warned = [process for pid in self.pids if (process := Process.find(pid))]
+        # A script must not take that exit for the end of a stage, and go on to the next.
+        send(self.shells, signal.SIGSTOP)
+        send(self.pids, number)
+        return warned
+
+
+def send(pids: list[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
 
 
 def find_init(status_pipe: int) -> int | None:
@@ -37,39 +58,48 @@ def main_process_heeds(init: int, number: int) -> bool:
     return any(_heeds(pid, number) for pid in processes.children(init)[:1])
 
 
-def heeders(parent: int, number: int) -> Heeders:
-    found = Heeders([], [])
-    for pid in processes.children(parent):
-        if _heeds(pid, number):
+def heeders(roots: list[int], number: int) -> Heeders:
+    """Among these processes and their descendants."""
+    found = Heeders()
+    for pid in roots:
+        if _program(pid) == "srun":
+            found.steps.append(pid)
+        elif _heeds(pid, number) and not _is_launcher(pid):
             found.pids.append(pid)
-            continue
-        below = heeders(pid, number)
-        found.pids.extend(below.pids)
-        found.shells.extend(below.shells)
-        if below.pids and _is_shell(pid):
-            found.shells.append(pid)
+        else:
+            below = heeders(processes.children(pid), number)
+            found.pids.extend(below.pids)
+            found.shells.extend(below.shells)
+            found.steps.extend(below.steps)
+            if (below.pids or below.steps) and _program(pid) in _SHELLS:
+                found.shells.append(pid)
     return found
 
 
 def _heeds(pid: int, number: int) -> bool:
     status = processes.status(pid)
     caught, blocked = (int(status.get(key, ["0"])[0], 16) for key in ("SigCgt", "SigBlk"))
-    if _is_shell(pid):
+    if _program(pid) in _SHELLS:
         # For the sake of an EXIT trap, bash catches every fatal signal, and then dies of it.
         return _has(caught, number) and not _has(caught, signal.SIGSYS)
-    return _has(caught | blocked, number)  # Blocked: it has a thread in sigwait, as srun has.
+    return _has(caught | blocked, number)  # Blocked: it has a thread in sigwait.
 
 
 def _has(mask: int, number: int) -> bool:
     return bool(mask >> (number - 1) & 1)
 
 
-def _is_shell(pid: int) -> bool:
-    """By its program, since a script runs under its own name."""
+def _is_launcher(pid: int) -> bool:
+    words = [os.path.basename(os.fsdecode(word)) for word in processes.command(pid)[1][:4]]
+    return _program(pid) in _MPI_LAUNCHERS or not _TORCH_LAUNCHERS.isdisjoint(words)
+
+
+def _program(pid: int) -> str:
+    """Not its name, since a script runs under its own."""
     try:
-        return os.path.basename(os.readlink(f"/proc/{pid}/exe")) in _SHELLS
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe"))
     except OSError:
-        return False
+        return ""
 
 
 def _name(pid: int) -> str:

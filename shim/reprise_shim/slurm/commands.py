@@ -45,7 +45,7 @@ class Commands:
         action = f"`{' '.join(argv[:2]) if argv[0] == 'scontrol' else argv[0]}`"
         action += f" for Slurm job {self._job_id}" if self._job_id else ""
         try:
-            process = _start_shielded(argv, self._environment)
+            process = start_shielded(argv, self._environment)
         except OSError as error:
             raise RepriseError(
                 f"Cannot run {action}: {error.strerror}.", "Put Slurm's commands on the job's PATH."
@@ -69,7 +69,7 @@ class Commands:
         return os.fsdecode(output)
 
 
-def _start_shielded(
+def start_shielded(
     argv: tuple[str, ...], environment: Mapping[str, str]
 ) -> "subprocess.Popen[bytes]":
     """Start a command that the signals meant for the job, a requeue's among them, cannot end."""
