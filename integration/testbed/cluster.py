@@ -20,7 +20,8 @@ class Cluster(Site):
 
     `nodes` adds to each node's line, and `files` to the folder of slurm.conf. `accounting` starts
     slurmdbd and its database. `release` is a folder from unpack_slurm.sh, whose Slurm is used
-    instead of the system's.
+    instead of the system's. With `own_networks` each host has a network namespace and a /tmp of its
+    own, and there is a third node, `n3`.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class Cluster(Site):
         nodes: Mapping[str, str] | None = None,
         files: Mapping[str, str] | None = None,
         accounting: bool = False,
+        own_networks: bool = False,
         release: Path | None = None,
         agent_config: str = "",
         agent_env: Mapping[str, str] | None = None,
@@ -44,7 +46,9 @@ class Cluster(Site):
         cgroups.require_v1()
         super().__init__(reprise, agent_config=agent_config, agent_env=agent_env, keep=keep)
         self._slurm_conf = slurm_conf + (f"\nPluginDir={release}/plugins" if release else "")
-        self._node_settings = nodes or {}
+        names = (*slurm_config.NODES, *[slurm_config.SPARE] * own_networks)
+        self._node_settings = dict.fromkeys(names, "") | dict(nodes or {})
+        self._own_networks = own_networks
         self._files = files or {}
         self._accounting = accounting
         self._release = release
@@ -55,7 +59,7 @@ class Cluster(Site):
 
     @property
     def nodes(self) -> list[Host]:
-        return [self.hosts[name] for name in slurm_config.NODES]
+        return [self.hosts[name] for name in self._node_settings]
 
     def sbatch(
         self,
@@ -89,9 +93,11 @@ class Cluster(Site):
         for program in self._release.glob("programs/*") if self._release else ():
             if installed := shutil.which(program.name, path=SYSTEM_PATH):
                 self._mount(program, Path(installed))
-        self.add_host("login")
-        for name in slurm_config.NODES:
-            self.add_host(name, own_cgroups=True)
+        self.add_host("login", own_network=self._own_networks)
+        for name in self._node_settings:
+            node = self.add_host(name, own_cgroups=True, own_network=self._own_networks)
+            if self._own_networks:
+                node.run(["mount", "-t", "tmpfs", "tmpfs", "/tmp"])
         folder = self.state / "slurm"
         etc = self.login.path("/etc/slurm")
         slurm_config.write(etc, folder, self.logs, self._slurm_conf, self._node_settings)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 NODES = ("n1", "n2")
+SPARE = "n3"
 
 # cred_expire sets how long a requeued job waits: about three minutes by default. config_overrides
 # lets a node claim more CPUs and memory than the machine has.
@@ -38,8 +39,7 @@ TaskPlugin=task/cgroup
 JobAcctGatherType=jobacct_gather/cgroup
 
 GresTypes=gpu
-NodeName=n1 Port=6821 CPUs=32 RealMemory=65536 Gres=gpu:2 {n1}
-NodeName=n2 Port=6822 CPUs=32 RealMemory=65536 Gres=gpu:2 {n2}
+{nodes}
 PartitionName=low Nodes=ALL Default=YES PriorityTier=1 GraceTime=20
 PartitionName=high Nodes=ALL PriorityTier=10 PreemptMode=OFF
 """
@@ -75,7 +75,11 @@ def write(etc: Path, folder: Path, logs: Path, extra: str, nodes: Mapping[str, s
         os.mknod(folder / f"gpu{index}", stat.S_IFCHR, os.makedev(_UNASSIGNED_MAJOR, index))
     (folder / "munge/key").touch(0o600)
     (folder / "munge/key").write_bytes(os.urandom(128))
-    text = _SLURM_CONF.format(folder=folder, logs=logs, **dict.fromkeys(NODES, "") | dict(nodes))
+    lines = (
+        f"NodeName={name} Port={port} CPUs=32 RealMemory=65536 Gres=gpu:2 {settings}"
+        for port, (name, settings) in enumerate(nodes.items(), start=6821)
+    )
+    text = _SLURM_CONF.format(folder=folder, logs=logs, nodes="\n".join(lines))
     (etc / "slurm.conf").write_text(f"{text}{extra}\n")
     (etc / "cgroup.conf").write_text(_CGROUP_CONF)
     (etc / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-1]\n")

@@ -10,13 +10,13 @@ pytestmark = [pytest.mark.multinode, pytest.mark.slow, pytest.mark.xdist_group("
 story = Stories()
 TORCHRUN = (
     f"srun -n2 {WORKLOADS}/bin/torchrun --nnodes=2 --nproc-per-node=2 --rdzv-backend=c10d"
-    " --rdzv-endpoint=n1:$((20000 + SLURM_JOB_ID))"
+    " --rdzv-endpoint=$SLURMD_NODENAME:$((20000 + SLURM_JOB_ID))"
 )
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    with Cluster(REPRISE) as cluster:
+    with Cluster(REPRISE, own_networks=True) as cluster:
         yield cluster
 
 

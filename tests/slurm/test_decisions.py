@@ -13,7 +13,7 @@ from reprise_proto.v1.agent_pb2 import Job
 from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
 from reprise_shim.asking import name_for
 from reprise_shim.limits import Slice, why_last
-from reprise_shim.slurm import allocation
+from reprise_shim.slurm import allocation, slots
 from reprise_shim.slurm.placement import Hardware, twins, unlike
 from reprise_shim.slurm.policy import Policy
 from reprise_shim.slurm.step import Step
@@ -123,8 +123,8 @@ def test_the_polling_rate():
 def test_srun_lines(line, tasks, cpus, gpus, seconds):
     step, job = Step.parse(line.split()), {"SLURM_NTASKS": "4"}
     assert step.command[0] == "prog"
-    assert (step.tasks(job), step.cpus(job, tasks, 8)) == (tasks, cpus)
-    assert (step.gpus(tasks), step.seconds()) == (gpus, seconds)
+    assert (step.tasks(job, 1, 1), step.cpus(job, tasks, 8)) == (tasks, cpus)
+    assert (step.gpus(tasks, 1), step.seconds()) == (gpus, seconds)
 
 
 @pytest.mark.parametrize(
@@ -142,8 +142,7 @@ def test_srun_lines(line, tasks, cpus, gpus, seconds):
 )
 def test_srun_lines_that_cannot_be_served(line, complaint):
     def serve():
-        step = Step.parse(line.split())
-        step.cpus({}, step.tasks({}), 8)
+        slots.take(Step.parse(line.split()), {"SLURM_CPUS_ON_NODE": "8"})
 
     with pytest.raises(RepriseError, match=complaint):
         serve()
@@ -158,11 +157,11 @@ def test_bash_and_srun_follow_an_allocation_alike(tmp_path):
         "SLURM_OFF": "x",
         "SLURM_A": odd,
     }
-    start = old | allocation.publish(tmp_path, old) | {"SLURM_OWN": "mine"}
+    start = old | allocation.publish(tmp_path, old, False) | {"SLURM_OWN": "mine"}
     del start["SLURM_OFF"]
     next(tmp_path.glob("stamp-*")).unlink()
     new = {"SLURM_JOB_ID": "1", "SLURM_OWN": "y", "SLURM_OFF": "y", "SLURM_A": "", "SLURM_NEW": odd}
-    allocation.publish(tmp_path, new)
+    allocation.publish(tmp_path, new, False)
 
     follow = Path(allocation.__file__).with_name("follow.bash")
     bash = ["/bin/bash", "-euc", '. "$0"; set -x; env -0', follow]
@@ -187,14 +186,12 @@ def test_bash_and_srun_follow_an_allocation_alike(tmp_path):
         ([], b"#!/bin/sh\n#REPRISE --slice=soon\n", "--slice cannot be"),
         (["--store=/dev/null/store"], b"#!/bin/sh\n", "no folder at /dev/null"),
         (["--store=ftp://host/store"], b"#!/bin/sh\n", "ftp:// address"),
-        ([], b"#!/bin/sh\n#PBS -l nodes=2:ppn=4\n", "--notify"),
         (["--wrap", "a", "b"], b"", "--wrap takes one command"),
         (["--notify", "KILL"], b"#!/bin/sh\n", "USR1"),
         (["--max-requeues=-1"], b"#!/bin/sh\n", "whole number"),
         (["--slice"], b"#!/bin/sh\n", "needs a value"),
         (["--from=warm"], b"#!/bin/sh\n", "reprise run --from"),
         (["-N1", ":", "-N1"], b"#!/bin/sh\n", "--notify"),
-        ([], b"#!/bin/sh\n\n#SBATCH -J x -N2-4 # wide\n", "--notify"),
     ],
 )
 def test_bad_submissions(words, script, complaint, tmp_path):

@@ -156,7 +156,7 @@ def trouble_is_told_at_submission(cluster):
     for wide in ("--ntasks=40", "--gpus=3"):
         refused = desk.reprise("sbatch", wide, "--wrap=true", check=False)
         assert refused.returncode
-        assert "--notify" in refused.stderr
+        assert "say how many with --nodes" in refused.stderr
 
 
 @story

@@ -201,15 +201,6 @@ def ranks_under_slurms_own_srun_all_save_before_the_requeue(cluster):
 
 
 @story
-def a_multi_node_script_is_pointed_to_notify(cluster):
-    desk = new_desk(cluster)
-    desk.write("two.sh", "#!/bin/sh\n#SBATCH --nodes 2\ntrue\n")
-    assert "--notify" in desk.refused("sbatch", "two.sh")
-    assert "--notify" in desk.refused("sbatch", "-n8", "--ntasks-per-node=4", "--wrap=true")
-    desk.reprise("sbatch", "--test-only", "-N1", "two.sh")
-
-
-@story
 def a_notified_script_on_two_nodes_saves_itself(cluster):
     script = "trap 'echo left' EXIT\nsrun python3 saver.py\necho evaluated"
     job = reprise_submit(cluster, script, "--notify", "USR1", "-N2", "--time=10")

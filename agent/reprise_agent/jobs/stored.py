@@ -64,11 +64,14 @@ class StoredJobs:
                 jobs.append(job)
         return jobs
 
-    def status(self, name: str, caller: Caller, devices: Mapping[str, str]) -> StatusResponse:
+    def status(
+        self, name: str, caller: Caller, devices: Mapping[str, str], part: int = 0
+    ) -> StatusResponse:
+        """Of a job on several nodes, `part` is the one that this node is judged for."""
         response = StatusResponse(job=self._job(name))
         if response.job.checkpoints:
             try:
-                misfits = self._misfits(self._newest_part(response.job), caller, devices)
+                misfits = self._misfits(self._newest_part(response.job, part), caller, devices)
             except RepriseError as error:
                 response.job.problems.append(to_problem(error))
             else:
@@ -173,8 +176,8 @@ class StoredJobs:
         job.checkpoints.extend(record.checkpoints)
         return job
 
-    def _newest_part(self, job: Job) -> Part:
-        with self._history(job.name).open_checkpoint(job.checkpoints[0].sequence) as reader:
+    def _newest_part(self, job: Job, part: int = 0) -> Part:
+        with self._history(job.name).open_checkpoint(job.checkpoints[0].sequence, part) as reader:
             return reader.manifest.parts[0]
 
     def _misfits(self, part: Part, caller: Caller, devices: Mapping[str, str]) -> list[Misfit]:

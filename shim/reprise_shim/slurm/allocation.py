@@ -3,6 +3,7 @@
 A process keeps the environment that it was checkpointed with. So each run writes the allocation's
 variables to a file, and makes a stamp whose name is one of them. A process whose stamp is gone has
 been restored: it takes the new value of each variable that the script has not changed itself.
+So does one that has come from another node.
 Bash does that in `follow.bash`, and the stand-in `srun` here.
 """
 
@@ -21,20 +22,36 @@ GPU_LISTS = (
     "ROCR_VISIBLE_DEVICES",
     "ZE_AFFINITY_MASK",
 )
+OF_A_NODE = (*GPU_LISTS, "SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS")
+_LAYOUT = (
+    *("SLURM_JOB_NODELIST", "SLURM_NODELIST", "SLURMD_NODENAME", "SLURM_JOB_CPUS_PER_NODE"),
+    *("SLURM_CPUS_ON_NODE", "SLURM_TASKS_PER_NODE"),
+)
+"""The parts of a job that spans nodes keep their first names, and so these their first values."""
 
 
-def publish(folder: Path, variables: Mapping[str, str]) -> dict[str, str]:
-    """Returns what to add to the environment of a script that starts now."""
-    stamp = folder / f"stamp-{os.urandom(4).hex()}"
-    stamp.touch()
-    told = {
+def told(variables: Mapping[str, str]) -> dict[str, str]:
+    """Those that describe the allocation."""
+    return {
         name: value
         for name, value in variables.items()
         if name.isidentifier() and (name.startswith("SLURM") or name in GPU_LISTS)
-    } | {_STAMP: str(stamp), JOB: variables["SLURM_JOB_ID"]}
-    text = shlex.join(f"{name}={value}" for name, value in told.items())
+    }
+
+
+def publish(folder: Path, variables: Mapping[str, str], spans_nodes: bool) -> dict[str, str]:
+    """Returns what to add to the environment of a script that starts now."""
+    stamp = folder / f"stamp-{os.urandom(4).hex()}"
+    stamp.touch()
+    own = {_STAMP: str(stamp), JOB: variables["SLURM_JOB_ID"]}
+    changing = {n: v for n, v in told(variables).items() if not (spans_nodes and n in _LAYOUT)}
+    text = shlex.join(f"{name}={value}" for name, value in (changing | own).items())
     (folder / "allocation").write_bytes(os.fsencode(text))
-    return told | {FOLDER: str(folder), _KNOWN: text}
+    return own | {FOLDER: str(folder), _KNOWN: text}
+
+
+def devices(listed: str) -> list[str]:
+    return [device for device in listed.split(",") if device not in ("", "NoDevFiles")]
 
 
 def is_within(variables: Mapping[str, str]) -> bool:

@@ -11,8 +11,8 @@ from reprise_shim.slurm.words import Grammar, Option
 _OWN = {spelling[2:]: (field, flag) for field, (spelling, flag) in RUN_FLAGS.items()}
 _SWITCHES = [name for name, (_, flag) in _OWN.items() if not flag.metavar]
 _NEGATIONS = [f"no-{name}" for name in _SWITCHES]
-_ALSO_SLURMS = ("exclude",)
-"""Only in a #REPRISE line are these Reprise's."""
+_ALSO_SLURMS = ("exclude", "part")
+"""Only in a #REPRISE line are these Reprise's. The second is short for --partition."""
 
 SBATCH = Grammar(
     switches="hHOQsvVW",

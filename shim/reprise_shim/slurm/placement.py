@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from reprise_shim.slurm import hostlist
 from reprise_shim.slurm.commands import Commands
 from reprise_shim.slurm.record import Job
 
@@ -55,18 +56,19 @@ class Partition:
             name, cpus, gres, features = line.split("|", 3)
             gpu_types = frozenset(re.findall(r"(?:^|,)gpu:([^:,(]+):", gres))
             self.nodes[name] = Hardware(frozenset(features.split(",")), gpu_types, cpus)
-        lists = command("squeue", "--noheader", "--all", f"--jobs={job.address}", "--format=%x|%n")
-        excluded, _, required = lists.partition("|")
-        self.excluded = hosts(command, excluded)
-        self._required = hosts(command, required)
+        lists = command(
+            "squeue", "--noheader", "--all", f"--jobs={job.address}", "--format=%x|%n|%D"
+        )
+        excluded, required, needed = lists.splitlines()[0].split("|")
+        self._needed = int(needed) if needed.isdecimal() else 1
+        self.excluded = hosts(excluded)
+        self._required = hosts(required)
 
     def can_spare(self, names: set[str]) -> bool:
         left = self.nodes.keys() - self.excluded - names
-        return bool(left) and self._required.isdisjoint(names)
+        return len(left) >= self._needed and self._required.isdisjoint(names)
 
 
-def hosts(command: Commands, hostlist: str) -> set[str]:
-    """The names in a list such as `n[1-3],m`."""
-    if "[" in hostlist:
-        return set(command("scontrol", "show", "hostnames", hostlist.strip()).split())
-    return set(hostlist.strip().split(",")) - {"", "(null)"}
+def hosts(listed: str) -> set[str]:
+    """As `squeue` lists them."""
+    return set(hostlist.names(listed)) - {"(null)"}

@@ -1,10 +1,14 @@
-"""Slurm's own programs, behind their stand-ins."""
+"""Finding and becoming the programs that stand-ins stand in for."""
 
+import os
 import re
 import shutil
-from collections.abc import Mapping
+import signal
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
 
 from reprise_proto.errors import RepriseError
+from reprise_shim import inheritance
 
 _STAND_INS = re.compile(r".*/reprise-\d+/slurm-\w+/bin")
 """Also those of the job that submitted this one."""
@@ -15,3 +19,13 @@ def slurms_own(name: str, variables: Mapping[str, str]) -> str:
     if program := shutil.which(name, path=":".join(folders)):
         return program
     raise RepriseError(f"Slurm's own {name} is not on the PATH.")
+
+
+def become(command: Sequence[str]) -> NoReturn:
+    """As if Reprise had not come between."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them.
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], list(command), inheritance.job_environment())
+    except OSError as error:
+        raise RepriseError(f"cannot run {command[0]}: {error.strerror}.") from None

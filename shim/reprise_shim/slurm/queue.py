@@ -16,8 +16,8 @@ def is_wanted(command: Commands, job: Job, node: str) -> bool:
     options = ("--noheader", "--states=PENDING", f"--partition={job.partition}")
     for line in dict.fromkeys(command("squeue", *options, "--format=%r|%n|%x").splitlines()):
         reason, required, excluded = line.rsplit("|", 2)
-        if reason in _FOR_WANT_OF_NODES and node not in hosts(command, excluded):
-            named = hosts(command, required)
+        if reason in _FOR_WANT_OF_NODES and node not in hosts(excluded):
+            named = hosts(required)
             if not named or node in named:
                 return True
     return False

@@ -1,36 +1,39 @@
 """The stand-in for `srun` in a script under `reprise sbatch`.
 
 Slurm's own starts its tasks from slurmstepd, outside the tree that is checkpointed. This one starts
-them as its children. It is checkpointed with them, so it maps no library but Python's own.
+them as its children. It is checkpointed with them, so it maps no library but Python's own. For each
+other node it has one child, which runs this program there with that node's share of the tasks.
 """
 
 import contextlib
-import fcntl
 import itertools
+import json
 import mmap
 import os
-import random
 import re
+import resource
 import shutil
 import signal
+import socket
 import subprocess
 import sys
-import threading
-import time
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import Any, NoReturn
 
 from reprise_proto.errors import RepriseError
 from reprise_shim import inheritance
-from reprise_shim.slurm import allocation
+from reprise_shim.slurm import allocation, courier, hostlist, slots
+from reprise_shim.slurm.layout import Node, job_nodes
+from reprise_shim.slurm.outlets import Outlets
 from reprise_shim.slurm.programs import slurms_own
+from reprise_shim.slurm.slots import Share
 from reprise_shim.slurm.step import Step, unsupported, whole
 
-_FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
-_FIRST_GPU_SLOT = 1 << 20
+_SHARE = "_REPRISE_SHARE"
 _STEPS_PER_RUN = 100_000
-_PATTERN = re.compile(r"%([0-9]*)([%AaJjNnstux])")
+_LIMITS = (resource.RLIMIT_CORE, resource.RLIMIT_NOFILE, resource.RLIMIT_STACK)
 _MPI_LIBRARY = re.compile(rb"\0libmpi\w*\.so")
 _LIBRARY_NAMES_END = 4 << 20
 
@@ -44,20 +47,69 @@ def main(words: Sequence[str]) -> int:
         _become_slurms(words, variables)
     if not step.command:
         raise RepriseError("there is no command to run.")
-    count = step.tasks(variables)
-    if count > 1 and _uses_mpi(step, variables):
+    if _SHARE in variables:
+        share = _arrived(variables.pop(_SHARE))
+        return _run(step, allocation.followed(variables), [share], [], afar=True)
+    shares = slots.take(step, variables)
+    if sum(len(share.ranks) for share in shares) > 1 and _uses_mpi(step, variables):
         cure = "Start it with mpirun, or submit with `reprise sbatch --notify`."
         raise unsupported(f"the MPI program {step.command[0]}", cure)
-    gpus = _take_slots(step, count, variables)
+    alone = len(job_nodes(variables)) == 1
+    here = [s for s in shares if alone or s.node.name == variables["SLURMD_NODENAME"]]
     variables = allocation.followed(variables)
-    variables |= _step_variables(step, count, variables)
+    variables |= _step_variables(step, shares, alone, variables)
+    for place, share in enumerate(shares):
+        share.variables.update(_node_variables(place, share, alone))
+    return _run(step, variables, here, [share for share in shares if share not in here])
+
+
+def _run(
+    step: Step,
+    variables: Mapping[str, str],
+    here: Sequence[Share],
+    elsewhere: Sequence[Share],
+    *,
+    afar: bool = False,
+) -> int:
     with contextlib.ExitStack() as stack:
-        outlets = _Outlets(step, stack)
+        outlets = Outlets(step, stack, afar=afar)
+        # First, since labels need threads, which do not go with a fork.
+        deputies = [_send(share, variables, outlets) for share in elsewhere]
         tasks = [
-            _start(step, variables | _task_variables(step, rank, gpus, variables), outlets)
-            for rank in range(count)
+            _start(step, {**variables, **_task_variables(step, share, place, variables)}, outlets)
+            for share in here
+            for place in range(len(share.ranks))
         ]
-        return _supervise(step, tasks)
+        return _supervise(step, {*deputies, *(task.pid for task in tasks)})
+
+
+def _send(share: Share, variables: Mapping[str, str], outlets: Outlets) -> int:
+    """Returns the pid of a child that stands for the share's tasks."""
+    outputs = [outlets.common(fd, variables) for fd in (1, 2)]
+    if pid := os.fork():
+        return pid
+    status = 1
+    try:
+        for fd, output in enumerate(outputs, start=1):
+            os.dup2(output, fd)
+        told = [asdict(share), os.umask(0), [resource.getrlimit(each)[0] for each in _LIMITS]]
+        argv = [f"{variables[allocation.FOLDER]}/bin/srun", *sys.argv[1:]]
+        sent = {**variables, _SHARE: json.dumps(told)}
+        status = courier.run_on(share.node.name, argv, sent, outlets.reader in share.ranks)
+    except (RepriseError, OSError) as error:
+        print(_complaint(error), file=sys.stderr, flush=True)
+    finally:
+        os._exit(status)
+
+
+def _arrived(told: str) -> Share:
+    """Takes on what Slurm's own would have passed on from the script."""
+    share, mask, limits = json.loads(told)
+    os.umask(mask)
+    for each, soft in zip(_LIMITS, limits, strict=True):
+        with contextlib.suppress(ValueError):  # This node allows less.
+            resource.setrlimit(each, (soft, resource.getrlimit(each)[1]))
+    return Share(**share | {"node": Node(**share["node"])})
 
 
 def _become_slurms(words: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
@@ -78,56 +130,23 @@ def _uses_mpi(step: Step, variables: Mapping[str, str]) -> bool:
     return False
 
 
-def _take_slots(step: Step, tasks: int, variables: Mapping[str, str]) -> list[int] | None:
-    """Waits until other steps leave room. Returns its GPUs, as places in the job's list.
-
-    A slot is a locked byte of one file. CRIU restores the locks, and they end with their holder.
-    """
-    present = whole(variables.get("SLURM_CPUS_ON_NODE", "")) or 1
-    cpus, gpus = step.cpus(variables, tasks, present), step.gpus(tasks)
-    visible = len(_listed(variables.get("CUDA_VISIBLE_DEVICES", "")))
-    if gpus and gpus > visible:
-        raise RepriseError(f"it asks for {gpus} GPUs, and the job has {visible}.")
-    if "overlap" in step.options:
-        return None if gpus is None else list(range(gpus))
-    slots = os.open(Path(variables[allocation.FOLDER], "slots"), os.O_RDWR)
-    while True:
-        if len(_lock(slots, 0, present, cpus)) == cpus:
-            places = _lock(slots, _FIRST_GPU_SLOT, visible, gpus or 0)
-            if len(places) == (gpus or 0):
-                return None if gpus is None else places
-        fcntl.lockf(slots, fcntl.LOCK_UN)
-        time.sleep(random.uniform(0.1, 1))
-
-
-def _lock(slots: int, first: int, present: int, wanted: int) -> list[int]:
-    taken: list[int] = []
-    for place in range(present):
-        if len(taken) < wanted:
-            with contextlib.suppress(BlockingIOError, PermissionError):  # Another step has it.
-                fcntl.lockf(slots, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, first + place)
-                taken.append(place)
-    return taken
-
-
-def _listed(devices: str) -> list[str]:
-    return [device for device in devices.split(",") if device not in ("", "NoDevFiles")]
-
-
-def _step_variables(step: Step, tasks: int, variables: Mapping[str, str]) -> dict[str, str]:
-    number = str(_step_number(variables))
+def _step_variables(
+    step: Step, shares: Sequence[Share], alone: bool, variables: Mapping[str, str]
+) -> dict[str, str]:
+    counts, here = [len(share.ranks) for share in shares], variables.get("SLURMD_NODENAME", "")
+    address = "127.0.0.1" if alone else socket.gethostbyname(here)
     added = {
-        **dict.fromkeys(("SLURM_STEP_ID", "SLURM_STEPID"), number),
-        **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_TASKS_PER_NODE"), str(tasks)),
-        **dict.fromkeys(("SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"), str(tasks)),
-        "SLURM_STEP_NUM_NODES": "1",
-        "SLURM_STEP_NODELIST": variables.get("SLURM_JOB_NODELIST", ""),
-        "SLURM_GTIDS": ",".join(map(str, range(tasks))),
-        **dict.fromkeys(("SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST"), "127.0.0.1"),
+        **dict.fromkeys(("SLURM_STEP_ID", "SLURM_STEPID"), _step_number(variables)),
+        **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"), sum(counts)),
+        **dict.fromkeys(("SLURM_NNODES", "SLURM_STEP_NUM_NODES"), len(shares)),
+        **dict.fromkeys(("SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST"), address),
+        "SLURM_TASKS_PER_NODE": hostlist.spelled(counts),
+        "SLURM_STEP_TASKS_PER_NODE": hostlist.spelled(counts),
+        "SLURM_STEP_NODELIST": here if alone else ",".join(share.node.name for share in shares),
     }
     if "cpus-per-task" in step.options:
         added["SLURM_CPUS_PER_TASK"] = step.options["cpus-per-task"]
-    return added
+    return {name: str(value) for name, value in added.items()}
 
 
 def _step_number(variables: Mapping[str, str]) -> int:
@@ -141,18 +160,24 @@ def _step_number(variables: Mapping[str, str]) -> int:
     return number
 
 
+def _node_variables(place: int, share: Share, alone: bool) -> dict[str, str]:
+    added = {"SLURM_NODEID": str(place), "SLURM_GTIDS": ",".join(map(str, share.ranks))}
+    own = {"SLURMD_NODENAME": share.node.name, "SLURM_CPUS_ON_NODE": str(share.node.cpus)}
+    return added if alone else added | own
+
+
 def _task_variables(
-    step: Step, rank: int, gpus: list[int] | None, variables: Mapping[str, str]
+    step: Step, share: Share, place: int, variables: Mapping[str, str]
 ) -> dict[str, str]:
-    added = dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID"), str(rank))
-    if gpus is None:
+    added = share.variables | {"SLURM_PROCID": str(share.ranks[place]), "SLURM_LOCALID": str(place)}
+    if (gpus := share.gpus) is None:
         return added
     if "gpus-per-task" in step.options:
-        each = len(gpus) // int(variables["SLURM_NTASKS"])
-        gpus = gpus[rank * each : (rank + 1) * each]
+        each = len(gpus) // len(share.ranks)
+        gpus = gpus[place * each : (place + 1) * each]
     for name in allocation.GPU_LISTS:
-        if devices := _listed(variables.get(name, "")):
-            added[name] = ",".join(devices[place] for place in gpus if place < len(devices))
+        if devices := allocation.devices(variables.get(name, "")):
+            added[name] = ",".join(devices[gpu] for gpu in gpus if gpu < len(devices))
     return added
 
 
@@ -169,76 +194,7 @@ def _exported(step: Step, variables: Mapping[str, str]) -> dict[str, str]:
     return kept | {name: value for name, equals, value in entries if equals}
 
 
-class _Outlets:
-    """Where the tasks' streams go. Tasks that name the same file share its offset."""
-
-    def __init__(self, step: Step, stack: contextlib.ExitStack) -> None:
-        self._options = step.options
-        self._stack = stack
-        self._files: dict[str, int] = {}
-
-    def input(self, variables: Mapping[str, str]) -> int:
-        pattern, rank = self._options.get("input", "0"), variables["SLURM_PROCID"]
-        if pattern in ("none", "all") or pattern.isdecimal():
-            return 0 if pattern.replace("all", "0") == rank else subprocess.DEVNULL
-        return self._open(_filled(pattern, variables), os.O_RDONLY)
-
-    def output(self, fd: int, variables: Mapping[str, str]) -> int:
-        pattern = self._options.get("output", "all")
-        pattern = self._options.get("error", pattern) if fd == 2 else pattern
-        if pattern == "none" or (pattern.isdecimal() and pattern != variables["SLURM_PROCID"]):
-            pattern = os.devnull
-        if pattern != "all" and not pattern.isdecimal():
-            path = _filled(pattern, variables)
-            if path not in self._files:
-                mode = os.O_APPEND if self._options.get("open-mode") == "append" else os.O_TRUNC
-                self._files[path] = self._open(path, os.O_WRONLY | os.O_CREAT | mode)
-            fd = self._files[path]
-        return self._labelled(fd, variables) if "label" in self._options else fd
-
-    def _open(self, path: str, flags: int) -> int:
-        try:
-            return os.open(path, flags, 0o666)
-        except OSError as error:
-            raise RepriseError(f"cannot open {path}: {error.strerror}.") from None
-
-    def _labelled(self, target: int, variables: Mapping[str, str]) -> int:
-        width = len(str(int(variables["SLURM_NTASKS"]) - 1))
-        label = f"{variables['SLURM_PROCID']:>{width}}: ".encode()
-        reading, writing = os.pipe()
-
-        def relay(lines: IO[bytes]) -> None:
-            with lines, contextlib.suppress(BrokenPipeError), open(os.dup(target), "wb") as out:
-                for line in lines:
-                    out.write(label + line.removesuffix(b"\n") + b"\n")
-                    out.flush()
-
-        thread = threading.Thread(target=relay, args=[os.fdopen(reading, "rb")])
-        thread.start()
-        self._stack.callback(thread.join)
-        self._stack.callback(os.close, writing)
-        return writing
-
-
-def _filled(pattern: str, variables: Mapping[str, str]) -> str:
-    job, step = variables["SLURM_JOB_ID"], variables["SLURM_STEP_ID"]
-    values = {
-        "%": "%",
-        "j": job,
-        "J": f"{job}.{step}",
-        "s": step,
-        "n": "0",
-        "A": variables.get("SLURM_ARRAY_JOB_ID", job),
-        "a": variables.get("SLURM_ARRAY_TASK_ID", "4294967294"),
-        "N": variables.get("SLURMD_NODENAME", ""),
-        "t": variables["SLURM_PROCID"],
-        "u": variables.get("SLURM_JOB_USER", ""),
-        "x": variables.get("SLURM_JOB_NAME", ""),
-    }
-    return _PATTERN.sub(lambda found: values[found[2]].zfill(int(found[1] or 0)), pattern)
-
-
-def _start(step: Step, variables: Mapping[str, str], outlets: _Outlets) -> "subprocess.Popen[Any]":
+def _start(step: Step, variables: Mapping[str, str], outlets: Outlets) -> "subprocess.Popen[Any]":
     program = step.command[0]
     try:
         return subprocess.Popen(
@@ -254,16 +210,15 @@ def _start(step: Step, variables: Mapping[str, str], outlets: _Outlets) -> "subp
         raise RepriseError(f"cannot run {program}: {error.strerror}.") from None
 
 
-def _supervise(step: Step, tasks: Sequence["subprocess.Popen[Any]"]) -> int:
+def _supervise(step: Step, running: set[int]) -> int:
     """Returns the highest status."""
-    running = {task.pid for task in tasks}
 
     def send(number: int) -> None:
         for pid in running:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
 
-    for forwarded in _FORWARDED:
+    for forwarded in courier.FORWARDED:
         signal.signal(forwarded, lambda number, _: send(number))
     signal.signal(signal.SIGALRM, lambda *_: send(signal.SIGTERM))
     signal.alarm(step.seconds() or 0)
@@ -278,9 +233,13 @@ def _supervise(step: Step, tasks: Sequence["subprocess.Popen[Any]"]) -> int:
     return worst
 
 
+def _complaint(error: Exception) -> str:
+    return "srun (reprise): " + str(error).replace("\n", "\n  ")
+
+
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         sys.exit(main(sys.argv[1:]))
     except RepriseError as problem:
-        sys.exit("srun (reprise): " + str(problem).replace("\n", "\n  "))
+        sys.exit(_complaint(problem))

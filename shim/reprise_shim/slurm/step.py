@@ -1,6 +1,7 @@
-"""What an `srun` command line asks for, within one node."""
+"""What an `srun` command line asks for."""
 
 import difflib
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,11 +23,15 @@ _SHORT = {
     "t": "time",
     "K": "kill-on-bad-exit",
     "J": "job-name",
+    "w": "nodelist",
+    "x": "exclude",
+    "r": "relative",
+    "m": "distribution",
     "h": "help",
     "V": "version",
 }
-# They choose among nodes and cores, or only concern an allocation.
-_HARMLESS_SHORT = "AbBCEHIkLmpqQrsSTuvwWxX"
+# They choose among cores, or only concern an allocation.
+_HARMLESS_SHORT = "AbBCEHIkLpqQsSTuvWX"
 _HARMLESS_SWITCHES = (
     *("contiguous", "disable-status", "exact", "exclusive", "immediate", "nice", "no-kill"),
     *("oversubscribe", "preserve-env", "propagate", "quiet", "quit-on-interrupt", "spread-job"),
@@ -34,10 +39,10 @@ _HARMLESS_SWITCHES = (
 )
 _HARMLESS = (
     *("account", "accel-bind", "acctg-freq", "comment", "constraint", "core-spec", "cpu-bind"),
-    *("cores-per-socket", "cpu_bind", "cpu-freq", "cpus-per-gpu", "distribution", "exclude"),
+    *("cores-per-socket", "cpu_bind", "cpu-freq", "cpus-per-gpu"),
     *("extra-node-info", "gpu-bind", "gpu-freq", "gres-flags", "hint", "mail-type", "mail-user"),
-    *("mem", "mem-bind", "mem-per-cpu", "mem-per-gpu", "mincpus", "nodelist", "ntasks-per-core"),
-    *("ntasks-per-socket", "partition", "profile", "qos", "relative", "reservation", "resv-ports"),
+    *("mem", "mem-bind", "mem-per-cpu", "mem-per-gpu", "mincpus", "ntasks-per-core"),
+    *("ntasks-per-socket", "partition", "profile", "qos", "reservation", "resv-ports"),
     *("signal", "slurmd-debug", "sockets-per-node", "threads", "threads-per-core", "time-min"),
     *("begin", "deadline", "licenses", "msg-timeout", "network", "prefer", "priority", "switches"),
     *("thread-spec", "tmp", "tres-bind", "wait", "wckey"),
@@ -90,31 +95,40 @@ class Step:
         asks = self.options.keys() & {"help", "usage", "version"}
         return bool(asks) or self.options.get("jobid", own) != own
 
-    def tasks(self, variables: Mapping[str, str]) -> int:
-        if self._count("nodes") > 1:
-            raise RepriseError(f"it asks for {self._count('nodes')} nodes, and the job has one.")
-        inherited = whole(variables.get("SLURM_NTASKS", "")) or whole(
-            variables.get("SLURM_NTASKS_PER_NODE", "")
-        )
-        return self._count("ntasks") or self._count("ntasks-per-node") or inherited or 1
+    def node_range(self) -> tuple[int, int]:
+        """The least and the most. 0 if it is not given."""
+        least = self._count("nodes")
+        return least, max(least, whole(self.options.get("nodes", "").partition("-")[2]))
+
+    def tasks(self, variables: Mapping[str, str], nodes: int, of: int) -> int:
+        """If it may use `nodes` of the job's `of`."""
+        by_node, in_job = nodes * self.tasks_per_node(variables), variables.get("SLURM_NTASKS", "")
+        if by_node and ("ntasks-per-node" in self.options or nodes < of):
+            return self._count("ntasks") or by_node
+        return self._count("ntasks") or whole(in_job) or by_node or nodes
+
+    def tasks_per_node(self, variables: Mapping[str, str]) -> int:
+        """0 if it is left open."""
+        return self._count("ntasks-per-node") or whole(variables.get("SLURM_NTASKS_PER_NODE", ""))
+
+    def cpus_per_task(self, variables: Mapping[str, str]) -> int:
+        return self._count("cpus-per-task") or whole(variables.get("SLURM_CPUS_PER_TASK", "")) or 1
 
     def cpus(self, variables: Mapping[str, str], tasks: int, present: int) -> int:
-        """How many it must wait for."""
+        """How many it must wait for on one node."""
         if self.options.keys() & {"overlap", "overcommit"} or "SLURM_OVERLAP" in variables:
             return 0
         if (wanted := tasks * (self._count("cpus-per-task") or 1)) > present:
-            raise RepriseError(f"it asks for {wanted} CPUs, and the job has {present}.")
-        if "cpus-per-task" in self.options:
-            return wanted
-        return min(present, tasks * (whole(variables.get("SLURM_CPUS_PER_TASK", "")) or 1))
+            raise RepriseError(f"it asks for {wanted} CPUs on a node that has {present}.")
+        return min(present, tasks * self.cpus_per_task(variables))
 
-    def gpus(self, tasks: int) -> int | None:
-        """None if it shares all of the job's."""
+    def gpus(self, tasks: int, nodes: int) -> int | None:
+        """For `tasks` on one of `nodes`. None if it shares all of the job's."""
         if "gpus-per-task" in self.options:
             return tasks * self._count("gpus-per-task")
-        for name in ("gpus", "gpus-per-node"):
+        for name, among in (("gpus-per-node", 1), ("gpus", nodes)):
             if name in self.options:
-                return self._count(name)
+                return math.ceil(self._count(name) / among)
         if self.options.get("gres") == "none":
             return 0
         for entry in self.options.get("gres", "").split(","):

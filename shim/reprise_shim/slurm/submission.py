@@ -56,7 +56,7 @@ def submit(words: Sequence[str]) -> int:
     given, say = [*script.directives("#SBATCH", flags.SBATCH), *theirs], Voice(settings.as_json)
     added, output = [], "as-is"
     if not settings.notify:
-        added += vetting.keep_to_one_node(script, given)
+        added.append(f"--nodes={vetting.node_count(script, given)}")
         added += vetting.keep_from_requeueing(script, given, say)
     vetting.check_store(settings)
     if not (os.environ.get("SBATCH_OPEN_MODE") or last_value(given, "", "open-mode", 2)):
@@ -66,8 +66,8 @@ def submit(words: Sequence[str]) -> int:
     status, complaints = _sbatch([*_words(theirs), *added], _wrapper(script, in_job))
     if status and not settings.notify and _TOO_BIG.search(complaints):
         say(
-            "the job was submitted with --nodes=1, since Reprise checkpoints a script on one only."
-            f"\n{vetting.USE_NOTIFY}"
+            f"the job was submitted with {added[0]}, since a checkpoint needs a fixed number.\n"
+            "If it needs more, say how many with --nodes."
         )
     return status
 

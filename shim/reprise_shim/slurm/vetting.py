@@ -1,5 +1,6 @@
 """What would go wrong in a job, told before it has waited in the queue."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -49,20 +50,16 @@ def _check_bucket(settings: Settings) -> None:
             raise
 
 
-def keep_to_one_node(script: Script, options: Sequence[Option]) -> list[str]:
-    """Returns options for `sbatch`."""
-    nodes = _number(options, "N", "nodes") or max(
-        map(int, _PBS_NODES.findall(script.header)), default=0
-    )
-    per_node = _number(options, "", "ntasks-per-node") or _number(options, "", "tasks-per-node")
-    parts = any(option.name == ":" for option in options)
-    if nodes > 1 or _number(options, "n", "ntasks") > per_node > 0 or parts:
+def node_count(script: Script, options: Sequence[Option]) -> int:
+    """Every slice must have as many, so Slurm is not left to choose."""
+    if any(option.name == ":" for option in options):
         raise RepriseError(
-            "this job spans several nodes, and Reprise checkpoints a script on one only.",
-            USE_NOTIFY,
-            Cause.INVALID_ARGUMENT,
+            "Reprise cannot checkpoint a heterogeneous job.", USE_NOTIFY, Cause.INVALID_ARGUMENT
         )
-    return ["--nodes=1"]
+    per_node = _number(options, "", "ntasks-per-node") or _number(options, "", "tasks-per-node")
+    implied = math.ceil(_number(options, "n", "ntasks") / per_node) if per_node else 0
+    pbs = max(map(int, _PBS_NODES.findall(script.header)), default=0)
+    return max(_number(options, "N", "nodes") or pbs, implied, 1)
 
 
 def keep_from_requeueing(script: Script, options: Sequence[Option], say: Voice) -> list[str]:
