@@ -39,7 +39,8 @@ def ls(
         config, store=store, stranded_by=stranded_by, all_users=all_users, as_json=as_json
     )
     location = settings.store_location
-    if settings.stranded_by and os.path.isabs(location) and not os.path.isdir(location):
+    absent = os.path.isabs(location) and not os.path.isdir(location)
+    if settings.stranded_by and absent:
         # An empty list would pass for an all-clear.
         raise RepriseError(f"there is no store at {location}.", "Name it with --store.")
     request = ListRequest(
@@ -54,7 +55,8 @@ def ls(
         report.print_json({"store": request.store, "jobs": listed})
         return
     if not jobs:
-        print(f"No {'stranded ' if settings.stranded_by else ''}jobs in {request.store}.")
+        why = ", which does not exist" * absent
+        print(f"No {'stranded ' if settings.stranded_by else ''}jobs in {request.store}{why}.")
         return
     rows = [_HEADINGS]
     for job in jobs:

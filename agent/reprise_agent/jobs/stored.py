@@ -44,7 +44,7 @@ class StoredJobs:
         jobs = []
         for name in self._catalog.names():
             try:
-                jobs.append(self._job(name))
+                jobs.append(self._with_known_damage(name))
             except RepriseError as error:
                 if error.cause is not Cause.NOT_FOUND:
                     jobs.append(self._blank(name))
@@ -68,7 +68,7 @@ class StoredJobs:
         self, name: str, caller: Caller, devices: Mapping[str, str], part: int = 0
     ) -> StatusResponse:
         """Of a job on several nodes, `part` is the one that this node is judged for."""
-        response = StatusResponse(job=self._job(name))
+        response = StatusResponse(job=self._with_known_damage(name))
         if response.job.checkpoints:
             try:
                 misfits = self._misfits(self._newest_part(response.job, part), caller, devices)
@@ -174,6 +174,12 @@ class StoredJobs:
         job.checkpoints_taken = record.checkpoints_taken
         job.checkpoint_seconds = record.checkpoint_seconds
         job.checkpoints.extend(record.checkpoints)
+        return job
+
+    def _with_known_damage(self, name: str) -> Job:
+        job = self._job(name)
+        if job.checkpoints:
+            job.problems.extend(map(to_problem, self._history(name).known_damage(job.checkpoints)))
         return job
 
     def _newest_part(self, job: Job, part: int = 0) -> Part:
