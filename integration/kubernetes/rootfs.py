@@ -30,7 +30,7 @@ AGENT_PACKAGES = Path("/opt/reprise/packages")
 _PRODUCT = ("proto", "agent", "shim", "advisor", "cluster", "cli")
 _AGENT_ONLY = re.compile(
     "cuda-.*|nvidia-.*|numpy|obstore|zstandard|cryptography|cffi|pycparser|prometheus-client"
-    "|urllib3|jsonpatch|jsonpointer|ruamel-.*"
+    "|pyroute2|urllib3|jsonpatch|jsonpointer|ruamel-.*"
 )
 _UNUSED = shutil.ignore_patterns(
     *("__pycache__", "test", "config-*", "site-packages", "sitecustomize.py", "ensurepip"),

@@ -75,6 +75,11 @@ class Kubernetes:
     def kubectl(self, *args: str, input: str = "") -> str:
         return self.run("kubectl", *args, input=input).stdout
 
+    def api_as(self, account: str, *flags: str) -> control.Administrator:
+        """With one of Reprise's service accounts. `flags` are for `kubectl create token`."""
+        token = self.kubectl("create", "token", account, f"--namespace={SYSTEM}", *flags)
+        return control.Administrator(self.control, self.state / "kubernetes", token)
+
     def load(self, *loaded: Image) -> None:
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda node: node.load(*loaded), self.nodes.values()))

@@ -47,8 +47,9 @@ _CONTROLLER_MANAGER = (
 class Administrator(ApiServer):
     """The product's client, with every right, for callers outside the cluster's network."""
 
-    def __init__(self, host: Host, folder: Path) -> None:
-        token = (folder / "tokens").read_text().partition(",")[0]
+    def __init__(self, host: Host, folder: Path, token: str = "") -> None:
+        """With a `token`, it has that one's rights instead."""
+        token = token or (folder / "tokens").read_text().partition(",")[0]
         super().__init__(f"https://{GATEWAY}", folder / "tls.crt", lambda: token, 60)
         self._pid = host.pid
 
