@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from reprise_agent.gpu.allocation import VARIABLE, entries
-from reprise_agent.linux.processes import GONE
+from reprise_agent.linux.processes import GONE, environment
 
 # Under `reprise sbatch`, bash and the stand-in srun take up each new allocation's variables.
 _FOLLOWED = "_REPRISE_ALLOCATION"
@@ -34,8 +34,5 @@ def _follows(pid: int) -> bool:
 
 
 def _environment(pid: int) -> dict[str, str]:
-    with contextlib.suppress(*GONE, PermissionError):
-        text = Path(f"/proc/{pid}/environ").read_bytes().decode(errors="replace")
-        pairs = (entry.partition("=") for entry in text.split("\0"))
-        return {name: value for name, _, value in pairs}
-    return {}
+    pairs = environment(pid).items()
+    return {name.decode(errors="replace"): value.decode(errors="replace") for name, value in pairs}
