@@ -13,7 +13,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-import jsonpatch
 import structlog
 
 from reprise_agent.apiserver.client import ApiServer, Json
@@ -39,7 +38,8 @@ def review(request: Json, shim: Shim, api: ApiServer) -> Json:
     except RepriseError as error:
         status = {"code": HTTPStatus.BAD_REQUEST, "message": f"{error.what} {error.cure}".strip()}
         return {"uid": request["uid"], "allowed": False, "status": status}
-    patch = jsonpatch.make_patch(request["object"], changed).to_string()
+    parts = [key for key in changed if changed[key] != request["object"].get(key)]
+    patch = json.dumps([{"op": "add", "path": f"/{key}", "value": changed[key]} for key in parts])
     return {
         "uid": request["uid"],
         "allowed": True,

@@ -12,12 +12,12 @@ import importlib.util
 import py_compile
 import re
 import shutil
-import ssl
 import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterable
+import zipfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -27,10 +27,12 @@ PAYLOAD = Path("/.reprise")
 AGENT_PACKAGES = Path("/opt/reprise/packages")
 """What only the agent and the controller import, and no pod needs a copy of."""
 
+_ARCHIVE = PAYLOAD / "lib/modules.zip"
+_AUTHORITIES = Path("/etc/ssl/certs/ca-certificates.crt")
 _PRODUCT = ("proto", "agent", "shim", "advisor", "cluster", "cli")
 _AGENT_ONLY = re.compile(
     "cuda-.*|nvidia-.*|numpy|obstore|zstandard|cryptography|cffi|pycparser|prometheus-client"
-    "|pyroute2|urllib3|jsonpatch|jsonpointer|ruamel-.*"
+    "|pyroute2|urllib3|ruamel-.*"
 )
 _UNUSED = shutil.ignore_patterns(
     *("__pycache__", "test", "config-*", "site-packages", "sitecustomize.py", "ensurepip"),
@@ -38,6 +40,7 @@ _UNUSED = shutil.ignore_patterns(
     *("_curses*", "readline*", "_dbm*", "_gdbm*", "_sqlite3*", "nis.*", "_crypt.*"),
 )
 _FOR_THE_GPU_DRIVER = ("libdl.so.2", "libpthread.so.0", "librt.so.1")
+_AS_IS = py_compile.PycInvalidationMode.UNCHECKED_HASH
 _COMMAND = f"""#!{PAYLOAD}/bin/python
 from reprise_cli.main import main
 
@@ -61,7 +64,7 @@ def dependencies() -> list[importlib.metadata.Distribution]:
 
 
 def add_runtime(root: Path) -> None:
-    add_python(root, PAYLOAD, [PAYLOAD / "packages", AGENT_PACKAGES])
+    add_python(root, PAYLOAD, [_ARCHIVE, PAYLOAD / "packages", AGENT_PACKAGES])
     for package in dependencies():
         agent_only = _AGENT_ONLY.fullmatch(canonicalize_name(package.name))
         home = _within(root, AGENT_PACKAGES if agent_only else PAYLOAD / "packages")
@@ -69,9 +72,10 @@ def add_runtime(root: Path) -> None:
             if ".." not in file.parts and file.suffix != ".pyc":
                 _copy(Path(file.locate()), home / file)
     _add_libraries(root, PAYLOAD, root.rglob("*.so*"))
+    _archive(root)
     add_bytecode(root)
     _add_criu(root)
-    _copy(Path(ssl.get_default_verify_paths().cafile), root / "etc/ssl/certs/ca-certificates.crt")
+    _copy(_AUTHORITIES, _within(root, _AUTHORITIES))
     (root / "etc/passwd").write_text("root:x:0:0::/:\n")
     for scratch in (root / "tmp", root / "var/tmp"):
         scratch.mkdir(parents=True)
@@ -97,13 +101,16 @@ def add_product(root: Path) -> None:
     add_bytecode(payload / "packages", root)
 
 
-def add_python(root: Path, home: Path, packages: Iterable[Path] = ()) -> None:
-    """An interpreter at `home`/bin/python that needs nothing outside `home`."""
+def add_python(root: Path, home: Path, modules: Sequence[Path] = ()) -> None:
+    """An interpreter at `home`/bin/python that needs nothing outside `home`.
+
+    `modules` is where it looks for them, if not in the standard library's folder.
+    """
     program, library = _within(root, home / "bin/python"), home / "lib/python"
     _copy(Path(sys.executable).resolve(), program)
     shutil.copytree(sysconfig.get_path("stdlib"), _within(root, library), ignore=_UNUSED)
     # This file also makes Python ignore its variables and the image's site-packages.
-    search_path = (library, library / "lib-dynload", *packages)
+    search_path = (library / "lib-dynload", *(modules or [library]))
     program.with_suffix("._pth").write_text("".join(f"{folder}\n" for folder in search_path))
     _add_libraries(root, home, [program, *_within(root, library).rglob("*.so")])
     loader = Path(_output("patchelf", "--print-interpreter", program).strip())
@@ -122,6 +129,20 @@ def _add_libraries(root: Path, home: Path, programs: Iterable[Path]) -> None:
             _copy(Path(path), _within(root, home / "lib" / Path(name).name))
 
 
+def _archive(root: Path) -> None:
+    """Each pod copies the payload as it starts, and half of its files would be these modules."""
+    library, packages = _within(root, PAYLOAD / "lib/python"), _within(root, PAYLOAD / "packages")
+    sources = [(library, file) for file in library.rglob("*.py")]
+    sources += [(packages, file) for file in packages.glob("pygments/**/*.py")]
+    with zipfile.ZipFile(_within(root, _ARCHIVE), "w") as archive:
+        for home, source in sorted(sources):
+            name = source.relative_to(home)
+            py_compile.compile(str(source), str(source), str(name), True, invalidation_mode=_AS_IS)
+            archive.writestr(zipfile.ZipInfo(f"{name}c"), source.read_bytes())
+            source.unlink()
+    _output("find", library, packages, "-type", "d", "-empty", "-delete")
+
+
 def _add_criu(root: Path) -> None:
     setup = (Path(sysconfig.get_path("scripts"), "reprise"), "setup")
     with tempfile.TemporaryDirectory() as scratch:
@@ -131,9 +152,8 @@ def _add_criu(root: Path) -> None:
 
 def add_bytecode(folder: Path, root: Path | None = None) -> None:
     """Pods cannot write the bytecode themselves, and copying it changes the files' times."""
-    mode = py_compile.PycInvalidationMode.UNCHECKED_HASH
     compileall.compile_dir(
-        folder, quiet=2, invalidation_mode=mode, stripdir=str(root or folder), prependdir="/"
+        folder, quiet=2, invalidation_mode=_AS_IS, stripdir=str(root or folder), prependdir="/"
     )
 
 

@@ -154,6 +154,17 @@ def test_a_bad_default_is_reported_once():
     assert ledger.events == [("a", "NotSliced")]
 
 
+@pytest.mark.parametrize("text", ["-inf", "nan", "1e999", "", '{"step": "asked", "at": 1e999}'])
+def test_what_a_user_writes_over_our_annotations_stops_nobody_else(text):
+    ledger = Ledger(slice="1s")
+    edited = ledger.runs("a", turn=text)["metadata"]["annotations"]
+    edited |= dict.fromkeys((names.RUNNING_SINCE, names.LOSS), text)
+    ledger.runs("b")
+    ledger.waits("c")
+    ledger.waits("d")
+    assert ledger.suspended_at(10) == ["b"]
+
+
 def test_a_job_shows_its_newest_checkpoint():
     def pod(created, message):
         condition = {"type": names.CHECKPOINTED, "status": "True", "message": message}

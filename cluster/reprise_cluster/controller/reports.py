@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from reprise_agent.apiserver.client import STRATEGIC, Json
 from reprise_agent.apiserver.objects import Object, View, timestamp
@@ -16,7 +16,7 @@ from reprise_cluster.shapes import Pod
 
 
 class _Checkpoint(View):
-    created: datetime
+    created: float = Field(ge=0, lt=1e11)
 
 
 def newer_condition(job: Job, pods: Iterable[Pod]) -> Json | None:
@@ -32,7 +32,7 @@ def newer_condition(job: Job, pods: Iterable[Pod]) -> Json | None:
         except ValidationError:
             continue
         if condition := pod.status.holds(names.CHECKPOINTED):
-            when = last.created.astimezone(UTC).replace(microsecond=0)
+            when = datetime.fromtimestamp(int(last.created), UTC)
             reports.append((when, condition.message, condition.reason))
     if not reports:
         return None

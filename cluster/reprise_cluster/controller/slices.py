@@ -48,7 +48,11 @@ def time_run(pods: Sequence[Pod], now: float) -> float:
     except (KeyError, ValueError):
         return 0
     leaving = any(pod.metadata.deletion_timestamp for pod in pods)
-    return 0 if leaving else now - max(starts, default=now)
+    return (
+        0
+        if leaving or not all(0 <= start < math.inf for start in starts)
+        else now - max(starts, default=now)
+    )
 
 
 class Slicer:

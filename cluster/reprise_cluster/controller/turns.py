@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import ValidationError
+from pydantic import FiniteFloat, ValidationError
 
 from reprise_agent.apiserver.objects import View
 from reprise_cluster import marks
@@ -14,7 +14,7 @@ MOST_RIVALS = 50
 class Turn(View):
     step: Literal["asked", "failed", "away", "over"]
     """A checkpoint was asked for; that failed; the Job is suspended; it is in the queue again."""
-    at: float
+    at: FiniteFloat
     rivals: tuple[str, ...] = ()
 
     @classmethod

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ from testbed.kubernetes.tools import BUSYBOX, TOOLS
 INTEGRATION = Path(__file__).parents[2] / "kubernetes"
 _ROOTFS = INTEGRATION / "rootfs.py"
 _CACHE = TOOLS / "layers"
+_KEPT_SECONDS = 86400
 _OCI = "application/vnd.oci.image"
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
@@ -63,7 +65,9 @@ class Layer:
         with (_CACHE / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not link.exists():
+                _prune()
                 link.symlink_to(cls.build(fill, _CACHE).file.name)
+            link.touch()
         return cls(link.resolve())
 
 
@@ -131,6 +135,14 @@ def reprise(folder: Path) -> Image:
     layers = [runtime(), Layer.build(lambda root: _lay_out("product", root), folder)]
     tag = layers[0].file.name[:6] + layers[1].file.name[:10]
     return Image(f"localhost/reprise:{tag}", layers, ["/.reprise/bin/reprise"], "/.reprise/bin")
+
+
+def _prune() -> None:
+    """Of the layers that nothing has asked for in a day."""
+    for link in [each for each in _CACHE.iterdir() if each.is_symlink()]:
+        if not link.exists() or time.time() - link.stat().st_mtime > _KEPT_SECONDS:
+            link.resolve().unlink(missing_ok=True)
+            link.unlink()
 
 
 def _busybox(root: Path) -> None:
