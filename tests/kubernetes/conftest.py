@@ -70,8 +70,8 @@ def bucket(cluster):
         SimpleNamespace(state=folder, logs=cluster.logs), cluster.control, bind="0.0.0.0"
     )
     options = {"endpoint": f"http://{GATEWAY}:{s3.PORT}", "allow_http": True}
-    options |= {"access_key_id": s3.KEY_ID, "secret_access_key": s3.SECRET}
+    options |= {"access_key_id": s3.KEY_ID, "secret_access_key": server.secret}
     server.values = {"store": {"url": "s3://bucket/reprise", "options": options}}
     yield server
     server.kill()
-    server.close()
+    server.relay.close()

@@ -31,6 +31,8 @@ class S3:
 
     def start(self):
         command = [
+            # Its parts meet at sockets in /tmp, whose names every other server has too.
+            *("unshare", "--mount", "sh", "-ec", 'mount -t tmpfs tmpfs /tmp; exec "$@"', "sh"),
             *(WEED, "server", f"-dir={self.folder}", "-ip=127.0.0.1", "-master.telemetry=false"),
             *("-master.volumeSizeLimitMB=4000", "-volume.max=100", "-volume.minFreeSpace=0"),
             *("-master.heartbeatInterval=50ms", "-master.electionTimeout=200ms"),

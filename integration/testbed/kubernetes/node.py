@@ -24,6 +24,7 @@ GATEWAY = "10.200.0.1"
 SHUTDOWN_SECONDS = 15
 """What ordinary pods get when the node shuts down, and then critical ones, as on GKE Spot."""
 
+_CPU_SHARES = 8 * 1024
 _CONTAINERD = "/run/containerd/containerd.sock"
 _CTR = ("ctr", "--namespace=k8s.io")
 
@@ -188,6 +189,10 @@ class Node:
         record = self._folder / "cgroups"  # Whoever attaches may be in other cgroups.
         if not record.exists():
             groups = cgroups.create(self.state.name, self.name, everywhere=True)
+            # Or all of the cluster would get the time of one busy process beside it.
+            for group in groups.values():
+                if (shares := group.parent / "cpu.shares").exists():
+                    shares.write_text(str(_CPU_SHARES))
             record.write_text("\n".join(map(str, groups.values())))
         return [Path(line) for line in record.read_text().splitlines()]
 
