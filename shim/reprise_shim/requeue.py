@@ -72,7 +72,7 @@ class Requeue:
 
     def moves_on(self) -> bool:
         """Whether the job has been sent to another node, since its checkpoint does not fit this."""
-        if not self.allocation or self.request.group.index:
+        if not self.allocation or (self.request.group.index and not self.allocation.spans_nodes):
             return False
         agent, request = self.around.agent, self.request
         question = api.StatusRequest(job=request.job, devices=request.devices)
@@ -88,7 +88,7 @@ class Requeue:
         name, origin, say = status.job.name, status.job.checkpoints[0].node, self.around.say
         found = "".join(f"\n{misfit.rule}: {misfit.difference}" for misfit in status.misfits)
         say(f'"{name}" does not fit this node:{found}', "misfit")
-        if self.scheduling.retries >= limits.MOST_MOVES:
+        if status.job.description.scheduling.retries >= limits.MOST_MOVES:
             why = f"it has been moved {limits.MOST_MOVES} times in vain"
         else:
             say("asking for another node.", "requeue")

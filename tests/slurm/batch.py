@@ -41,6 +41,13 @@ def own_partition(cluster, desk, node, *settings):
     return f"--partition={desk.name}"
 
 
+def enrich(cluster, node):
+    """Gives it an instruction set that the other nodes lack."""
+    richer, text = cluster.state / "cpuinfo", Path("/proc/cpuinfo").read_text()
+    richer.write_text(re.sub(r"(?m)^((?:flags|Features)\s*:.*)", r"\1 avx1024", text))
+    cluster.hosts[node].run(["mount", "--bind", richer, "/proc/cpuinfo"])
+
+
 def submit(cluster, script, *options, desk=None, verb=("sbatch",), arguments=()):
     desk = desk or new_desk(cluster)
     desk.write("job.sh", script if script.startswith("#!") else f"#!/bin/bash\n{script}\n")

@@ -1,14 +1,19 @@
 """A cluster whose node n1 has an instruction set that n2 lacks. Slurm prefers n2."""
 
-import re
-from pathlib import Path
-
 import pytest
 
 from reprise_shim.limits import MOST_MOVES
 from testbed import Cluster
 from tests.desk import REPRISE
-from tests.slurm.batch import STAGES, Stories, new_desk, own_partition, reprise_submit, submit
+from tests.slurm.batch import (
+    STAGES,
+    Stories,
+    enrich,
+    new_desk,
+    own_partition,
+    reprise_submit,
+    submit,
+)
 
 pytestmark = [pytest.mark.slurm, pytest.mark.slow, pytest.mark.xdist_group("slurm-placement")]
 story = Stories()
@@ -18,10 +23,7 @@ story = Stories()
 def cluster(release):
     nodes = {"n1": "Weight=2 Features=cpu_new,rack1", "n2": "Weight=1 Features=cpu_old,rack2"}
     with Cluster(REPRISE, release=release, nodes=nodes) as cluster:
-        richer = cluster.state / "cpuinfo"
-        text = Path("/proc/cpuinfo").read_text()
-        richer.write_text(re.sub(r"(?m)^((?:flags|Features)\s*:.*)", r"\1 avx1024", text))
-        cluster.hosts["n1"].run(["mount", "--bind", richer, "/proc/cpuinfo"])
+        enrich(cluster, "n1")
         yield cluster
 
 

@@ -77,7 +77,8 @@ class Servicer(AgentServicer):
             if request.this_node_only and run is None:
                 raise self._not_here(request.job)
             job = run.state.request.job if run else request.job
-            response = self._stored(caller, job).status(job.name, caller, request.devices)
+            part = run.state.request.group.index if run else 0
+            response = self._stored(caller, job).status(job.name, caller, request.devices, part)
             response.init_pid = run.init.pid if run else 0
             return response
 
