@@ -24,6 +24,8 @@ class Cause(enum.Enum):
     DATA_LOSS = enum.auto()
     UNAVAILABLE = enum.auto()
     INTERNAL = enum.auto()
+    OUT_OF_RANGE = enum.auto()
+    CANCELLED = enum.auto()
 
 
 class RepriseError(Exception):

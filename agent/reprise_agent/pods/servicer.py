@@ -13,8 +13,9 @@ from reprise_agent.jobs.run import Run
 from reprise_agent.pods import names
 from reprise_agent.pods.report import Reporter
 from reprise_agent.pods.tenant import Resident, Tenant
+from reprise_agent.service.calls import Context
 from reprise_agent.service.door import Door
-from reprise_agent.service.servicer import Context, Servicer
+from reprise_agent.service.servicer import Servicer
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1 import agent_pb2 as api
 

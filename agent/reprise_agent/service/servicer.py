@@ -4,8 +4,6 @@ import contextlib
 import uuid
 from collections.abc import Iterator
 
-import grpc
-import structlog
 from google.protobuf.message import Message
 
 from reprise_agent.jobs import victims
@@ -15,14 +13,12 @@ from reprise_agent.jobs.registry import Registry, store_of
 from reprise_agent.jobs.run import EVICTIONS
 from reprise_agent.jobs.stored import StoredJobs, users_of
 from reprise_agent.linux import processes
+from reprise_agent.service.calls import Context, answering
 from reprise_agent.service.door import Door
-from reprise_proto.client import REFUSAL_KEY, TOKEN_KEY
 from reprise_proto.errors import Cause, RepriseError
-from reprise_proto.problems import printable, to_problem
+from reprise_proto.problems import to_problem
 from reprise_proto.v1 import agent_pb2 as api
 from reprise_proto.v1.agent_pb2_grpc import AgentServicer
-
-Context = grpc.ServicerContext
 
 
 class Servicer(AgentServicer):
@@ -168,19 +164,8 @@ class Servicer(AgentServicer):
 
     @contextlib.contextmanager
     def _called(self, request: Message, context: Context) -> Iterator[Caller]:
-        tokens = (str(value) for key, value in context.invocation_metadata() if key == TOKEN_KEY)
-        try:
-            with self._door.caller(next(tokens, "")) as caller:
-                try:
-                    yield self._admit(caller, request)
-                except RepriseError:
-                    context.set_trailing_metadata(((REFUSAL_KEY, "1"),))
-                    raise
-        except RepriseError as error:
-            context.abort(grpc.StatusCode[error.cause.name], printable(str(error)))
-        except Exception as error:
-            structlog.get_logger().exception("call failed")
-            context.abort(grpc.StatusCode.INTERNAL, printable(repr(error)))
+        with answering(request, context) as call, call.through(self._door) as caller:
+            yield self._admit(caller, request)
 
 
 def _not_a_pod() -> RepriseError:
