@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+_SHORTEST_INSIDE = 3
 _PLACES = ("partition", "qos")
 
 
@@ -26,6 +27,13 @@ class Aliases:
             for column in ("user", "account", "application")
             for name in runs[column].unique().to_list()
         } - {""}
+        self._owners = {
+            name.lower()
+            for runs in (histories if hiding else ())
+            for column in ("user", "account")
+            for name in runs[column].unique().to_list()
+            if len(name) >= _SHORTEST_INSIDE
+        }
 
     def __call__(self, kind: str, name: str | None) -> str:
         """Aliases are numbered in the order of asking, which says nothing of the names."""
@@ -55,4 +63,5 @@ class Aliases:
             for a in range(0, len(words), 2)
             for b in range(a + 1, len(words) + 1, 2)
         )
-        return any(part in self._private for part in parts)
+        inside = any(owner in place.lower() for owner in self._owners)
+        return inside or any(part in self._private for part in parts)

@@ -6,6 +6,8 @@ _HASH = r"(^|[^0-9A-Za-z])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-)?[0-9a-f]{8,}($|[^0
 _RUNS = r"#(?:[-_.:eT ]?-?#)+"
 _TAIL = r"(?i)(?:[-_. ]*#|[-_. ](?:restart|resume|continued?|cont|retry|rerun|resub))+$"
 
+_REMEMBERED = 100_000
+
 _PROGRAMS = {
     "GROMACS": "gromacs|gmx|mdrun",
     "LAMMPS": "lammps|lmp",
@@ -39,7 +41,7 @@ def application(names: pl.Expr) -> pl.Expr:
     pattern = names.str.replace_all(_HASH, "${1}#${2}").str.replace_all("[0-9]+", "#")
     pattern = pattern.str.replace_all(_RUNS, "#")
     stem = pattern.str.replace(_TAIL, "")
-    return pl.when(stem == "").then(pattern).otherwise(stem)
+    return pl.when(stem == "", names != "").then(pl.lit("(a number)")).otherwise(stem)
 
 
 def known_program(names: pl.Series) -> pl.Series:
@@ -53,3 +55,25 @@ def known_program(names: pl.Series) -> pl.Series:
     which = pl.coalesce(pl.when(has(words)).then(pl.lit(name)) for name, words in _PROGRAMS.items())
     found = pl.repeat(None, len(names), dtype=pl.String, eager=True)
     return found.scatter(likely, frame[likely].select(which).to_series()).cast(SAVES_ITSELF)
+
+
+class Names:
+    """Reads each name once, since they recur and the patterns are slow."""
+
+    def __init__(self) -> None:
+        kinds = {"name": pl.UInt64, "application": pl.Categorical, "program": SAVES_ITSELF}
+        self._known = pl.DataFrame(schema=kinds)  # type: ignore[arg-type]
+
+    def read(self, names: pl.Series) -> pl.DataFrame:
+        """Gives the hash as `name`, the `application` and the `program`."""
+        hashes = names.hash().rename("name")
+        known = self._known if self._known.height < _REMEMBERED else self._known.clear()
+        new = names.filter(~hashes.is_in(known["name"].implode())).unique()
+        if len(new):
+            read = new.to_frame().select(
+                name=new.hash(),
+                application=application(pl.first()).cast(pl.Categorical),
+                program=known_program(new),
+            )
+            self._known = known = pl.concat([known, read], rechunk=True)
+        return hashes.to_frame().join(known, "name", "left", maintain_order="left")

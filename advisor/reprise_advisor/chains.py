@@ -38,7 +38,7 @@ def links(runs: pl.DataFrame, within: float) -> pl.DataFrame:
 
 
 def members(found: pl.DataFrame) -> pl.DataFrame:
-    """Each `row` that is linked to another, with its `chain`: the row that began it."""
+    """Each `row` that is linked to another, in order, with its `chain`: the first row."""
     following = dict(zip(found["row"].to_list(), found["next"].to_list(), strict=True))
     rows, chains, places = [], [], []
     for first in sorted(following.keys() - following.values()):
@@ -89,11 +89,11 @@ def _resubmissions(
     later = (
         keyed.lazy()
         .select("row", "key", moment="ready")
-        .filter(key.is_in(groups["key"].implode()), ~row.is_in(found["next"].implode()))
+        .filter(~row.is_in(found["next"].implode()))
         .drop_nulls()
-        .join(groups.lazy(), "key")
+        .join(groups.lazy(), "key", maintain_order="left")
         .select("row", place)
-        .sort("place", "row")
+        .sort("place", maintain_order=True)
         .collect()
     )
     firsts = later["place"].search_sorted(ended["place"], "left").to_list()

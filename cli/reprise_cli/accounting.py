@@ -108,7 +108,7 @@ def _print(document: "Document") -> None:
         for block in section.blocks:
             if isinstance(block, Table):
                 print()
-                report.print_table(_aligned(block))
+                _table(block)
             elif isinstance(block, Text):
                 print()
                 _paragraph(block.text)
@@ -123,11 +123,19 @@ def _paragraph(text: str, bullet: str = "") -> None:
     print(textwrap.fill(report.shown(text), width, break_on_hyphens=False, **indents))  # type: ignore[arg-type]
 
 
-def _aligned(table: "Table") -> list[tuple[str, ...]]:
-    columns = []
-    for index, heading in enumerate(table.headings):
-        cells = [getattr(row[index], "text", row[index]) for row in table.rows]
-        texts = [heading.lstrip(">").upper(), *map(str, cells)]
-        width = max(map(len, texts)) if heading.startswith(">") else 0
-        columns.append([text.rjust(width) for text in texts])
-    return list(zip(*columns, strict=True))
+def _table(table: "Table") -> None:
+    """A last column of sentences goes under each row, so that lines stay short."""
+    from rich.cells import cell_len
+
+    rows = [[heading.lstrip(">").upper() for heading in table.headings]]
+    rows += [[report.shown(str(getattr(c, "text", c))) for c in row] for row in table.rows]
+    below = [row.pop() if table.ends_in_prose else "" for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row, prose in zip(rows, ["", *below[1:]], strict=True):
+        cells = []
+        for text, width, heading in zip(row, widths, table.headings, strict=False):
+            gap = " " * (width - cell_len(text))
+            cells.append(gap + text if heading.startswith(">") else text + gap)
+        print("  ".join(cells).rstrip())
+        if prose:
+            _paragraph(prose, " " * 5)

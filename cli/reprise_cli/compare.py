@@ -22,6 +22,8 @@ def compare(
     checkpoints: Annotated[
         Text, flag("FILE", "What `reprise ls --all-users --json` printed.")
     ] = None,
+    before_days: Annotated[Text, flag("FIRST..LAST", "Of BEFORE. Default: what it shows.")] = None,
+    after_days: Annotated[Text, flag("FIRST..LAST", "Of AFTER. Default: what it shows.")] = None,
     html: accounting.Html = None,
     anonymize: accounting.Anonymize = None,
     format: accounting.Format = None,

@@ -234,3 +234,27 @@ def test_the_list_of_requests_as_a_spreadsheet_saves_it(laptop):
 )
 def test_a_bad_list_of_requests(laptop, text, message):
     assert message in laptop.refusal("compare", "a", "b", "--exceptions", laptop.file(text))
+
+
+def test_an_export_without_earlier_runs_cannot_pass(trial):
+    after = centre(2, APRIL, reprise=True).snapshot()
+    completion = trial([run for run in after if run.state != "REQUEUED"])["criteria"][
+        "completion_time"
+    ]
+    assert (completion["verdict"], "--duplicates" in completion["why"]) == (TOO_LITTLE, True)
+
+
+def test_a_stray_job_does_not_stretch_a_window(laptop):
+    after = laptop.file([Run("7", submit=APRIL - 300 * DAY), *steady(APRIL)])
+    result = laptop.compare(steady(JANUARY), after)
+    assert result["after"]["window"]["days"] == result["before"]["window"]["days"]
+    assert "1 of its jobs lie outside" in result["notes"][0]
+    told = laptop.compare(steady(JANUARY), after, "--after-days", "2025-04-02..2025-04-11")["after"]
+    assert (round(told["window"]["days"]), told["allocations"]) == (10, 20)
+
+
+def test_the_owners_answers_are_not_overwritten(laptop):
+    words = ("screen", [Run("10", "TIMEOUT")], "--csv", sheet := laptop.folder / "a.csv")
+    laptop.run(*words), laptop.run(*words)
+    sheet.write_bytes(sheet.read_bytes().replace(b',""\r\n', b",no\r\n"))
+    assert "answers" in laptop.refusal(*words)

@@ -67,7 +67,7 @@ def test_which_names_are_one_application(laptop):
         "run": ["run_017", "run_018", "run", "run2", "run_restart", "run-2025-01-31T10:00"],
         "lr#_a": ["lr0.01_a", "lr1e-5_a"],
         "job": ["job-3f2b8c1e-9d4a-4b7e-8c6f-0a1b2c3d4e5f", "job_9fceb02d", "job_fceb0d2a"],
-        "#": ["17", "18_2"],
+        "(a number)": ["17", "18_2"],
         "runner": ["runner"],
     }
     names = [name for group in groups.values() for name in group]

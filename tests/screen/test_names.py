@@ -69,7 +69,7 @@ def test_names_stay_text(laptop):
 def test_anonymize_hides_everybody_everywhere(laptop):
     def named_after_owners(runs):
         return export(
-            dataclasses.replace(run, partition="gpu-language", qos="long_ml04")
+            dataclasses.replace(run, partition="gpu-language", qos="ml04long")
             if run.user == "ml04"
             else run
             for run in runs

@@ -21,7 +21,7 @@ _DAYS = re.compile(r"0|[0-9]{1,3}[.,][0-9]+(e-[0-9]+)?")
 
 
 def clock_seconds(cells: pl.Series) -> pl.Series:
-    """Of Elapsed and Timelimit."""
+    """Of Elapsed, whose many values are read in bulk if they have the usual form."""
     text = pl.first()
 
     def part(offset: int) -> pl.Expr:
@@ -32,7 +32,11 @@ def clock_seconds(cells: pl.Series) -> pl.Series:
     total = pl.when(usual).then(days * DAY + part(-8) * 3600 + part(-5) * 60 + part(-2))
     seconds = cells.to_frame().select(total).to_series()
     odd = seconds.is_null().arg_true()
-    return seconds.scatter(odd, by_value(cells.gather(odd), _rewritten, pl.Int32))
+    return seconds.scatter(odd, by_value(cells.gather(odd), _seconds, pl.Int32))
+
+
+def limit_seconds(cells: pl.Series) -> pl.Series:
+    return by_value(cells, _seconds, pl.Int32)
 
 
 def counted_seconds(cells: pl.Series, unit: int) -> pl.Series:
@@ -44,7 +48,7 @@ def counted_seconds(cells: pl.Series, unit: int) -> pl.Series:
     return seconds.set(~seconds.is_between(0, _LONGEST), None).cast(pl.Int32)
 
 
-def _rewritten(text: str) -> int | None:
+def _seconds(text: str) -> int | None:
     text = text.lower()
     if _DAYS.fullmatch(text):
         return round(min(float(text.replace(",", ".")), 999) * DAY)

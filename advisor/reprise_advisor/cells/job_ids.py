@@ -24,13 +24,16 @@ def restored(ids: pl.Expr) -> pl.Expr:
 def parsed(ids: pl.Series) -> pl.DataFrame:
     """`number` is null where the id was cut off or rounded."""
     text = pl.first()
-    dotted = text.str.split_exact(".", 1).struct
-    pair = dotted[0].str.split_exact("_", 1).struct
-    frame = ids.to_frame().select(
-        number=pair[0].cast(pl.UInt32, strict=False),
-        task=pair[1].fill_null(str(NO_TASK)).cast(pl.Int32, strict=False),
-        step=dotted[1].is_not_null(),
+    job, suffix = ids.str.split_exact(".", 1).struct.unnest()
+    number, task = job.str.split_exact("_", 1).struct.unnest()
+    frame = pl.DataFrame(
+        {
+            "number": number.cast(pl.UInt32, strict=False),
+            "task": task.cast(pl.Int32, strict=False).set(task.is_null(), NO_TASK),
+            "step": suffix.is_not_null(),
+        }
     )
+    # One digit before a point may be a rounded id.
     plain = frame["number"].is_not_null() & frame["task"].is_not_null() & (frame["number"] > 9)
     odd = (~plain).arg_true()
     if odd.is_empty():

@@ -61,7 +61,8 @@ class Calendar:
         if seconds.null_count() < len(cells):
             self.has_minutes = self.has_seconds = True
         ambiguous = pl.repeat(False, len(cells), eager=True)
-        odd = (seconds.is_null() & ~cells.is_in(NO_TIME)).arg_true()
+        odd = seconds.is_null().arg_true()
+        odd = odd.filter(~cells.gather(odd).is_in(NO_TIME))
         if len(odd):
             texts = cells.gather(odd).str.to_lowercase()
             written = self._written(texts, guess)

@@ -1,5 +1,6 @@
 """How many nodes and GPUs a job held. None where the cell does not say."""
 
+import functools
 import re
 
 from reprise_advisor.cells.numbers import number
@@ -46,6 +47,7 @@ def listed_nodes(hosts: str) -> int | None:
     return total if 0 < total < 2**31 else None
 
 
+@functools.lru_cache(1 << 14)
 def _counts(tres: str) -> dict[str, int]:
     """An entry that a fixed width cut off ends in `+`, and so is not a number."""
     entries = (entry.strip().partition("=") for entry in tres.lower().split(","))

@@ -81,9 +81,11 @@ class Delimited:
     def _split(self, lines: pl.DataFrame) -> pl.DataFrame:
         wanted = [(index, field) for index, field in enumerate(self.fields) if field.read]
         parts = lines["text"].str.split_exact(self._mark, wanted[-1][0]).struct.unnest()
-        return parts.select(
-            lines["line"], *(self._tidy(pl.nth(index)).alias(field.name) for index, field in wanted)
-        )
+        mark = self._escaped
+        spaced = rf" {mark}|{mark} |^ | $|\t|\xa0"
+        tidy = self._tidy if lines["text"].str.contains(spaced).any() else lambda cell: cell
+        cells = (tidy(pl.nth(index)).alias(field.name) for index, field in wanted)
+        return parts.select(lines["line"], *cells)
 
     def _tidy(self, cell: pl.Expr) -> pl.Expr:
         if self._mark != self.delimiter:
@@ -98,7 +100,8 @@ class Delimited:
             cells = (_unquoted(self._tidy(pl.nth(i))).alias(name) for i, name in enumerate(names))
             yield parts.select(lines["line"], *cells).filter(fits)
             if by_shape and self._mark != ",":
-                mended = lines.filter(fits).select("line", self._tidy(pl.col("text")))
+                name = pl.nth(names.index("JobName")) if "JobName" in names else pl.lit("")
+                mended = parts.select(lines["line"], self._tidy(name)).filter(fits)
                 ledger.trouble("read although a text holds the delimiter or a line break", mended)
             lines = lines.filter(~fits)
             if lines.is_empty():

@@ -1,20 +1,21 @@
 """Exports, merged into one history in which each run of a job appears once."""
 
+import concurrent.futures
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import TextIO
 
 import polars as pl
 
 from reprise_advisor import unpacking
-from reprise_advisor.cells.moments import DAY, as_text
 from reprise_advisor.cells.states import UNFINISHED
 from reprise_advisor.exports import json_jobs, repeats, text
 from reprise_advisor.exports.fields import COMMAND
 from reprise_advisor.exports.ledger import KINDS, Ledger
 from reprise_advisor.exports.runs import Runs
+from reprise_advisor.exports.window import Window, window_of
 from reprise_agent.options.trial import TrialOptions
 from reprise_proto.errors import Cause, RepriseError
 
@@ -36,18 +37,6 @@ _FACTS = {
     "Flags": ("Flags",),
 }
 """For each fact, named after its usual column, the columns that can tell it."""
-
-
-class Window(NamedTuple):
-    start: int
-    end: int
-
-    @property
-    def days(self) -> float:
-        return max(1, self.end - self.start) / DAY
-
-    def as_json(self) -> dict[str, object]:
-        return {"start": as_text(self.start), "end": as_text(self.end), "days": self.days}
 
 
 @dataclass
@@ -73,19 +62,7 @@ class History:
 
     @functools.cached_property
     def window(self) -> Window | None:
-        """An export holds the jobs that ended after its start and were submitted before its end.
-
-        So the first end and the last submission bound it, unless there are only a few jobs.
-        """
-        first_end, last_submit, first, last = self.runs.select(
-            pl.col("end").min(),
-            pl.coalesce("submit", "start").max(),
-            first=pl.col("start").quantile(0.25, "lower").cast(pl.Int64),
-            last=pl.col("end").quantile(0.75, "higher").cast(pl.Int64),
-        ).row(0)
-        starts = [moment for moment in (first_end, first) if moment is not None]
-        ends = [moment for moment in (last_submit, last) if moment is not None]
-        return Window(min(starts), max(ends)) if starts and ends else None
+        return window_of(self.runs)
 
 
 def read_history(paths: Sequence[Path], options: TrialOptions) -> History:
@@ -115,22 +92,23 @@ class HistoryReader:
                 start, file
             )
         runs = Runs(name, options.dates, ledger)
-        for cells in blocks:
+        for cells in _one_ahead(blocks):
             facts = _facts_in(set(cells.columns))
             self._facts[ledger.file] = self._facts.get(ledger.file, facts) & facts
             if cells.height:
                 runs.add(cells)
         runs.finish()
         added = ledger.counts - before
-        if added["unreadable"] > added["steps"] + sum(block.height for block in runs.blocks):
+        count = sum(block.height for block in runs.blocks)
+        if added["unreadable"] > added["steps"] + count:
             raise RepriseError(
                 "\n".join([f"most of {name} cannot be read.", *ledger.notes()]),
                 f"Check --format and --delimiter, or export it anew: {COMMAND}",
                 Cause.INVALID_ARGUMENT,
             )
-        if not runs.blocks and not added["unreadable"]:
-            ledger.remark(f"{ledger.file} holds no jobs.")
-        if runs.blocks and not runs.calendar.has_minutes:
+        if not (count or added["unreadable"]):
+            ledger.remark(f"{ledger.file} holds {'only steps' if added['steps'] else 'no jobs'}.")
+        if count and not runs.calendar.has_minutes:
             self._facts[ledger.file] -= {"Submit", "Start"}
         clock = repeats.clock_of(runs.calendar)
         self._blocks += [block.with_columns(clock=pl.lit(clock, pl.Int8)) for block in runs.blocks]
@@ -176,6 +154,15 @@ class HistoryReader:
         programs = pl.concat(self._programs).unique(ids, keep="first")
         found = runs.select(ids).join(programs, ids, "left", maintain_order="left")["program"]
         return runs.with_columns(pl.col("program").fill_null(found))
+
+
+def _one_ahead(blocks: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Another thread splits the next block meanwhile. Polars lets both run."""
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(lambda: next(blocks, None))
+        while (block := coming.result()) is not None:
+            coming = pool.submit(lambda: next(blocks, None))
+            yield block
 
 
 def _facts_in(columns: set[str]) -> set[str]:

@@ -1,6 +1,7 @@
 """What became of every line, so that none is dropped silently."""
 
 import collections
+import threading
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -23,6 +24,7 @@ class Ledger:
     def __init__(self, discreet: bool = False) -> None:
         """If `discreet`, notes quote nothing from a file, nor its name."""
         self.counts: collections.Counter[str] = collections.Counter()
+        self._counting = threading.Lock()
         self._discreet = discreet
         self._files: list[str] = []
         self._troubles: dict[tuple[str, str], _Trouble] = {}
@@ -48,12 +50,14 @@ class Ledger:
         trouble.lines = (trouble.lines + rows[:_EXAMPLES, 0].to_list())[:_EXAMPLES]
 
     def unreadable(self, why: str, rows: pl.DataFrame) -> None:
-        self.counts["unreadable"] += rows.height
+        with self._counting:  # Both the thread that splits and the one that reads cells do.
+            self.counts["unreadable"] += rows.height
         self.trouble(f"left out as unreadable: {why}", rows)
 
     def notes(self) -> list[str]:
         notes = []
-        for (file, what), trouble in self._troubles.items():
+        for file, what in sorted(self._troubles, key=self._place):
+            trouble = self._troubles[file, what]
             many = trouble.count > 1
             lines = ", ".join(map(str, trouble.lines)) + (", ..." * (trouble.count > _EXAMPLES))
             example = trouble.example[:_QUOTED] + "..." * (len(trouble.example) > _QUOTED)
@@ -61,6 +65,9 @@ class Ledger:
             rows = f"{trouble.count:,} row{'s' * many}"
             notes.append(f"{file}: {rows} {what} (line{'s' * many} {lines}{quoted}).")
         return notes + self._remarks
+
+    def _place(self, key: tuple[str, str]) -> tuple[int, list[int], str]:
+        return self._files.index(key[0]), self._troubles[key].lines, key[1]
 
     def summary(self) -> dict[str, int]:
         kinds = {kind: self.counts[kind] for kind in KINDS}

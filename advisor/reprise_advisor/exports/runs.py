@@ -25,7 +25,7 @@ _ELAPSED: _Sources = {
 }
 _LIMIT: _Sources = {
     "TimelimitRaw": lambda cells: durations.counted_seconds(cells, 60),
-    "Timelimit": durations.clock_seconds,
+    "Timelimit": durations.limit_seconds,
 }
 _NODES: _Sources = {
     "AllocTRES": _counting(resources.tres_nodes),
@@ -53,6 +53,7 @@ class Runs:
         self.programs: list[pl.DataFrame] = []
         """The jobs whose steps ran a program that can checkpoint itself."""
         self._name, self._ledger = name, ledger
+        self._names = applications.Names()
         self._ids_are_numbers: bool | None = None
         self._waiting: list[pl.DataFrame] = []
         self._doubt: AmbiguousDate | None = None
@@ -169,7 +170,7 @@ class Runs:
                 ),
             )
             .drop("eligible")
-            .hstack(_labels(jobs))
+            .hstack(_labels(jobs, self._names))
         )
 
     def _note_faults(self, jobs: pl.DataFrame, runs: pl.DataFrame) -> None:
@@ -219,25 +220,13 @@ def _started(jobs: pl.DataFrame, runs: pl.DataFrame) -> pl.Series:
     return (runs["elapsed"] > 0).fill_null(False) | ~never.fill_null(False)
 
 
-def _labels(jobs: pl.DataFrame) -> pl.DataFrame:
+def _labels(jobs: pl.DataFrame, names: applications.Names) -> pl.DataFrame:
     """Names are too many to keep: an interrupted job's stays, and the others' hashes."""
     jobs = jobs.with_columns(pl.lit("").alias(n) for n in (*_LABELS, "JobName") if n not in jobs)
-    names = jobs.select(pl.col("JobName").unique())
-    names = names.with_columns(
-        application=applications.application(pl.col("JobName")).cast(pl.Categorical),
-        program=applications.known_program(names["JobName"]),
-    )
     flags = pl.col("Flags") if "Flags" in jobs else pl.lit(None, pl.String)
-    return (
-        jobs.select(
-            *(pl.col(name).cast(pl.Categorical).alias(name.lower()) for name in _LABELS),
-            "JobName",
-            name=pl.col("JobName").hash(),
-            example=pl.when(pl.col("state").is_in(INTERRUPTED))
-            .then("JobName")
-            .cast(pl.Categorical),
-            backfilled=flags.str.contains("SchedBackfill", literal=True),
-        )
-        .join(names, "JobName", "left", maintain_order="left")
-        .drop("JobName")
+    labels = jobs.select(
+        *(pl.col(name).cast(pl.Categorical).alias(name.lower()) for name in _LABELS),
+        example=pl.when(pl.col("state").is_in(INTERRUPTED)).then("JobName").cast(pl.Categorical),
+        backfilled=flags.str.contains("SchedBackfill", literal=True),
     )
+    return labels.hstack(names.read(jobs["JobName"]))

@@ -8,7 +8,7 @@ import polars as pl
 from reprise_advisor.exports import layouts
 from reprise_advisor.exports.ledger import Ledger
 
-BLOCK = 16 << 20
+BLOCK = 8 << 20
 
 _SAMPLE = 200
 _LOOK_BACK = 2000

@@ -46,8 +46,8 @@ _CRITERIA: dict[str, tuple[str, _Words]] = {
 def document(result: Result) -> Document:
     warnings = result["warnings"]
     sections = [
+        Section("Read with care", [Items(warnings, "unsure")] if warnings else []),
         Section("Criteria", list(_criteria(result))),
-        Section("What else changed", [Items(warnings, "unsure")] if warnings else []),
         Section("Candidates", list(_candidates(result))),
         Section("Queues", list(_queues(result))),
         Section(
@@ -166,7 +166,8 @@ def _candidates(result: Result) -> Iterator[Block]:
         still_open = f" ({chains['after']['open']:,} open)" * bool(chains["after"]["open"])
         rows.append(
             [
-                *(each["application"], each["user"] or "all"),
+                f"{each['application']} ({each['user'] or 'all users'})",
+                amount(each["requeues"]),
                 _pair(each["exposed_node_hours"], amount),
                 f"{chains['before']['all']:,} to {chains['after']['all']:,}{still_open}",
                 *(_pair(completion, duration), _with_interval(completion), _verdict(completion)),
@@ -178,8 +179,8 @@ def _candidates(result: Result) -> Iterator[Block]:
         return
     yield Table(
         [
-            *("Application", "User", ">Exposed node-h", ">Chains", ">Completion", ">Change"),
-            *("Verdict", ">Checkpoint", ">Every"),
+            *("Candidate", ">Requeues", ">Exposed node-h", ">Chains", ">Completion", ">Change"),
+            *("Completion verdict", ">Checkpoint", ">Every"),
         ],
         rows,
     )

@@ -38,6 +38,7 @@ class Table:
     rows: list[list[Cell | str]]
     half: bool = False
     """It may share the page's width with the next."""
+    ends_in_prose: bool = False
 
 
 @dataclass

@@ -96,6 +96,9 @@ def _exposure(found: Findings) -> Iterator[Block]:
                 list(map(amount, values)),
                 len(charts) > 1,
             )
+    if (single := found["exposed_one_node_node_hours"]) is not None and found["exposed_node_hours"]:
+        share = percent(single / found["exposed_node_hours"])
+        yield Text(f"One-node jobs, the simplest to save, exposed {share} of the node-hours.")
     ends = (
         ("Timed out", "timeouts", "timeout_"),
         ("Preempted", "preemptions", "preempted_"),
@@ -135,6 +138,7 @@ def _candidates(found: Findings) -> Iterator[Block]:
                 [str(row["rank"]), row["application"], row["user"], *cells, row["reason"]]
                 for row, cells in zip(rows, hours, strict=True)
             ],
+            ends_in_prose=True,
         )
         yield Text("Ask the owner of each:")
         yield Items(found["questions"])

@@ -1,10 +1,12 @@
 """The candidates as a CSV file, with room for the answers to the three questions."""
 
+import contextlib
 import csv
 from pathlib import Path
 from typing import Any
 
 from reprise_advisor import unpacking
+from reprise_proto.errors import Cause, RepriseError
 
 _COLUMNS = (
     *("rank", "application", "user", "account", "example", "job", "partitions", "allocations"),
@@ -14,6 +16,12 @@ _COLUMNS = (
 
 
 def write_csv(path: Path, found: dict[str, Any]) -> None:
+    if path.is_file() and not _is_unanswered(path, found["questions"]):
+        raise RepriseError(
+            f"{path} exists, and may hold the owners' answers.",
+            "Remove it, or name another file with --csv.",
+            Cause.ALREADY_EXISTS,
+        )
     # Excel reads UTF-8 only after a byte order mark.
     with unpacking.writing(path, "utf-8-sig") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
@@ -22,6 +30,19 @@ def write_csv(path: Path, found: dict[str, Any]) -> None:
             writer.writerow(
                 [*(_cell(row[key]) for key in _COLUMNS), *("" for _ in found["questions"])]
             )
+
+
+def _is_unanswered(path: Path, questions: list[str]) -> bool:
+    with (
+        contextlib.suppress(OSError, csv.Error),
+        path.open(encoding="utf-8-sig", errors="replace", newline="") as file,
+    ):
+        return all(
+            not any(row[len(_COLUMNS) :]) and len(row) > len(_COLUMNS)
+            for row in csv.reader(file)
+            if row != [*_COLUMNS, *questions]
+        )
+    return False
 
 
 def _cell(value: object) -> object:

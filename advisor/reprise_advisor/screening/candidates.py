@@ -20,7 +20,8 @@ QUESTIONS = (
 RULE = (
     "The score is a candidate's share of the exposed node-hours plus its share of the exposed "
     "GPU-hours. It is cut to a quarter if the program can checkpoint itself, to a quarter if it "
-    "was interrupted only once, and to a tenth if it looks interactive."
+    "was interrupted only once, to a half if it spans nodes, and to a tenth if it looks "
+    "interactive."
 )
 
 
@@ -39,6 +40,7 @@ def candidates(
             partitions=pl.col("partition").cast(pl.String).unique().sort(),
             program=pl.col("program").drop_nulls().last(),
             limit_seconds=pl.col("limit").quantile(0.5, "lower").cast(pl.Int64),
+            timed_out_after_seconds=pl.col("elapsed").filter(pl.col("state") == "TIMEOUT").median(),
             usual_nodes=pl.col("nodes").quantile(0.5, "lower").cast(pl.Int64),
         )
         .with_columns(
@@ -63,6 +65,7 @@ def _score() -> pl.Expr:
     for applies, factor in (
         (pl.col("program").is_not_null(), 0.25),
         (pl.col("interruptions") == 1, 0.25),
+        (pl.col("usual_nodes") > 1, 0.5),
         (pl.col("interactive"), 0.1),
     ):
         score *= pl.when(applies).then(factor).otherwise(1)
@@ -83,7 +86,8 @@ def _described(rank: int, row: dict[str, Any], alias: Aliases) -> dict[str, Any]
 
 
 def _reason(row: dict[str, Any]) -> Iterator[str]:
-    limit = f" at {format_duration(row['limit_seconds'])}" if row["limit_seconds"] else ""
+    after = row["timed_out_after_seconds"]
+    limit = f" after {format_duration(after)}" if after else ""
     ends = [
         *([f"{row['timeouts']:,} timed out{limit}"] if row["timeouts"] else []),
         *([f"{row['preemptions']:,} preempted"] if row["preemptions"] else []),
@@ -96,4 +100,5 @@ def _reason(row: dict[str, Any]) -> Iterator[str]:
     if row["interactive"]:
         yield "It looks interactive, and such sessions often just run out."
     if (row["usual_nodes"] or 0) > 1:
-        yield f"It spans {row['usual_nodes']:,} nodes, so check that Reprise can freeze it."
+        yield f"It spans {row['usual_nodes']:,} nodes."
+        yield "Reprise can freeze that over TCP, but not over InfiniBand or NCCL."

@@ -22,6 +22,7 @@ def totals(history: History) -> dict[str, Any]:
         figures[key] = _if_known(history, usage.in_state(state).sum(), "State")
     selections = {f"{name}_": usage.in_state(state) for name, state in _STATES.items()}
     selections |= {"exposed_": usage.IS_INTERRUPTED}
+    selections |= {"exposed_one_node_": usage.IS_INTERRUPTED & (pl.col("nodes") == 1)}
     for unit, hours in usage.HOURS.items():
         figures[unit] = _if_known(history, hours.sum(), *usage.NEEDS[unit])
         for prefix, selected in selections.items():

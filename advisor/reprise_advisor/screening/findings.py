@@ -72,6 +72,8 @@ def _doubts(history: History, options: TrialOptions) -> list[str]:
             "All the jobs are one user's. sacct needs --allusers to show the others, and under "
             "PrivateData an operator to run it."
         )
+    if history.window and (strays := runs.select((~history.window.holds()).sum()).item()):
+        doubts.append(f"{strays:,} of the jobs lie far outside the period of the others.")
     used = set(runs.select(pl.col("qos").unique().cast(pl.String).str.to_lowercase())["qos"])
     if unused := [name for name in options.long_qos if name.lower() not in used]:
         names = "some QOS" if options.anonymize else ", ".join(unused)

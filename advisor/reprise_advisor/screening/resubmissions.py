@@ -9,6 +9,7 @@ from reprise_advisor.aliases import Aliases
 from reprise_advisor.cells import job_ids
 from reprise_advisor.exports.history import History
 
+_READ = ("number", "task", "user", "application", "state", "started", "submit", "end")
 _LONGEST = 10
 _SHOWN_JOBS = 20
 
@@ -18,7 +19,7 @@ def resubmissions(
 ) -> dict[str, Any]:
     """`interrupted` says `how` each was followed."""
     members = chains.members(links)
-    members = members.hstack(history.runs[members["row"]]).sort("chain", "place")
+    members = members.hstack(history.runs.select(_READ)[members["row"]])
     each = members.group_by("chain").agg(
         pl.col("user", "application").first(),
         runs=pl.len(),

@@ -1,5 +1,6 @@
 """Everything that `reprise compare` finds."""
 
+import calendar
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from reprise_advisor import chains, long_qos, usage
 from reprise_advisor.aliases import Aliases
 from reprise_advisor.cells.moments import DAY
 from reprise_advisor.exports.history import History, read_history
+from reprise_advisor.exports.window import Window
 from reprise_advisor.screening.findings import screen
 from reprise_advisor.trial import checkpoints, verdicts
 from reprise_advisor.trial.changes import changes
@@ -18,7 +20,7 @@ from reprise_advisor.trial.plan import Candidate, Plan, candidates_of, read_plan
 from reprise_advisor.trial.requests import read_requests
 from reprise_advisor.trial.roster import roster
 from reprise_advisor.trial.side import Side, Who
-from reprise_agent.options.trial import TrialOptions
+from reprise_agent.options.trial import Period, TrialOptions
 
 _QUEUE = ("Partition", "Submit", "Start")
 _NEEDS = {
@@ -45,10 +47,28 @@ def compare(before: Path, after: Path, options: TrialOptions) -> dict[str, Any]:
         )
     requests = read_requests(options.exceptions, options.dates) if options.exceptions else None
     store = checkpoints.read_checkpoints(options.checkpoints) if options.checkpoints else None
-    histories = read_history([before], options), read_history([after], options)
+    histories = (
+        _within("BEFORE", read_history([before], options), options.before_days),
+        _within("AFTER", read_history([after], options), options.after_days),
+    )
     return _Comparison(histories, plan or _unagreed(histories[0], options), options).result(
         requests, store
     )
+
+
+def _within(name: str, history: History, days: Period | None) -> History:
+    if days:
+        first, last = (calendar.timegm(day.timetuple()) for day in days)
+        history.window = Window(first, last + DAY - 1)
+    if history.window:
+        inside = history.runs.select(history.window.holds()).to_series()
+        if not inside.all():
+            history.runs = history.runs.filter(inside)
+            history.ledger.remark(
+                f"{len(inside) - history.runs.height:,} of its jobs lie outside its window, and are "
+                f"left out. --{name.lower()}-days sets the window."
+            )
+    return history
 
 
 def _unagreed(before: History, options: TrialOptions) -> Plan:
@@ -203,6 +223,7 @@ class _Comparison:
                 }
                 for name, each in zip(("before", "after"), own, strict=True)
             },
+            "requeues": runs[1].select(usage.in_state("REQUEUED").sum()).item(),
             "completion_time": self._judged("completion_time", completion),
             **{
                 f"exposed_{unit}": self._judged(
@@ -243,6 +264,10 @@ class _Comparison:
         for name, side in zip(("BEFORE", "AFTER"), self._sides, strict=True):
             for note in side.history.ledger.notes() + side.history.lacking(needs):
                 yield f"{name}: {note}"
+        for each in candidates:
+            if not each["chains"]["before"]["all"]:
+                who = f"{each['application']} ({each['user'] or 'all users'})"
+                yield f"The plan's candidate {who} has no jobs in BEFORE. Is it mistyped?"
         if requests is not None:
             outside = requests.height - sum(each.height for each in self._in_windows(requests))
             if outside:

@@ -35,6 +35,10 @@ class Measures:
     def __init__(self, before: Side, after: Side) -> None:
         self._sides = before, after
         self._resampler = Resampler()
+        self._hidden_runs = None
+        were_cut_off = before.runs.select(usage.IS_INTERRUPTED.any()).item()
+        if were_cut_off and not after.history.runs.select(usage.in_state("REQUEUED").any()).item():
+            self._hidden_runs = "AFTER has no requeued run, so it may lack --duplicates"
 
     def exposed(self, unit: str, runs: Sequence[pl.DataFrame]) -> Measure:
         """A batch is what one user's application submitted on one day, with its later tries."""
@@ -51,6 +55,14 @@ class Measures:
         measure = self.rate(batches)
         if runs[1].is_empty():
             measure.doubt = "the candidates ran no jobs afterwards"
+        elif (
+            unit == "gpu_hours"
+            and not measure.doubt
+            and not self._sides[1].history.runs["gpus"].sum()
+        ):
+            measure = Measure(
+                measure.before, doubt="AFTER shows no GPUs; see AccountingStorageTRES"
+            )
         return measure
 
     def exposed_share(self, unit: str) -> float | None:
@@ -77,7 +89,7 @@ class Measures:
             for each in live
         )
         change = intervals.ratio(after.at_least(1), before.at_least(1))
-        measure = Measure(before.value, after.value, change, _few_days(live))
+        measure = Measure(before.value, after.value, change, _few_days(live), self._hidden_runs)
         if live[0]["completed"].sum() < LEAST_CHAINS:
             measure.doubt = f"fewer than {LEAST_CHAINS} chains completed before"
         return measure
@@ -99,6 +111,7 @@ class Measures:
             intervals.typical([own.before for own in usable], weights),
             intervals.typical([own.after for own in usable], weights),
             intervals.geometric_mean([own.change for own in usable if own.change], weights),
+            caveat=self._hidden_runs,
         )
 
     def completed_share(self) -> Measure:

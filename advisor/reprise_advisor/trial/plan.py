@@ -17,6 +17,7 @@ from reprise_proto.errors import Cause, RepriseError
 
 CANDIDATES = 10
 
+_LEAST_OF_BEST = 0.01
 _PERCENT = re.compile(r"([-+]?[0-9]{1,4}(?:\.[0-9]+)?)\s?(?:%|points?)")
 _THRESHOLDS = {
     "exposed_node_hours": (-50, "Of the candidates, per 30 days. At most:"),
@@ -85,7 +86,8 @@ def write_plan(path: Path, findings: dict[str, Any], options: TrialOptions) -> N
 
 def candidates_of(findings: dict[str, Any]) -> list[dict[str, Any]]:
     ranked = findings["candidates"] or []
-    return ([each for each in ranked if not each["interactive"]] or ranked)[:CANDIDATES]
+    best = ([each for each in ranked if not each["interactive"]] or ranked)[:CANDIDATES]
+    return [each for each in best if each["score"] >= _LEAST_OF_BEST * best[0]["score"]]
 
 
 def _lines(findings: dict[str, Any], options: TrialOptions) -> Iterator[str]:

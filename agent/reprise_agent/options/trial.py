@@ -1,5 +1,6 @@
 """How `reprise screen` and `reprise compare` read accounting, and what they write."""
 
+import datetime
 from typing import Annotated
 
 from pydantic import BaseModel, PlainValidator
@@ -25,6 +26,17 @@ def _names(value: object) -> tuple[str, ...]:
     return tuple(filter(None, names))
 
 
+def _period(value: object) -> tuple[datetime.date, datetime.date]:
+    try:
+        first, last = (datetime.date.fromisoformat(day.strip()) for day in str(value).split(".."))
+    except ValueError:
+        raise ValueError("expected the first and last day, as in 2025-01-01..2025-03-31") from None
+    if last < first:
+        raise ValueError("it ends before it begins")
+    return first, last
+
+
+Period = Annotated[tuple[datetime.date, datetime.date], PlainValidator(_period)]
 File = Annotated[Location | None, PATH]
 
 
@@ -36,6 +48,8 @@ class TrialOptions(BaseModel):
     resubmit_within: Duration = 72 * 3600.0
     overhead: Duration = 60.0
     long_qos: Annotated[tuple[str, ...], PlainValidator(_names)] = ()
+    before_days: Period | None = None
+    after_days: Period | None = None
     anonymize: Switch = False
     html: File = None
     csv: File = None

@@ -1,0 +1,4 @@
+.PHONY: benchmark-screen
+
+benchmark-screen: develop
+	$(BIN)/python -m benchmarks.screening $(BIN)/reprise $(ARGS)
