@@ -44,6 +44,10 @@ _DAMAGE = (
 )
 
 
+class Sheet(io.StringIO):
+    """One of a workbook's, as CSV."""
+
+
 def read_each(path: Path, read: Callable[[str, TextIO], None]) -> None:
     """Calls `read` with the name and text of a file, or of each in a folder or archive."""
     try:
@@ -105,7 +109,7 @@ def _unzip(name: str, file: io.BytesIO, read: Callable[[str, TextIO], None]) -> 
     workbook = python_calamine.CalamineWorkbook.from_filelike(file)
     for sheet in workbook.sheet_names:
         if rows := workbook.get_sheet_by_name(sheet).to_python():
-            text = io.StringIO()
+            text = Sheet()
             csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
             text.seek(0)
             read(f"{name}/{sheet}", text)

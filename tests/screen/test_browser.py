@@ -37,7 +37,8 @@ def look_at(folder):
 @pytest.mark.parametrize(("verb", "shapes"), [("screen", 26), ("compare", 7)])
 def test_the_page_is_drawn_whole_and_names_stay_text(laptop, verb, shapes):
     before = laptop.file(Centre().snapshot() + hostile_runs())
-    after = [Centre(2, APRIL, reprise=True).snapshot()] if verb == "compare" else []
+    laptop.run("screen", before, "--plan", plan := laptop.folder / "plan.toml")
+    after = [Centre(2, APRIL, reprise=True).snapshot(), "--plan", plan] if verb == "compare" else []
     laptop.run(verb, before, *after, "--html", laptop.folder / "page.html")
     seen = look_at(laptop.folder)
     assert (seen["foreign"], seen["clipped"]) == (0, 0)

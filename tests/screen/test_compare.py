@@ -258,3 +258,9 @@ def test_the_owners_answers_are_not_overwritten(laptop):
     laptop.run(*words), laptop.run(*words)
     sheet.write_bytes(sheet.read_bytes().replace(b',""\r\n', b",no\r\n"))
     assert "answers" in laptop.refusal(*words)
+
+
+@pytest.mark.parametrize("value", ["NaN", "Infinity", "-1", "null"])
+def test_a_bad_listing_of_the_store(laptop, value):
+    listing = laptop.file(f'{{"jobs": [{{"checkpoints": [], "seconds_used": {value}}}]}}')
+    assert "jobs.0.seconds_used" in laptop.refusal("compare", "a", "b", "--checkpoints", listing)

@@ -150,7 +150,7 @@ def tarred(content):
     return out.getvalue()
 
 
-def workbook():
+def workbook(rows=ROWS, notes=False):
     def typed(key, cell):
         if key in TIMES and cell[0].isdigit():
             return datetime.datetime.fromisoformat(cell)
@@ -161,8 +161,10 @@ def workbook():
     book = openpyxl.Workbook()
     for row in [["Jobs of January 2025"], [], COLUMNS]:
         book.active.append(row)
-    for row in ROWS:
+    for row in rows:
         book.active.append([typed(*item) for item in row.items()])
+    if notes:
+        book.create_sheet("Notes", 0).append(["Exported on 3 April"])
     book.save(out := io.BytesIO())
     return out.getvalue()
 
@@ -187,6 +189,7 @@ FORMS = {
     "no header, odd delimiter": (export(ROWS, delimiter="|#", header=False), *NO_HEADER),
     "fixed": fixed(),
     "fixed, trimmed": re.sub(rb" +\n", b"\n", fixed()),
+    "fixed, padded": fixed().replace(b"\n", b"  \t\n"),
     "fixed, no header": (
         fixed(header=False),
         "--format",
@@ -194,6 +197,7 @@ FORMS = {
     ),
     "JSON of 21.08": json.dumps(as_json(RUNS, False)),
     "JSON of 23.11": "sacct: warning\n" + json.dumps(as_json(RUNS, True), indent=2),
+    "JSON with points": re.sub(r"(: [0-9]+)", r"\1.0", json.dumps(as_json(RUNS, True))),
     "JSON twice": json.dumps(as_json(RUNS[:4], True)) + json.dumps(as_json(RUNS[2:], True)),
     "JSON's jobs": json.dumps(as_json(RUNS, True)["jobs"]).encode("utf-16"),
     "JSON lines": "\n".join(map(json.dumps, as_json(RUNS, True)["jobs"])),
@@ -280,6 +284,18 @@ def test_a_later_export_tells_how_a_job_went_on(laptop, expected, moment):
     earlier = [run.as_of(moment) for run in RUNS if run.submit <= moment]
     assert figures(laptop.screen(PLAIN, earlier)) == expected
     assert figures(laptop.screen(earlier, laptop.file(PLAIN))) == expected
+
+
+def test_a_sheet_of_notes_is_named_and_left_out(laptop, expected):
+    found = laptop.screen(workbook(notes=True))
+    assert figures(found) == expected
+    assert "Notes names no columns" in found["notes"][0]
+    assert "--format" in laptop.refusal("screen", laptop.file(workbook([], notes=True)))
+
+
+def test_a_byte_that_is_not_utf_8_stays_in_its_cell(laptop, expected):
+    found = laptop.screen(PLAIN.encode().replace(b"|big", b"|b\xe9\xff"))
+    assert (figures(found), found["rows"]["unreadable"]) == (expected, 0)
 
 
 def test_a_pipe_and_a_folder(laptop, expected):

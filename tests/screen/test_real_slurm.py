@@ -71,7 +71,6 @@ def test_what_sacct_shows(laptop, release):
         exports["saved"] = (root.read("saved.txt"),)
         listing = root.reprise("ls", "--all-users", "--json").stdout
 
-    print(*exports["saved"], listing)
     found |= {form: laptop.screen(*export) for form, export in exports.items()}
     for form, each in found.items():
         counts = [each[key] for key in ("allocations", "timeouts", "preemptions", "requeues")]

@@ -20,10 +20,11 @@ class Fixed:
         self._length = self._starts.pop()
 
     def is_whole(self, text: pl.Expr) -> pl.Expr:
-        """An editor may have trimmed the spaces at its end."""
+        """An editor may have trimmed the spaces at its end, or a terminal added some."""
         gaps = (text.str.slice(start - 1, 1).is_in([" ", ""]) for start in self._starts[1:])
         reaches = text.str.len_bytes() > self._starts[len(self._starts) // 2]
-        return pl.all_horizontal(reaches, text.str.len_chars() <= self._length, *gaps)
+        fits = text.str.strip_chars_end().str.len_chars() <= self._length
+        return pl.all_horizontal(reaches, fits, *gaps)
 
     def cells(self, lines: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
         text = pl.col("text")
@@ -61,7 +62,7 @@ class Fixed:
     def _aligned(self, text: str) -> str:
         """sacct pads by bytes. A byte that was not UTF-8 has been read as one character."""
         raw = text.replace("\ufffd", "?").encode()
-        if len(raw) > self._length:
+        if len(raw.rstrip()) > self._length:
             return text
         cells = (
             raw[start : start + field.width + 1].decode(errors="replace").ljust(field.width + 1)

@@ -13,6 +13,7 @@ from reprise_advisor import unpacking
 from reprise_advisor.cells.states import UNFINISHED
 from reprise_advisor.exports import json_jobs, repeats, text
 from reprise_advisor.exports.fields import COMMAND
+from reprise_advisor.exports.layouts import NoHeader
 from reprise_advisor.exports.ledger import KINDS, Ledger
 from reprise_advisor.exports.runs import Runs
 from reprise_advisor.exports.window import Window, window_of
@@ -79,8 +80,20 @@ class HistoryReader:
         self._blocks: list[pl.DataFrame] = []
         self._programs: list[pl.DataFrame] = []
         self._facts: dict[str, set[str]] = {}
+        self._passed_over: list[NoHeader] = []
 
     def read(self, name: str, file: TextIO) -> None:
+        try:
+            self._read(name, file)
+        except NoHeader as error:
+            if not isinstance(file, unpacking.Sheet):
+                raise
+            self._passed_over.append(error)  # Workbooks gather sheets of notes and charts.
+            self._ledger.remark(
+                f"{self._ledger.file} names no columns of sacct's, and is left out."
+            )
+
+    def _read(self, name: str, file: TextIO) -> None:
         options, ledger = self._options, self._ledger
         ledger.begin(name)
         before = ledger.counts.copy()
@@ -117,6 +130,8 @@ class HistoryReader:
     def finish(self, source: str) -> History:
         ledger = self._ledger
         if not self._blocks:
+            if self._passed_over:
+                raise self._passed_over[0]
             raise RepriseError(
                 f"there are no jobs in {source}.",
                 f"Export them with: {COMMAND}",

@@ -78,8 +78,8 @@ def _job_id(job: dict[str, Any]) -> str:
     for group, key, mark in (("array", "task_id", "_"), ("het", "job_offset", "+")):
         part = job.get(group) or {}
         if part.get("job_id") and (index := _number(part.get(key))) is not None:
-            return f"{part['job_id']}{mark}{index}"
-    return str(job["job_id"])
+            return f"{int(part['job_id'])}{mark}{index}"
+    return str(int(job["job_id"]))
 
 
 def _state(state: Any) -> object:

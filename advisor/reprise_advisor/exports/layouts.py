@@ -13,10 +13,14 @@ from reprise_proto.errors import Cause, RepriseError
 
 Layout = Delimited | Fixed
 
-RULE = r"^-+( -+)* ?$"
+RULE = r"^-+( -+)*\s*$"
 _USUAL = ("|", ",", ";", "\t")
 _KEYS = {"JobID", "JobIDRaw", "State"}
 """A header names one of these, or three other columns."""
+
+
+class NoHeader(RepriseError):
+    """Nothing says what the columns are."""
 
 
 def from_header(text: str, following: str, delimiter: str | None) -> Layout | None:
@@ -45,7 +49,7 @@ def from_header(text: str, following: str, delimiter: str | None) -> Layout | No
 
 def from_format(name: str, sample: list[str], format: str | None, delimiter: str | None) -> Layout:
     if not format:
-        raise RepriseError(
+        raise NoHeader(
             f"{name} has no line that names sacct's columns, such as JobID and State.",
             "If it was exported with --noheader, name its columns in order: "
             f"--format JobID,User,State,...\nTo export it anew: {COMMAND}",

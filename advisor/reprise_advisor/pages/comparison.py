@@ -179,13 +179,14 @@ def _candidates(result: Result) -> Iterator[Block]:
         return
     yield Table(
         [
-            *("Candidate", ">Requeues", ">Exposed node-h", ">Chains", ">Completion", ">Change"),
-            *("Completion verdict", ">Checkpoint", ">Every"),
+            *("Candidate", ">Requeues", ">Node-hours", ">Chains", ">Completion", ">Change"),
+            *("Verdict", ">Checkpoint", ">Every"),
         ],
         rows,
     )
     yield Text(
-        "Pairs are before and after. A chain is one piece of work, from its first submission to "
+        "Pairs are before and after, and node-hours are those exposed. The change and the verdict "
+        "are of completion. A chain is one piece of work, from its first submission to "
         f"its completion; an open one counts as taking at least its age. {result['rule']}",
         aside=True,
     )

@@ -1,11 +1,10 @@
 """What the store knows of checkpoints, from `reprise ls --json`, so that a laptop needs no key."""
 
-import json
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Annotated, Any, TextIO
 
 import polars as pl
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from reprise_advisor import unpacking
 from reprise_advisor.cells import job_ids
@@ -14,18 +13,19 @@ from reprise_proto.errors import Cause, RepriseError
 COMMAND = "reprise ls --all-users --json"
 
 _SCHEMA = {"id": pl.String, "taken": pl.Int64, "seconds": pl.Float64, "used": pl.Float64}
+_Seconds = Annotated[float, Field(ge=0, lt=1e12)]
 
 
 class _Checkpoint(BaseModel):
-    seconds: float
+    seconds: _Seconds
 
 
 class _Job(BaseModel):
     job_id: str | None = None
-    seconds_used: float = 0
+    seconds_used: _Seconds = 0
     checkpoints: list[_Checkpoint]
-    checkpoints_taken: int = 0
-    checkpoint_seconds: float = 0
+    checkpoints_taken: int = Field(default=0, ge=0, lt=2**32)
+    checkpoint_seconds: _Seconds = 0
 
     def tally(self) -> tuple[str | None, int, float, float]:
         """A record from before the tally has only the checkpoints that it still keeps."""
@@ -45,10 +45,12 @@ def read_checkpoints(path: Path) -> pl.DataFrame:
 
     def read(name: str, file: TextIO) -> None:
         try:
-            jobs.extend(_Listing.model_validate(json.load(file)).jobs)
-        except (json.JSONDecodeError, ValidationError):
+            jobs.extend(_Listing.model_validate_json(file.read()).jobs)
+        except ValidationError as error:
+            first = error.errors()[0]
+            why = f"{'.'.join(map(str, first['loc']))}: {first['msg']}".removeprefix(": ")
             raise RepriseError(
-                f"{name} is not a listing of a store.",
+                f"{name} is not a listing of a store ({why}).",
                 f"Make one on the cluster, as root: {COMMAND} > FILE",
                 Cause.INVALID_ARGUMENT,
             ) from None

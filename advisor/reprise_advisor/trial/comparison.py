@@ -65,8 +65,8 @@ def _within(name: str, history: History, days: Period | None) -> History:
         if not inside.all():
             history.runs = history.runs.filter(inside)
             history.ledger.remark(
-                f"{len(inside) - history.runs.height:,} of its jobs lie outside its window, and are "
-                f"left out. --{name.lower()}-days sets the window."
+                f"{len(inside) - history.runs.height:,} of its jobs lie outside its window, and "
+                f"are left out. --{name.lower()}-days sets the window."
             )
     return history
 
