@@ -37,7 +37,7 @@ _AGENT_ONLY = re.compile(
 _UNUSED = shutil.ignore_patterns(
     *("__pycache__", "test", "config-*", "site-packages", "sitecustomize.py", "ensurepip"),
     *("idlelib", "lib2to3", "pydoc_data", "tkinter", "turtledemo", "_tkinter*", "_test*", "xx*"),
-    *("_curses*", "readline*", "_dbm*", "_gdbm*", "_sqlite3*", "nis.*", "_crypt.*"),
+    *("_curses*", "readline*", "_dbm*", "_gdbm*", "nis.*", "_crypt.*"),
 )
 _FOR_THE_GPU_DRIVER = ("libdl.so.2", "libpthread.so.0", "librt.so.1")
 _AS_IS = py_compile.PycInvalidationMode.UNCHECKED_HASH

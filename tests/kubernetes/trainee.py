@@ -11,7 +11,7 @@ from pathlib import Path
 from reprise_agent.pods import names
 from reprise_proto.errors import RepriseError
 from testbed import wait_until
-from tests.kubernetes.space import pod_spec
+from tests.kubernetes.space import holds, pod_spec
 
 STAGES = (Path(__file__).parents[1] / "programs/stages.py").read_text()
 PAUSE = "pause() { echo at $1; until [ -e /work/go-$1 ]; do sleep 0.2; done; }; "
@@ -65,12 +65,14 @@ def reach(space, text, selector="", but=()):
     known = {pod["metadata"]["uid"] for pod in but}
 
     def found():
+        failed = any(holds(each, "Failed") for each in space.list("jobs"))
         for pod in space.list("pods", selector):
             states = [status["state"] for status in pod["status"].get("containerStatuses", [])]
             if pod["metadata"]["uid"] not in known and states and "waiting" not in states[0]:
                 with contextlib.suppress(RepriseError):  # It has just gone.
                     if text in (log := space.logs(pod)):
                         return now(space, pod) | {"log": log}
+        assert not failed, "a Job has failed"
         return None
 
     return wait_until(found, 240, f"a pod to print {text!r}")

@@ -116,7 +116,7 @@ def _adapted(task: Task, reader: Reader, homecoming: files.Homecoming, apart: bo
     image, listed = Edited(reader), Image.parse(reader.read_bytes(FILES), File)
     homecoming.edit(listed.entries, image)
     if not apart:  # Otherwise it has taken its addresses along.
-        sockets.rehome(task.shim, listed.entries)
+        sockets.rehome(task.shim, task.run.request.group, listed.entries)
     limits.follow_shim(task.shim, reader.manifest.parts[0].process.init_pid, reader, image)
     image.replace(FILES, bytes(listed))
     tree = Image.parse(reader.read_bytes(TREE), Process)

@@ -4,6 +4,7 @@ import ipaddress
 import secrets
 import time
 from collections.abc import MutableMapping
+from functools import partial
 
 from reprise_agent.criu import addresses, connections
 from reprise_agent.group.addresses import NETWORK, address_of
@@ -30,9 +31,7 @@ def dump_arguments(pids: list[int]) -> list[str]:
 def settle(
     init: Process, member: Membership, files: list[File], images: MutableMapping[str, bytes]
 ) -> None:
-    def is_other_part(address: network.Address) -> bool:
-        return bool(member.count) and address in NETWORK and address != address_of(member.index)
-
+    is_other_part = partial(_is_other_part, member)
     connections.cut_unix(files)
     if not (member.count or connections.tcp_connections(files)):
         return
@@ -45,7 +44,9 @@ def settle(
     connections.settle_tcp(files, images, orphans, is_other_part)
 
 
-def rehome(shim: Process, files: list[File]) -> None:
+def rehome(shim: Process, member: Membership, files: list[File]) -> None:
+    """Connections to other parts stay as they are: those have taken their addresses along."""
+    files = [f for f in files if not _reaches_other_part(member, f.inet)]
     if not any(file.inet.source_port for file in files):
         return
     local = network.local_addresses(shim.pid)
@@ -59,6 +60,14 @@ def rehome(shim: Process, files: list[File]) -> None:
     addresses.readdress(files, is_local, in_use, spare)
     for listener in addresses.listeners(files):
         _await_port(shim, listener)
+
+
+def _is_other_part(member: Membership, address: network.Address) -> bool:
+    return bool(member.count) and address in NETWORK and address != address_of(member.index)
+
+
+def _reaches_other_part(member: Membership, inet: Inet) -> bool:
+    return bool(inet.target_port) and _is_other_part(member, network.address(inet.target))
 
 
 def _await_port(shim: Process, listener: Inet) -> None:
