@@ -40,8 +40,8 @@ def window_of(runs: pl.DataFrame) -> Window | None:
 def _first(moments: pl.Series) -> int | None:
     """Strays aside: a few jobs, long before all the others, would stretch it and shrink rates."""
     moment, count = pl.col("moment"), pl.col("len")
-    days = moments.drop_nulls().to_frame("moment").group_by(day=moment // DAY)
-    days = days.agg(moment.min(), pl.len()).sort("day")
+    by_day = moments.drop_nulls().to_frame("moment").group_by(day=moment // DAY)
+    days = by_day.agg(moment.min(), pl.len()).sort("day")
     few = count.cum_sum() - count <= count.sum() * _STRAY_SHARE
     begins = days.filter(few, pl.col("day").diff().fill_null(_GAP_DAYS + 1) > _GAP_DAYS)
     return begins[-1, "moment"] if begins.height else None
