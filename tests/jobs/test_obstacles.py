@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from testbed import Site
+from tests.desk import REPRISE
+
 LIBC = "import ctypes; libc = ctypes.CDLL(None, use_errno=True)\n"
 RING = "libc.syscall(425, 1, ctypes.create_string_buffer(120))"
 OBSTACLES = {
@@ -13,6 +16,12 @@ OBSTACLES = {
     "inotify": "libc.inotify_add_watch(libc.inotify_init(), b'/usr/bin', 0x200)",
     "container": "import subprocess; subprocess.Popen(['unshare', '-U', 'sh', '-c', 'echo; sleep 600'], stdout=-1).stdout.readline()",  # noqa: E501
 }
+FABRIC = """
+mkdir /run/dev; mount -t tmpfs -o mode=755 tmpfs /run/dev
+cp -a /dev/null /dev/zero /dev/urandom /run/dev; mkdir /run/dev/shm /run/dev/infiniband
+mount --bind /run/dev /dev; mknod -m 666 "$1" c 1 3
+"""
+"""Gives one host a device by that name. Mounts there do not reach this machine."""
 
 
 @pytest.mark.parametrize("named", OBSTACLES)
@@ -68,3 +77,14 @@ def test_what_needs_root_is_said_plainly(no_site, new_desk, code, named):
         assert "site agent" in said
     desk.write("go")
     running.expect(0)
+
+
+def test_infiniband_is_named_in_the_first_minute(new_desk):
+    with Site(REPRISE) as site:
+        host, device = site.add_host("a"), "/dev/infiniband/uverbs0"
+        host.run(["sh", "-ec", FABRIC, "sh", device])
+        desk = new_desk(host)
+        running = desk.start(desk.script(f"verbs = open({device!r}); pause(0)"))
+        assert "--notify" in running.wait_to_say("uses InfiniBand").said
+        desk.write("go")
+        running.expect(0)
