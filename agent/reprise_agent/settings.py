@@ -18,6 +18,7 @@ from reprise_agent import xdg
 from reprise_agent.addresses import is_bucket, is_mistyped_bucket
 from reprise_agent.options.group import GroupOptions
 from reprise_agent.options.kubernetes import KubernetesOptions
+from reprise_agent.options.monitoring import MonitoringOptions
 from reprise_agent.options.pacing import PacingOptions
 from reprise_agent.options.process import ProcessOptions
 from reprise_agent.options.scheduling import SchedulingOptions
@@ -42,6 +43,7 @@ SITE_FILE = Path("/etc/reprise/reprise.toml")
 class Settings(
     GroupOptions,
     KubernetesOptions,
+    MonitoringOptions,
     ProcessOptions,
     PacingOptions,
     StorageOptions,

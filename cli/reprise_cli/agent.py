@@ -43,10 +43,12 @@ def rotate(
 ) -> None:
     """Put a new root key first in the key file. The older ones stay there, and still work."""
     from reprise_agent.image.keys import RootKey
+    from reprise_agent.monitoring.audit import audited
     from reprise_agent.settings import load_settings
 
     settings = load_settings(config or context.obj, as_json=as_json)
-    key = RootKey.load(settings.key_file).rotate()
+    with audited(settings, "rotate", {"key": str(settings.key_file)}):
+        key = RootKey.load(settings.key_file).rotate()
     if settings.as_json:
         print_json({"key": str(key.path), "id": key.id, "older_ids": key.older_ids})
         return
@@ -62,12 +64,16 @@ def rewrap(
     as_json: options.Json = None,
 ) -> None:
     """Put a store's jobs under the newest root key. Exits 1 if any still needs an older one."""
+    from reprise_agent.monitoring.audit import audited
     from reprise_agent.service.rotation import rewrap_store
     from reprise_agent.settings import load_settings
     from reprise_proto.problems import to_problem
 
     settings = load_settings(config or context.obj, store=store, as_json=as_json)
-    done = rewrap_store(settings)
+    facts: dict[str, object] = {"store": settings.store_location}
+    with audited(settings, "rewrap", facts):
+        done = rewrap_store(settings)
+        facts |= {"changed": done.changed, "problems": len(done.problems)}
     if settings.as_json:
         problems = [problem_json(to_problem(error)) for error in done.problems]
         counts = {"changed": done.changed, "current": done.current}

@@ -17,11 +17,15 @@ def print_json(value: object) -> None:
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
+    for line in table(rows):
+        print(line)
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
     """Never cut or wrapped, so that a name can be copied and a line can be searched."""
     cells = [list(map(shown, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def shown(text: str) -> str:

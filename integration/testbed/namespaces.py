@@ -1,7 +1,8 @@
 """Hosts with ordinary users and site agents, and no scheduler.
 
 A site has its own network (loopback only), PID and mount namespaces, and its own /etc. Its hosts
-share those and the state folder. Each has its own name, /run, /dev/shm, IPC objects and clocks.
+share those and the state folder. Each has its own name, /run, /var/log, /dev/shm, IPC objects
+and clocks.
 """
 
 import os
@@ -47,6 +48,7 @@ _PREPARE_HOST = """
 echo {name} >/proc/sys/kernel/hostname
 echo {address} {name} >>/etc/hosts
 mount -t tmpfs -o mode=755 tmpfs /run
+mount -t tmpfs -o mode=755 tmpfs /var/log
 mount -t tmpfs tmpfs /dev/shm
 """
 

@@ -9,6 +9,7 @@ from reprise_proto.units import format_duration, format_size
 from reprise_proto.v1.record_pb2 import CheckpointSummary, JobDescription
 
 _SCRIPT_COPY = re.compile(rb"/tmp/reprise-\d+/slurm-\w+/script/([^/]+)")
+_UNFROZEN_PHASES = ("flush", "commit")
 
 
 def script_of(job: JobDescription) -> str | None:
@@ -52,6 +53,11 @@ def as_json(checkpoint: CheckpointSummary) -> dict[str, object]:
 
 def seconds(checkpoint: CheckpointSummary) -> float:
     return round(sum(phase.seconds for phase in checkpoint.phases), 3)
+
+
+def frozen_seconds(checkpoint: CheckpointSummary) -> float:
+    """Of one after which the job went on."""
+    return sum(phase.seconds for phase in checkpoint.phases if phase.name not in _UNFROZEN_PHASES)
 
 
 def timestamp(unix_time: float) -> str:

@@ -11,6 +11,7 @@ from tests.desk import PATIENCE, PRODUCT, PYTHON, REPRISE, WORKLOADS
 from tests.gpu.bench import Progress
 from tests.gpu.standin import GpuNode
 from tests.gpu.standin.node import DRIVER, MODEL
+from tests.monitoring.scraping import Scrape
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu-site")]
 
@@ -91,6 +92,8 @@ def test_workers_and_a_monitor_move_between_nodes(desks, nodes, standin, new_des
         running.evict()
     job.run(desks[1], 6).expect(0)
     job.assert_continued(new_desk, desks[0].read("out"))
+    counted = Scrape.of(desks[0].host)  # The first host has the port, and made the second restore.
+    assert counted("saved_gpu_seconds_total") == counted("saved_seconds_total") > 0
 
 
 @pytest.mark.parametrize("user", ["root", "alice"])

@@ -57,6 +57,14 @@ def test_a_file_from_windows_with_any_spelling(own):
     assert (loaded.as_json, loaded.source) == (True, "other")
 
 
+def test_an_address_is_taken_as_typed_but_not_with_a_port(site):
+    site.write_text('http-address = " [::] "')
+    assert load_settings().http_address == "::"
+    site.write_text('http-address = "0.0.0.0:9464"')
+    with pytest.raises(RepriseError, match=r"http-address in .* without a port"):
+        load_settings()
+
+
 def test_only_the_site_sets_the_agents_keys(site, own, monkeypatch):
     own.write_text('runtime-dir = "/mine"\nagent-wait = 5')
     monkeypatch.setenv("REPRISE_KEY", "/my.key")

@@ -1,12 +1,14 @@
 """What all of an agent's runs share."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.image.keys import RootKey
 from reprise_agent.jobs.events import Events
+from reprise_agent.jobs.observer import Observer
 from reprise_agent.jobs.workers import Workers
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.processes import Process
@@ -35,6 +37,7 @@ class Node:
     shared_dir: Path
     """Holds what outlasts a run: `criu`, which is private, and `logs`."""
 
+    observers: Sequence[Observer] = ()
     events: Events = field(default_factory=Events)
     workers: Workers = field(default_factory=Workers)
     agenda: Agenda = field(default_factory=Agenda)

@@ -18,6 +18,7 @@ from reprise_agent.history.claim import Claim, Superseded
 from reprise_agent.history.history import History
 from reprise_agent.jobs import fellowship
 from reprise_agent.jobs.node import Node
+from reprise_agent.jobs.observer import ending_of
 from reprise_agent.linux.processes import Process, resident_bytes
 from reprise_agent.pacing.budget import Budget
 from reprise_agent.planning.forecaster import Forecaster
@@ -36,7 +37,9 @@ from reprise_proto.v1.agent_pb2 import (
 )
 from reprise_proto.v1.worker_pb2 import Order, Outcome
 
-EVICTIONS = ("deadline", "signal", "slice", "total-time")
+DEADLINES = ("deadline", "signal")
+"""The reasons for a stop that must be done by a certain time."""
+EVICTIONS = (*DEADLINES, "slice", "total-time")
 """The reasons for a stop after which the job should be requeued."""
 
 _CRASHES = {128 + n for n in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGTRAP)}
@@ -171,7 +174,7 @@ class Run:
             self._changed.wait_for(lambda: self.running or self.over)
         if stop and operation_id not in self._outcomes:
             if reason in EVICTIONS:
-                self._evict_by(by)
+                self._evict_by(by, reason)
             self.journal.save_stop(reason)
         with self._turn() as lock:
             if operation_id not in self._outcomes and not self.over:
@@ -201,6 +204,8 @@ class Run:
             if not self.state.released:
                 with self._changing():
                     self.state.released = True
+                for observer in self.node.observers:
+                    observer.ended(self.state, ending_of(self.state, request))
                 self.publish(Event(kind=Event.KIND_ENDED))
             return self.state.ending
 
@@ -226,8 +231,9 @@ class Run:
             self._changed.notify_all()
         self.on_change()
 
-    def _evict_by(self, by: float) -> None:
+    def _evict_by(self, by: float, reason: str) -> None:
         with self._changing():
+            self.state.had_notice |= reason in DEADLINES
             known = (self.state.evicted_by, self.state.deadline, self.node.agenda.node_end)
             self.state.evicted_by = min([by, *filter(None, known)])
 
@@ -299,8 +305,12 @@ class Run:
         self._outcomes[outcome.operation_id] = outcome
         if len(self._outcomes) > _OUTCOMES_KEPT:
             del self._outcomes[next(iter(self._outcomes))]
+        if outcome.operation_id != self.state.observed:  # Or the agent before this one told them.
+            for observer in self.node.observers:
+                observer.operated(self.state, outcome)
         event = Event(operation_id=outcome.operation_id)
         with self._changing():
+            self.state.observed = outcome.operation_id
             if outcome.HasField("checkpoint"):
                 event.kind = Event.KIND_CHECKPOINTED
                 event.checkpoint.CopyFrom(outcome.checkpoint)

@@ -9,7 +9,10 @@ from reprise_proto.units import format_duration
 from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
 from reprise_proto.v1.scheduling_pb2 import Scheduling
 
-_AGENTS_OWN: Final = ("used_seconds", "retries", "never_ran", "former_node", "lost_seconds")
+_AGENTS_OWN: Final = (
+    *("used_seconds", "retries", "never_ran"),
+    *("former_node", "lost_seconds", "kept_seconds"),
+)
 
 
 def apply_ceilings(wishes: Scheduling, site: SchedulingOptions, say: Callable[[str], None]) -> None:
@@ -39,10 +42,12 @@ def open_slice(job: JobDescription, former: JobRecord | None, ran_until: float, 
     before = former.job.scheduling
     if before.never_ran:
         account.former_node, account.lost_seconds = before.former_node, before.lost_seconds
+        account.kept_seconds = before.kept_seconds
     else:
         account.former_node = former.claim.node
+        saved = former.checkpoints[0].created if former.checkpoints else 0
+        account.kept_seconds = max(0.0, saved - (before.began or saved))
         if former.state != JobRecord.STOPPED:
-            saved = former.checkpoints[0].created if former.checkpoints else 0
             account.lost_seconds = max(0.0, ran_until - max(before.began, saved))
     if former.job.identity != job.identity or not before.slices:
         return

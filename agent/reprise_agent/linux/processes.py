@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 GONE = (FileNotFoundError, ProcessLookupError)
 NO_LIMIT = 2**64 - 1
+_NO_LOGIN = 2**32 - 1
 
 _MAPPING = re.compile(rb"^\S+ .(.).(.) \S+ \S+ (\d+) +(\S.*)", re.MULTILINE)
 
@@ -164,6 +165,12 @@ def limits(pid: int) -> list[list[int]]:
     """Soft and hard, by number. Not by prlimit, which needs CAP_SYS_RESOURCE even to read."""
     rows = Path(f"/proc/{pid}/limits").read_text().splitlines()[1:]
     return [[NO_LIMIT if w == "unlimited" else int(w) for w in r[25:].split()[:2]] for r in rows]
+
+
+def login_uid(pid: int) -> int | None:
+    """Of the login that it descends from, whatever ids it has taken since."""
+    uid = int(_read(pid, "loginuid") or _NO_LOGIN)
+    return None if uid == _NO_LOGIN else uid
 
 
 def oom_score(pid: int) -> int:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from reprise_agent.options.values import AGENT_ONLY, PATH, Duration, Location, Switch
 
@@ -12,4 +12,3 @@ class KubernetesOptions(BaseModel):
     kubernetes: Annotated[Switch, AGENT_ONLY] = False
     node_shutdown_grace: Annotated[Duration, AGENT_ONLY] = 15.0
     pods_dir: Annotated[Location, PATH, AGENT_ONLY] = Path("/var/lib/kubelet/pods")
-    http_port: Annotated[int, Field(gt=0, lt=1 << 16), AGENT_ONLY] = 9464

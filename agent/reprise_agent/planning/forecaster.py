@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from reprise_agent.planning.costs import Change, Cost, Speeds, bytes_to_write
 from reprise_agent.planning.notebook import Notebook
+from reprise_proto.summaries import frozen_seconds
 from reprise_proto.v1.record_pb2 import CheckpointSummary
 
 _ASSUMED_MTBF = 8 * 3600.0
 """Counts as one observed run of this length, so that the first real ones do not swing it."""
 _PLANNED_REASONS = ("periodic", "ahead")
-_UNFROZEN_PHASES = ("flush", "commit")
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Forecaster:
         self._checkpoints += 1
         # Deleted files, and open ones on shared storage, are in the image but were not foreseen.
         self._extra_bytes = max(0, size - self._last_size)
-        self._freeze = sum(p.seconds for p in checkpoint.phases if p.name not in _UNFROZEN_PHASES)
+        self._freeze = frozen_seconds(checkpoint)
         with self._notebook.changing() as experience:
             experience.samples.add(
                 logical_bytes=size,

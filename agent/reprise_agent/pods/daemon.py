@@ -14,7 +14,8 @@ from reprise_agent.jobs.chores import Chores
 from reprise_agent.jobs.registry import Registry
 from reprise_agent.jobs.run import Run
 from reprise_agent.linux.entry import namespace
-from reprise_agent.pods.monitoring import Monitor
+from reprise_agent.monitoring.gauges import Naming
+from reprise_agent.monitoring.monitor import Vitals
 from reprise_agent.pods.report import Reporter
 from reprise_agent.pods.roll import Roll
 from reprise_agent.pods.steward import Steward
@@ -29,13 +30,13 @@ _HELD = contextlib.ExitStack()
 
 
 @contextlib.contextmanager
-def serving_pods(registry: Registry) -> Iterator[None]:
+def serving_pods(registry: Registry) -> Iterator[Vitals]:
     """At the end it stays for as long as a job needs it, since its workers end with its pod."""
     _check_own_pod()
     _take_nodes_name(registry.node.name)
     _open_store(registry.node.settings.store_location)
     daemon = _Daemon(registry, ApiServer.in_cluster())
-    yield
+    yield daemon.vitals
     daemon.finish()
 
 
@@ -77,7 +78,12 @@ class _Daemon:
         ]
         for thread in threads:
             thread.start()
-        self._monitor = Monitor(registry, self._roll, threads)
+        # Neither probe asks the API server: its outage must not end an agent.
+        self.vitals = Vitals(
+            Naming(("namespace", "pod"), self._named_runs),
+            alive=lambda: all(thread.is_alive() for thread in threads),
+            ready=self._roll.listed.is_set,
+        )
 
     def finish(self) -> None:
         node, began = self._registry.node, time.monotonic()
@@ -91,6 +97,11 @@ class _Daemon:
         for run in runs:  # No checkpoint may begin between now and the exit.
             with contextlib.suppress(FileNotFoundError):
                 _HELD.enter_context(run.journal.locked())
+
+    def _named_runs(self) -> Iterator[tuple[tuple[str, ...], Run]]:
+        for tenant in self._roll.tenants:
+            for run in tenant.runs[-1:]:
+                yield (tenant.pod.metadata.namespace, tenant.pod.metadata.name), run
 
     def _needs_agent(self, run: Run) -> bool:
         doomed = self._registry.node.agenda.node_end is not None or any(

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import grpc
 import structlog
@@ -33,15 +34,30 @@ class Call:
     request: Message
     context: Context
     caller: Caller | Remote | None = None
-    """Set as soon as it is known, so also for a call that is then refused."""
+
+    def comes_from(self, caller: Caller | Remote) -> None:
+        """As soon as that is known, so also for a call that is then refused."""
+        self.caller = caller
+        for witness in WITNESSES:
+            witness.began(self)
 
     @contextlib.contextmanager
     def through(self, door: Door) -> Iterator[Caller]:
         metadata = self.context.invocation_metadata()
         tokens = (str(value) for key, value in metadata if key == TOKEN_KEY)
         with door.caller(next(tokens, "")) as caller:
-            self.caller = caller
+            self.comes_from(caller)
             yield caller
+
+
+class Witness(Protocol):
+    def began(self, call: Call) -> None: ...
+
+    def answered(self, call: Call, error: Exception | None) -> None: ...
+
+
+WITNESSES: list[Witness] = []
+"""Of every listener in this process."""
 
 
 @contextlib.contextmanager
@@ -49,7 +65,8 @@ def answering(request: Message, context: Context, method: str = "") -> Iterator[
     """`method` is needed only where the request is not named after it."""
     call = Call(method or request.DESCRIPTOR.name.removesuffix("Request"), request, context)
     try:
-        yield call
+        with _witnessed(call):
+            yield call
     except RepriseError as error:
         # A local token that is not known comes from an earlier agent, and a new one would do.
         if call.caller or error.cause is not Cause.UNAUTHENTICATED:
@@ -58,3 +75,16 @@ def answering(request: Message, context: Context, method: str = "") -> Iterator[
     except Exception as error:
         structlog.get_logger().exception("call failed")
         context.abort(grpc.StatusCode.INTERNAL, printable(repr(error)))
+
+
+@contextlib.contextmanager
+def _witnessed(call: Call) -> Iterator[None]:
+    failure = None
+    try:
+        yield
+    except Exception as error:
+        failure = error
+        raise
+    finally:
+        for witness in WITNESSES:
+            witness.answered(call, failure)

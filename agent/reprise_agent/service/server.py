@@ -5,7 +5,7 @@ import fcntl
 import os
 import resource
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from reprise_agent.jobs.node import Node
+from reprise_agent.jobs.observer import Observer
 from reprise_agent.jobs.registry import Registry
 from reprise_agent.planning.notices import Notices
 from reprise_agent.service.door import Door, open_to_all
@@ -30,12 +31,14 @@ _LONGEST_SOCKET_PATH = 107
 
 
 @contextlib.contextmanager
-def serving(settings: Settings, shared_dir: Path) -> Iterator[Registry]:
+def serving(
+    settings: Settings, shared_dir: Path, observers: Sequence[Observer] = ()
+) -> Iterator[Registry]:
     """Jobs and workers are left as they are at the end, for the next agent to take over."""
     folder = settings.runtime_dir
     _set_up_process()
     _prepare(folder, shared_dir)
-    node = Node(settings, shared_dir)
+    node = Node(settings, shared_dir, observers)
     if settings.spot_notices:
         Notices(settings.spot_notices, settings.spot_endpoint, node.agenda.set_node_end).watch()
     registry = Registry(node, folder / "runs")

@@ -165,7 +165,8 @@ class Servicer(AgentServicer):
     @contextlib.contextmanager
     def _called(self, request: Message, context: Context) -> Iterator[Caller]:
         with answering(request, context) as call, call.through(self._door) as caller:
-            yield self._admit(caller, request)
+            call.caller = admitted = self._admit(caller, request)
+            yield admitted
 
 
 def _not_a_pod() -> RepriseError:

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reprise_agent.image.keys import RootKey
+from reprise_agent.monitoring.gauges import by_owner
+from reprise_agent.monitoring.monitor import Monitor, Vitals
+from reprise_agent.service.calls import WITNESSES
 from reprise_agent.service.server import leave, serving
 from reprise_agent.settings import load_site_settings, site_path, store_from_flag
 from reprise_agent.store.location import check_location
@@ -32,11 +35,18 @@ def serve(config: Path | None) -> None:
         signal.signal(number, lambda *_: None)
     os.set_blocking(writing, False)
     signal.set_wakeup_fd(writing)
-    with serving(settings, settings.runtime_dir) as registry, contextlib.ExitStack() as stack:
+    monitor = Monitor(settings)
+    WITNESSES.append(monitor.auditor)
+    with contextlib.ExitStack() as stack:
+        with monitor.log.around("start", {"config": str(settings.site)}):
+            served = serving(settings, settings.runtime_dir, monitor.observers)
+            registry = stack.enter_context(served)
+        vitals = Vitals(by_owner(registry))
         if settings.kubernetes:
             from reprise_agent.pods.daemon import serving_pods
 
-            stack.enter_context(serving_pods(registry))
+            vitals = stack.enter_context(serving_pods(registry))
+        monitor.expose(registry, vitals)
         os.read(reading, 1)
     leave()
 

@@ -94,6 +94,7 @@ def _restore_from(task: Task, reader: Reader, homing: Homing) -> None:
     journal_gpu("")
     task.outcome.init.CopyFrom(identity_of(job.init))
     task.outcome.keeper.CopyFrom(identity_of(job.keeper))
+    task.outcome.gpus = sum(gpu.used for gpu in part.gpu.gpus)
     told = task.outcome.restored
     told.notices.extend(map(printable, [*homecoming.rollback.notices, *notices, *gpus.notices]))
     told.input_ended = part.process.input_ended

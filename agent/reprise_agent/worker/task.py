@@ -35,7 +35,7 @@ class Task:
         self.shim = process_of(order.run.shim)
         self.init = process_of(order.run.init)
         self.journal = Journal(Path(order.folder))
-        self.outcome = Outcome(operation_id=order.operation_id)
+        self.outcome = Outcome(operation_id=order.operation_id, thawed=order.HasField("thaw"))
         command = tuple(order.criu_command)
         criu = Criu(command, Path(command[-1]), tuple(order.criu_version))
         self.toolkit = Toolkit(criu, Path(order.criu_folder))

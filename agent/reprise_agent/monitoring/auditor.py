@@ -1,0 +1,84 @@
+"""What goes into the audit log: the calls that ask for something, and what the agent then does."""
+
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+
+from reprise_agent.jobs.node import Caller
+from reprise_agent.jobs.observer import Ending, operation_of
+from reprise_agent.monitoring.audit import AuditLog, Facts, by_kernel, verdict
+from reprise_agent.service.calls import Call, Remote
+from reprise_proto.errors import Cause
+from reprise_proto.problems import from_problem
+from reprise_proto.v1.worker_pb2 import Outcome, Run
+
+_ROUTINE = {
+    *("Attach", "SetDeadline", "Placement", "Status", "List", "Inspect", "Events", "Victims"),
+    *("ListJobs", "RankVictims", "WatchEvents"),
+}
+"""Logged only when denied. A new call is logged until it is listed here."""
+_LENGTHY = {"Checkpoint", "CheckpointJob", "Drain"}
+"""Also logged as they begin, since they stop jobs long before they return, if they ever do."""
+_DENIALS = (Cause.PERMISSION_DENIED.name, Cause.UNAUTHENTICATED.name)
+_FIELDS = {
+    *("job", "name", "owner", "store", "run_id", "operation_id", "source", "fresh", "reason"),
+    *("stop", "evicted", "requeue", "seconds_left", "exit_status", "interrupted", "misfit"),
+    *("all_users", "stranded_by_driver"),
+}
+"""Not the command, which may hold a secret."""
+_AGENT = {"by": "agent"}
+
+
+class Auditor:
+    def __init__(self, log: AuditLog) -> None:
+        self._log = log
+
+    def began(self, call: Call) -> None:
+        if call.method in _LENGTHY:
+            self._log.write(call.method, _who(call.caller), _asked(call.request), "BEGUN")
+
+    def answered(self, call: Call, error: Exception | None) -> None:
+        outcome, why = verdict(error)
+        if call.method not in _ROUTINE or outcome in _DENIALS or _of_every_user(call.request):
+            self._log.write(call.method, _who(call.caller), _asked(call.request), outcome, why)
+
+    def operated(self, run: Run, outcome: Outcome) -> None:
+        summary = (
+            outcome.checkpoint if outcome.HasField("checkpoint") else outcome.restored.checkpoint
+        )
+        what = {"operation_id": outcome.operation_id, "checkpoint": summary.sequence or None}
+        what |= {"reason": outcome.checkpoint.reason or None}
+        failed = outcome.HasField("problem") and not outcome.HasField("checkpoint")
+        error = from_problem(outcome.problem) if failed else None
+        self._log.write(operation_of(run, outcome), _AGENT, {**_job(run), **what}, *verdict(error))
+
+    def ended(self, run: Run, ending: Ending) -> None:
+        self._log.write("end", _AGENT, {**_job(run), "ending": ending}, "OK")
+
+
+def _who(caller: Caller | Remote | None) -> Facts:
+    if isinstance(caller, Remote):
+        return {"by": "certificate", **vars(caller)}
+    if caller is None:
+        return {"by": "nobody"}
+    local = by_kernel(caller.user.uid, caller.process.pid)
+    if not caller.process.alive():  # Its pid may be another's by now.
+        local = {**local, "login_uid": None}
+    return {**local, "pod_uid": caller.container.pod_uid or None}
+
+
+def _asked(request: Message) -> Facts:
+    told = type(request)()
+    told.CopyFrom(request)
+    for field, _ in request.ListFields():
+        if field.name not in _FIELDS:
+            told.ClearField(field.name)
+    return MessageToDict(told, preserving_proto_field_name=True)
+
+
+def _of_every_user(request: Message) -> bool:
+    return any(getattr(request, field, False) for field in ("all_users", "stranded_by_driver"))
+
+
+def _job(run: Run) -> Facts:
+    job = {"owner": run.uid, "name": run.request.job.name, "store": run.request.job.store}
+    return {"job": job, "run_id": run.request.run_id, "pod_uid": run.container.pod_uid or None}
