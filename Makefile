@@ -4,6 +4,13 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BIN := $(CURDIR)/.venv/bin
 APT_INSTALL = $(SUDO) apt-get update -qq && \
 	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
+# The locks only constrain: pyproject.toml says what is installed, and they say which files.
+LOCKED := --constraints locks/packages.txt --build-constraints locks/build.txt
+MICROMAMBA = $(or $(shell command -v micromamba),$(error $@ needs micromamba on the PATH, \
+	to install programs from conda-forge: see https://mamba.readthedocs.io))
+# Makes the target's folder anew, with the packages that it is called with.
+CONDA_INSTALL = $(SUDO) sh -c "umask 022 && rm -rf $(@D) && \
+	$(MICROMAMBA) create --quiet --yes --prefix $(@D) --channel conda-forge $(1)"
 
 # The testbed's users cannot be expected to read this checkout.
 TESTBED ?= /opt/reprise-test
@@ -12,23 +19,33 @@ PYTEST = $(SUDO) env TESTBED_PRODUCT=$(TESTBED)/product TESTBED_WORKLOADS=$(TEST
 	TESTBED_TOOLS=$(TESTBED) \
 	$(BIN)/pytest --numprocesses=4 --dist=loadgroup
 
-.PHONY: demo install develop lint format test test-all test-tools slow-test-tools
+.PHONY: demo install develop lock lint format test test-all test-tools slow-test-tools
 .DEFAULT_GOAL := demo
 
 demo: install
 	$(BIN)/reprise setup
 	$(BIN)/reprise drill
 
-$(BIN)/uv:
+$(BIN)/uv: locks/uv.txt
 	$(PYTHON) -c 'import ensurepip' 2>/dev/null || { $(APT_INSTALL) python3-venv; }
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet uv
+	$(BIN)/pip install --quiet --requirement $<
+	touch $@
 
 install: $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[all]'
+	$(BIN)/uv pip install --quiet $(LOCKED) --python $(BIN)/python --editable '.[all]'
 
 develop: $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[all]' --group dev
+	$(BIN)/uv pip install --quiet $(LOCKED) --python $(BIN)/python --editable '.[all]' --group dev
+
+# Keeps the versions that still fit. ARGS=--upgrade takes the newest.
+COMPILE = $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
+	--no-annotate --custom-compile-command 'make lock' $(ARGS)
+lock: $(BIN)/uv
+	$(COMPILE) pyproject.toml --all-extras --group dev -o locks/packages.txt
+	$(BIN)/python -c 'import sys, tomllib; project = tomllib.load(sys.stdin.buffer); print(*project["build-system"]["requires"], sep="\n")' < pyproject.toml \
+		| $(COMPILE) - -o locks/build.txt
+	echo uv | $(COMPILE) - -o locks/uv.txt
 
 lint: develop
 	$(BIN)/ruff check
@@ -50,7 +67,7 @@ test-tools: develop $(TESTBED)/workloads/ready
 	dpkg --status $(TEST_PACKAGES) >/dev/null 2>&1 || { $(APT_INSTALL) $(TEST_PACKAGES); }
 	$(SUDO) sh -c 'umask 022 && $(BIN)/uv venv --quiet --allow-existing --python $(PYTHON) $(TESTBED)/product && \
 		$(BIN)/uv pip install --quiet --compile-bytecode --link-mode=copy --python $(TESTBED)/product \
-		--reinstall-package reprise-agent ".[all]"'
+		$(LOCKED) --reinstall-package reprise-agent ".[all]"'
 	$(SUDO) $(TESTBED)/product/bin/reprise setup
 
 # A `-m` in ARGS replaces this one, so that an area runs whole, and needs its slow tools too.

@@ -1,5 +1,6 @@
 """Builds what is not written by hand: the gRPC code, the native program and small libraries."""
 
+import importlib.resources
 import os
 import platform
 import subprocess
@@ -28,6 +29,8 @@ class Build(BuildHookInterface):
         compile_library(root, PLANES, "-O3", "-nostdlib")
         build_data["artifacts"] += [NATIVE, *PLUGINS, CONFINEMENT, PLANES]
         build_data["shared_scripts"] = {str(root / NATIVE): "reprise"}
+        musl = importlib.resources.files("ziglang") / "lib/libc/musl/COPYRIGHT"
+        build_data["extra_metadata"] = {str(musl): "LICENSE.musl"}  # It is linked into NATIVE.
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-linux_{platform.machine()}"
 

@@ -12,9 +12,8 @@ $(TESTBED)/workloads/trainer: tests/corpus/requirements.txt $(TESTBED)/workloads
 	$(SUDO) sh -c 'umask 022 && $(@D)/bin/pip install --quiet -r tests/workloads.txt -r $< && touch $@'
 
 $(TESTBED)/apptainer/ready:
-	$(SUDO) rm -rf $(@D)
-	$(SUDO) sh -c "umask 022 && $$(command -v micromamba || echo micromamba) create --quiet --yes \
-		--prefix $(@D) --channel conda-forge apptainer && touch $@"
+	$(call CONDA_INSTALL,apptainer)
+	$(SUDO) touch $@
 
 # Only unpacked: installing it would start a daemon and change this machine's PAM and NSS.
 $(TESTBED)/sssd/ready:

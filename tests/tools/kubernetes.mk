@@ -11,9 +11,8 @@ kubernetes-tools: $(TESTBED)/kubernetes/ready $(TESTBED)/containerd/ready
 	dpkg --status $(NODE_PACKAGES) >/dev/null 2>&1 || { $(APT_INSTALL) $(NODE_PACKAGES); }
 
 $(TESTBED)/kubernetes/ready:
-	$(SUDO) rm -rf $(@D)
-	$(SUDO) sh -c "umask 022 && $$(command -v micromamba || echo micromamba) create --quiet --yes \
-		--prefix $(@D) --channel conda-forge $(KUBERNETES_PACKAGES) && touch $@"
+	$(call CONDA_INSTALL,$(KUBERNETES_PACKAGES))
+	$(SUDO) touch $@
 
 # Only unpacked: installing containerd would start it, and may displace Docker's.
 $(TESTBED)/containerd/ready:

@@ -2,9 +2,8 @@
 test-tools: $(TESTBED)/s3/ready
 
 $(TESTBED)/s3/ready:
-	$(SUDO) rm -rf $(@D)
-	$(SUDO) sh -c "umask 022 && $$(command -v micromamba || echo micromamba) create --quiet --yes \
-		--prefix $(@D) --channel conda-forge seaweedfs && touch $@"
+	$(call CONDA_INSTALL,seaweedfs)
+	$(SUDO) touch $@
 
 # Azurite, Microsoft's emulator of Blob Storage. It needs a newer Node.js than Debian's.
 .PHONY: azurite
@@ -13,9 +12,8 @@ TOOLS_faults += azurite
 azurite: $(TESTBED)/azurite/ready
 
 $(TESTBED)/azurite/ready:
-	$(SUDO) rm -rf $(@D)
-	$(SUDO) sh -c "umask 022 && $$(command -v micromamba || echo micromamba) create --quiet --yes \
-		--prefix $(@D) --channel conda-forge 'nodejs>=22' && PATH=$(@D)/bin:\$$PATH npm install --global \
+	$(call CONDA_INSTALL,'nodejs>=22')
+	$(SUDO) sh -c "umask 022 && PATH=$(@D)/bin:\$$PATH npm install --global \
 		--prefix $(@D) --silent --no-audit --no-fund --ignore-scripts azurite@3.37.0 && touch $@"
 
 # A kernel with quotas that runs as a process.
