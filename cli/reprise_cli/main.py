@@ -1,45 +1,67 @@
-"""The `reprise` command."""
+"""The `reprise` command.
 
+A verb's module is loaded only once it is chosen, so that `--help` and completion answer at once,
+and a shim carries no other verb for the life of its job.
+"""
+
+import importlib
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from reprise_cli import (
-    agent,
-    calibrate,
-    checkpoint,
-    compare,
-    doctor,
-    drill,
-    inject,
-    ls,
-    rm,
-    run,
-    sbatch,
-    screen,
-    setup,
-    show,
-    verify,
-)
 from reprise_proto.errors import EXIT_REFUSED, RepriseError
+
+VERBS = {
+    "run": "Start a command, or continue it if it has a checkpoint.",
+    "sbatch": "Submit an unmodified batch script.",
+    "inject": "Add the shim to a Kubernetes manifest.",
+    "checkpoint": "Checkpoint a running job now.",
+    "ls": "List the jobs in a store.",
+    "show": "Show a job and its checkpoints.",
+    "verify": "Check every byte of a job's checkpoints.",
+    "rm": "Remove a job's checkpoints.",
+    "drill": "Prove that a job survives an eviction.",
+    "calibrate": "Work out the grace period that a job needs.",
+    "screen": "Show what time limits cost, from Slurm's accounting.",
+    "compare": "Judge a trial against the thresholds agreed before it.",
+    "setup": "Get a CRIU that works on this node.",
+    "doctor": "Check this node, or a running job.",
+    "agent": "Serve this node's jobs, or prepare a site.",
+}
+"""Each has a module with a function of its name, or with an `app` if it has verbs of its own."""
 
 # The first word that is not an option begins the job's command, whose options are its own.
 _TAKES_A_COMMAND = {"allow_interspersed_args": False}
 _USAGE_ERROR = 2
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command(context_settings=_TAKES_A_COMMAND)(run.run)
-app.command(context_settings=sbatch.CONTEXT)(sbatch.sbatch)
-app.command()(inject.inject)
-for verb in (checkpoint.checkpoint, ls.ls, show.show, verify.verify, rm.rm):
-    app.command()(verb)
-app.command(context_settings=_TAKES_A_COMMAND)(drill.drill)
-for advice in (calibrate.calibrate, screen.screen, compare.compare):
-    app.command()(advice)
-app.command()(setup.setup)
-app.command()(doctor.doctor)
-app.add_typer(agent.app, name="agent")
+
+class _Verbs(TyperGroup):
+    """Lists placeholders, and puts the real verb in place of the one that is named."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in VERBS:
+            self.commands.update(typer.main.get_group(_load(args[0])).commands)
+        return super().resolve_command(ctx, args)
+
+
+def _load(name: str) -> typer.Typer:
+    module = importlib.import_module(f"reprise_cli.{name}")
+    loaded = typer.Typer(rich_markup_mode=None)
+    if hasattr(module, "app"):
+        loaded.add_typer(module.app, name=name)
+    else:
+        usual = _TAKES_A_COMMAND if name in ("run", "drill") else None
+        loaded.command(context_settings=getattr(module, "CONTEXT", usual))(getattr(module, name))
+    return loaded
+
+
+app = typer.Typer(
+    cls=_Verbs, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for _name, _summary in VERBS.items():
+    app.command(_name, short_help=_summary)(lambda: None)
 
 
 def _print_version(wanted: bool) -> None:
