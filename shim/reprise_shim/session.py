@@ -55,6 +55,12 @@ class Session:
         return told
 
     def start(self, streams: Streams, *, rootless: bool, io_uring: bool) -> None:
+        for path in self._request.process.carry:
+            if not os.path.lexists(path):
+                self._around.say(
+                    f"--carry names {os.fsdecode(path)}, which does not exist.\n"
+                    "It travels only if the job creates it."
+                )
         command = list(map(os.fsdecode, self._request.description.command))
         if self._request.HasField("group"):
             self._around.signals.catch_own()

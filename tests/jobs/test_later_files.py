@@ -23,6 +23,12 @@ def test_a_carried_folder_loses_what_the_job_added_but_not_what_came_later(desk)
     assert (desk.read("work/notes"), desk.read("starts")) == ("\n", "x")
 
 
+def test_a_carried_path_that_does_not_exist_is_named_at_the_start(desk):
+    said = desk.finish(desk.script(""), "--carry", "/nope", "--carry", "job.py").said
+    assert "--carry names /nope, which does not exist" in said
+    assert "job.py" not in said
+
+
 def test_elsewhere_new_files_are_named_and_left(desk):
     job = desk.script(STEPS.replace('}")\n', '}", exist_ok=True)\n', 1))
     moved_on(desk, job)
