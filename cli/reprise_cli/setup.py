@@ -1,9 +1,11 @@
 """`reprise setup`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from reprise_cli import options
+from reprise_cli.report import print_json
 
 
 def setup(
@@ -19,12 +21,10 @@ def setup(
     prefix: Annotated[
         str | None, typer.Option(metavar="DIR", help="Where to keep the private CRIU.")
     ] = None,
-    config: Annotated[Path | None, typer.Option(metavar="FILE", help="The site's file.")] = None,
-    as_json: Annotated[bool | None, typer.Option("--json", help="Report in JSON.")] = None,
+    config: options.Config = None,
+    as_json: options.Json = None,
 ) -> None:
     """Get a CRIU that works on this node, and prove it with a dump and a restore."""
-    import json
-
     from reprise_agent.criu.setup import set_up
     from reprise_agent.criu.version import format_version
     from reprise_agent.settings import load_settings
@@ -39,12 +39,12 @@ def setup(
         report = {
             "action": outcome.action,
             "version": version,
-            "home": home,
+            "home": str(home),
             "command": outcome.criu.command,
             "proven": outcome.proven,
-            "export": settings.export,
+            "export": settings.export and str(settings.export),
         }
-        print(json.dumps(report, indent=2, default=str))
+        print_json(report)
         return
     proof = "it dumps and restores" if outcome.proven else "it could not be tried here"
     print(f"{outcome.action.capitalize()} CRIU {version} ({home}); {proof}.")

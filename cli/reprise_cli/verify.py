@@ -14,11 +14,11 @@ def verify(
     """Read and authenticate every byte of a job's checkpoints. Exits 1 if any is damaged."""
     from reprise_agent.settings import load_settings
     from reprise_proto.units import format_size
-    from reprise_shim import asking, verifying
+    from reprise_shim import asking
 
     settings = load_settings(config, name=name, store=store, as_json=as_json)
     job = asking.job_name(settings, store)
-    found = verifying.verify(settings, job)
+    found = asking.verify(settings, job)
     whole = not found.problems and not any(c.HasField("problem") for c in found.checkpoints)
     if settings.as_json:
         checkpoints = [

@@ -82,6 +82,14 @@ def checkpoint(settings: Settings, job: api.JobName) -> api.CheckpointResponse:
     return ask_about(settings, job, question)
 
 
+def verify(settings: Settings, job: api.JobName) -> api.VerifyResponse:
+    def question(agent: Connection) -> api.VerifyResponse:
+        with showing(settings, agent, "verifying", job.name, "verify"):
+            return agent.call(agent.stub.Verify, api.VerifyRequest(job=job))
+
+    return ask(settings, question)
+
+
 @contextlib.contextmanager
 def showing(
     settings: Settings, agent: Connection, doing: str, name: str, operation_id: str = ""
