@@ -44,11 +44,11 @@ def send(pids: list[int], number: int) -> None:
 def find_init(status_pipe: int) -> int | None:
     """By the pipe on which it reports, since a restored init is not the shim's child."""
     wanted = os.readlink(f"/proc/self/fd/{status_pipe}")
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+    for pid in processes.everyone():
         with contextlib.suppress(OSError):
             if (
                 os.readlink(f"/proc/{pid}/fd/{STATUS_FD}") == wanted
-                and _name(pid) == "reprise-init"
+                and processes.name(pid) == "reprise-init"
             ):
                 return pid
     return None
@@ -62,7 +62,7 @@ def heeders(roots: list[int], number: int) -> Heeders:
     """Among these processes and their descendants."""
     found = Heeders()
     for pid in roots:
-        if _program(pid) == "srun":
+        if processes.program(pid) == "srun":
             found.steps.append(pid)
         elif _heeds(pid, number) and not _is_launcher(pid):
             found.pids.append(pid)
@@ -71,7 +71,7 @@ def heeders(roots: list[int], number: int) -> Heeders:
             found.pids.extend(below.pids)
             found.shells.extend(below.shells)
             found.steps.extend(below.steps)
-            if (below.pids or below.steps) and _program(pid) in _SHELLS:
+            if (below.pids or below.steps) and processes.program(pid) in _SHELLS:
                 found.shells.append(pid)
     return found
 
@@ -79,7 +79,7 @@ def heeders(roots: list[int], number: int) -> Heeders:
 def _heeds(pid: int, number: int) -> bool:
     status = processes.status(pid)
     caught, blocked = (int(status.get(key, ["0"])[0], 16) for key in ("SigCgt", "SigBlk"))
-    if _program(pid) in _SHELLS:
+    if processes.program(pid) in _SHELLS:
         # For the sake of an EXIT trap, bash catches every fatal signal, and then dies of it.
         return _has(caught, number) and not _has(caught, signal.SIGSYS)
     return _has(caught | blocked, number)  # Blocked: it has a thread in sigwait.
@@ -91,16 +91,4 @@ def _has(mask: int, number: int) -> bool:
 
 def _is_launcher(pid: int) -> bool:
     words = [os.path.basename(os.fsdecode(word)) for word in processes.command(pid)[1][:4]]
-    return _program(pid) in _MPI_LAUNCHERS or not _TORCH_LAUNCHERS.isdisjoint(words)
-
-
-def _program(pid: int) -> str:
-    """Not its name, since a script runs under its own."""
-    try:
-        return os.path.basename(os.readlink(f"/proc/{pid}/exe"))
-    except OSError:
-        return ""
-
-
-def _name(pid: int) -> str:
-    return " ".join(processes.status(pid).get("Name", []))
+    return processes.program(pid) in _MPI_LAUNCHERS or not _TORCH_LAUNCHERS.isdisjoint(words)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from reprise_agent.carried.places import inside
 from reprise_agent.carried.view import View
 from reprise_agent.linux.mounts import mounts
 from reprise_proto.errors import RepriseError
@@ -81,7 +82,7 @@ class Layer:
                     _replace(view, file, read)
 
     def _is_the_images(self, view: View, path: bytes) -> bool:
-        mounted = any(path == point or path.startswith(point + b"/") for point in self.mounted)
+        mounted = inside(path, self.mounted)
         return not mounted and not os.path.lexists(self.upper + path) and bool(view.status(path))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from reprise_agent.carried.view import View
-from reprise_agent.linux import processes
+from reprise_agent.linux import maps
 from reprise_proto.v1.criu_pb2 import File, Regular, Remap
 
 LINKED, GHOST = 0, 1
@@ -89,8 +89,8 @@ def find_uses(
         with contextlib.suppress(OSError):
             if status := view.status(path):
                 by_inode[status.st_ino].append(path)
-    for mapping in {mapping for pid in pids for mapping in processes.mappings(pid)}:
-        for path in [mapping.path] if mapping.path in uses else by_inode.get(mapping.inode, []):
+    for region in maps.regions_of_all(pids):
+        for path in [region.path] if region.path in uses else by_inode.get(region.inode, []):
             uses[path].mapped = True
-            uses[path].mapped_for_writing |= mapping.shared and mapping.writable
+            uses[path].mapped_for_writing |= region.shared and region.writable
     return dict(uses)

@@ -2,17 +2,14 @@
 
 import mmap
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from reprise_agent.fit import cpu
 from reprise_agent.fit.identity import identify, opened
+from reprise_agent.linux import maps
 from reprise_agent.linux.credentials import User, acting_as
 from reprise_proto.v1.node_pb2 import Fingerprint, MappedFile
-
-# In /proc/PID/maps: the addresses, the rights and the path.
-_FILE_MAPPING = re.compile(rb"^(\S+) (\S{4}) \S+ \S+ \d+ +(/.*)", re.MULTILINE)
 
 
 def node_fingerprint(criu_version: tuple[int, ...]) -> Fingerprint:
@@ -41,9 +38,12 @@ def mapped_files(pids: Sequence[int], owner: User) -> list[MappedFile]:
     seen: set[bytes] = set()
     written: set[bytes] = set()
     for pid in pids:
-        for rights, path in _mappings(pid):
-            if rights.endswith(b"s"):
-                if b"w" in rights:
+        for region in maps.regions(pid):
+            if not region.path.startswith(b"/") or region.path.endswith(maps.DELETED):
+                continue
+            path = maps.exact_path(pid, region)
+            if region.shared:
+                if region.writable:
                     written.add(path)
             elif path not in seen:
                 seen.add(path)
@@ -57,17 +57,3 @@ def mapped_files(pids: Sequence[int], owner: User) -> list[MappedFile]:
                 with suppress(OSError):  # No reason to lose a checkpoint: CRIU checks it too.
                     files.append(identify(root, path))
     return sorted(files, key=lambda file: file.path)
-
-
-def _mappings(pid: int) -> Iterator[tuple[bytes, bytes]]:
-    with open(f"/proc/{pid}/maps", "rb") as file:
-        listing = file.read()
-    for addresses, rights, path in _FILE_MAPPING.findall(listing):
-        if not path.endswith(b" (deleted)"):
-            yield rights, _exact_path(pid, addresses) if rb"\012" in path else path
-
-
-def _exact_path(pid: int, addresses: bytes) -> bytes:
-    r"""The listing writes a newline as \012, and those four characters as \012 too."""
-    start, end = (int(address, 16) for address in addresses.split(b"-"))
-    return os.readlink(b"/proc/%d/map_files/%x-%x" % (pid, start, end))

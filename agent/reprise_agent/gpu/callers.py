@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from reprise_agent.gpu import children
 from reprise_agent.gpu.children import Child, Spawn
@@ -18,6 +18,12 @@ class Callers:
     def __init__(self, spawn: Spawn) -> None:
         self._spawn = spawn
         self._pool: list[Child] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def ask(self, requests: Sequence[Mapping[str, object]], timeout: float) -> list[Any]:
         """Makes all requests at once, each in its own process. One that hung is answered None."""

@@ -1,9 +1,9 @@
 """The memory limits that bind a process, under cgroup v1 or v2."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from reprise_agent.linux.cgroups import cgroups_of
 from reprise_agent.linux.mounts import mounts
 
 # Each limit's file, that of its usage, and the prefix of the hierarchical counts in memory.stat.
@@ -49,14 +49,8 @@ def available_memory() -> int:
     return int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]) * 1024
 
 
-def _folders(pid: int, proc: Path) -> Iterator[Path]:
-    rows = [line.split(":", 2) for line in (proc / f"{pid}/cgroup").read_text().splitlines()]
-    groups = {name: Path(path) for _, names, path in rows for name in names.split(",")}
-    version_1 = "memory" in groups
-    group = groups.get("memory" if version_1 else "")
-    for root, mount, kind, options in mounts(proc):
-        wanted = (kind == "cgroup" and "memory" in options) if version_1 else kind == "cgroup2"
-        if wanted and group and group.is_relative_to(root):
-            inner = group.relative_to(root)
-            yield from (mount / folder for folder in (inner, *inner.parents))
-            return
+def _folders(pid: int, proc: Path) -> list[Path]:
+    groups = cgroups_of(pid, proc)
+    version_1 = [group for group in groups if "memory" in group.controllers]
+    found = version_1 or [group for group in groups if not group.controllers]
+    return found[0].folders(mounts(proc)) if found else []

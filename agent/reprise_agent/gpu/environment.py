@@ -1,11 +1,9 @@
 """CUDA_VISIBLE_DEVICES as a job's processes were started with it. A restore does not update it."""
 
 import contextlib
-import os
-from pathlib import Path
 
 from reprise_agent.gpu.allocation import VARIABLE, entries
-from reprise_agent.linux.processes import GONE, environment
+from reprise_agent.linux import processes
 
 # Under `reprise sbatch`, bash and the stand-in srun take up each new allocation's variables.
 _FOLLOWED = "_REPRISE_ALLOCATION"
@@ -27,12 +25,11 @@ def remembered(pids: list[int]) -> str:
 
 
 def _follows(pid: int) -> bool:
-    with contextlib.suppress(*GONE, PermissionError):
-        program = os.path.basename(os.readlink(f"/proc/{pid}/exe")).removesuffix(" (deleted)")
-        return program == "bash" or _SRUN in Path(f"/proc/{pid}/cmdline").read_bytes()
+    with contextlib.suppress(PermissionError):
+        return processes.program(pid) == "bash" or _SRUN in b"\0".join(processes.command(pid)[1])
     return False
 
 
 def _environment(pid: int) -> dict[str, str]:
-    pairs = environment(pid).items()
+    pairs = processes.environment(pid).items()
     return {name.decode(errors="replace"): value.decode(errors="replace") for name, value in pairs}

@@ -2,20 +2,16 @@
 
 import contextlib
 import os
-import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from reprise_agent.linux import processes
+from reprise_agent.linux import maps, processes
 from reprise_agent.linux.processes import GONE
 
 _DEVICES = "/dev/nvidia"
 _UNIFIED_MEMORY = "/dev/nvidia-uvm"
-_MAPPING = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) [^/\n]*(/dev/nvidia\S*)", re.M)
-
-# Columns of /proc/PID/stat, counted from the one after the name.
-_STATE, _FLAGS, _STARTED, _STACK = 0, 6, 19, 25
 _PF_EXITING = 4
 
 
@@ -63,12 +59,14 @@ def find_holders(pids: Iterable[int]) -> list[Holder]:
     return holders
 
 
+def with_cuda_loaded(holders: Iterable[Holder]) -> list[Holder]:
+    return [holder for holder in holders if holder.loaded_cuda]
+
+
 def is_ending(pid: int) -> bool:
     """Or has ended. Giving back its memory can take a process seconds after its last answer."""
-    try:
-        return bool(int(_stat(pid)[_FLAGS]) & _PF_EXITING)
-    except GONE:
-        return True
+    stat = processes.stat(pid)
+    return stat is None or bool(stat.flags & _PF_EXITING)
 
 
 def runs_nccl(holder: Holder) -> bool:
@@ -78,45 +76,34 @@ def runs_nccl(holder: Holder) -> bool:
     try:
         table = Path(f"/proc/{holder.pid}/net/unix").read_bytes().splitlines()
         proxies = {f"socket:[{int(row.split()[6])}]" for row in table if b"/nccl-socket-" in row}
-        return bool(proxies) and not proxies.isdisjoint(_links(holder.pid).values())
+        return bool(proxies) and not proxies.isdisjoint(processes.descriptors(holder.pid).values())
     except GONE:
         return False
 
 
 def _inspect(pid: int) -> Holder | None:
-    descriptors = {fd: link for fd, link in _links(pid).items() if link.startswith(_DEVICES)}
-    maps = Path(f"/proc/{pid}/maps").read_bytes()
-    mapped: dict[str, int] = {}
-    if _DEVICES.encode() in maps:
-        for start, end, raw_path in _MAPPING.findall(maps):
-            path = os.fsdecode(raw_path)
-            mapped[path] = mapped.get(path, 0) + int(end, 16) - int(start, 16)
+    links = processes.descriptors(pid)
+    descriptors = {fd: link for fd, link in links.items() if link.startswith(_DEVICES)}
+    regions = maps.regions(pid, only_if=b"" if descriptors else _DEVICES.encode())
+    mapped: Counter[str] = Counter()
+    for region in regions:
+        if region.path.startswith(_DEVICES.encode()):
+            mapped[os.fsdecode(region.path.removesuffix(maps.DELETED))] += region.end - region.start
     if not descriptors and not mapped:
         return None
-    status = processes.status(pid)
-    stat = _stat(pid)  # Raises if the status was empty because the process is gone.
+    status, stat = processes.status(pid), processes.stat(pid)
+    if not (status and stat):
+        return None
     return Holder(
         pid=pid,
         inner_pid=int(status["NSpid"][-1]),
         name=" ".join(status["Name"]),
-        started=int(stat[_STARTED]),
-        stopped=stat[_STATE] == b"T",
-        stack=int(stat[_STACK]),
+        started=stat.started,
+        stopped=stat.state == "T",
+        stack=stat.stack,
         anonymous_bytes=int(status.get("RssAnon", ["0"])[0]) * 1024,
         descriptors=descriptors,
-        mapped_bytes=mapped,
-        loaded_cuda=b"/libcuda.so" in maps,
-        shares_with_nccl=b" /dev/shm/nccl-" in maps,
+        mapped_bytes=dict(mapped),
+        loaded_cuda=any(b"/libcuda.so" in region.path for region in regions),
+        shares_with_nccl=any(region.path.startswith(b"/dev/shm/nccl-") for region in regions),
     )
-
-
-def _links(pid: int) -> dict[int, str]:
-    links = {}
-    for number in os.listdir(f"/proc/{pid}/fd"):
-        with contextlib.suppress(*GONE):
-            links[int(number)] = os.readlink(f"/proc/{pid}/fd/{number}")
-    return links
-
-
-def _stat(pid: int) -> list[bytes]:
-    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()

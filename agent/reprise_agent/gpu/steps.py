@@ -22,7 +22,7 @@ from reprise_agent.gpu.census import Census
 from reprise_agent.gpu.children import Spawn
 from reprise_agent.gpu.driver import Driver, Patience
 from reprise_agent.gpu.environment import at_launch, remembered
-from reprise_agent.gpu.holders import Holder, find_holders
+from reprise_agent.gpu.holders import Holder, find_holders, with_cuda_loaded
 from reprise_agent.gpu.inventory import Inventory, take_inventory
 from reprise_agent.gpu.obstacles import find_obstacles
 from reprise_agent.gpu.program import Program
@@ -70,8 +70,8 @@ class Gpus:
         state = GpuState(visible_devices=remembered(pids))
         suspension = Suspension(state)
         holders = find_holders(pids)
-        with contextlib.closing(Callers(self._spawn)) as callers, contextlib.ExitStack() as stack:
-            if processes := [holder for holder in holders if holder.loaded_cuda]:
+        with Callers(self._spawn) as callers, contextlib.ExitStack() as stack:
+            if processes := with_cuda_loaded(holders):
                 self._refuse_obstacles(callers, processes, visible)
                 driver, undo = self._driver(callers), Undo()
                 stack.callback(lambda: self._undo(driver, undo, resume=not suspension.ended))
@@ -94,11 +94,11 @@ class Gpus:
     def thaw(self, text: str) -> None:
         """Undoes what a journal entry describes, however much of it was done. May raise Wrecked."""
         if text:
-            with contextlib.closing(Callers(self._spawn)) as callers:
+            with Callers(self._spawn) as callers:
                 self._undo(self._driver(callers), Undo.from_text(text), resume=True)
 
     def misfits(self, state: GpuState, environment: Mapping[str, str]) -> list[Misfit]:
-        with contextlib.closing(Callers(self._spawn)) as callers:
+        with Callers(self._spawn) as callers:
             return gpu_misfits(state, self._offer(callers, state, environment))
 
     @contextlib.contextmanager
@@ -110,7 +110,7 @@ class Gpus:
     ) -> Iterator[Restoration]:
         """Wraps `criu restore`, after which the caller calls `resume`."""
         arguments = leftovers.restore_arguments() if state.leftovers else []
-        with contextlib.closing(Callers(self._spawn)) as callers:
+        with Callers(self._spawn) as callers:
             offer = self._offer(callers, state, environment)
             if misfits := gpu_misfits(state, offer):
                 raise RepriseError(f"the job does not fit these GPUs:\n{describe(misfits)}")
@@ -125,10 +125,10 @@ class Gpus:
     def obstacles(self, pids: list[int]) -> list[RepriseError]:
         """What would break a checkpoint now. It asks NVML and /proc, never the job's processes."""
         visible = at_launch(pids)
-        processes = [holder for holder in find_holders(pids) if holder.loaded_cuda]
+        processes = with_cuda_loaded(find_holders(pids))
         if not processes and not allocation.entries(visible or ""):
             return []
-        with contextlib.closing(Callers(self._spawn)) as callers:
+        with Callers(self._spawn) as callers:
             try:
                 inventory = self._inventory(callers)
                 self._driver(callers)
@@ -144,9 +144,9 @@ class Gpus:
 
     def memory_in_use(self, pids: list[int]) -> int:
         """The bytes on GPUs, which a checkpoint must copy out and which add to its size."""
-        if not (processes := [holder for holder in find_holders(pids) if holder.loaded_cuda]):
+        if not (processes := with_cuda_loaded(find_holders(pids))):
             return 0
-        with contextlib.closing(Callers(self._spawn)) as callers:
+        with Callers(self._spawn) as callers:
             return sum(allocation.usage(self._inventory(callers).devices, processes).values())
 
     def _refuse_obstacles(

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import signal
 import time
 from dataclasses import dataclass
@@ -13,14 +12,15 @@ GONE = (FileNotFoundError, ProcessLookupError)
 NO_LIMIT = 2**64 - 1
 _NO_LOGIN = 2**32 - 1
 
-_MAPPING = re.compile(rb"^\S+ .(.).(.) \S+ \S+ (\d+) +(\S.*)", re.MULTILINE)
+# Columns of /proc/PID/stat, counted from the one after the name.
+_STATE, _FLAGS, _STARTED, _STACK = 0, 6, 19, 25
 
 
-class Mapping(NamedTuple):
-    path: bytes
-    inode: int
-    writable: bool
-    shared: bool
+class Stat(NamedTuple):
+    state: str
+    flags: int
+    started: int
+    stack: int
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,8 @@ class Process:
     @classmethod
     def find(cls, pid: int) -> "Process | None":
         """None if it has ended, reaped or not."""
-        try:
-            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        except GONE:
-            return None
-        return cls(pid, int(fields[19])) if fields and fields[0] not in b"ZX" else None
+        found = stat(pid)
+        return cls(pid, found.started) if found and found.state not in "ZX" else None
 
     def alive(self) -> bool:
         return Process.find(self.pid) == self
@@ -70,6 +67,17 @@ def _kill(pids: list[int]) -> None:
             os.kill(pid, signal.SIGKILL)
 
 
+def stat(pid: int) -> Stat | None:
+    """None if it has been reaped."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except GONE:
+        return None
+    if not fields:
+        return None
+    return Stat(fields[_STATE].decode(), *(int(fields[n]) for n in (_FLAGS, _STARTED, _STACK)))
+
+
 def threads(pid: int) -> list[int]:
     try:
         return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
@@ -100,9 +108,22 @@ def inner_pid(pid: int) -> int:
     return int(status(pid).get("NSpid", ["0"])[-1])
 
 
+def name(pid: int) -> str:
+    """Empty if it has been reaped."""
+    return " ".join(status(pid).get("Name", []))
+
+
+def program(pid: int) -> str:
+    """The file that it runs, without the folder. For a script, unlike `name`, the interpreter."""
+    try:
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe")).removesuffix(" (deleted)")
+    except OSError:
+        return ""
+
+
 def describe(pid: int) -> str:
     """For messages: `python (pid 4121)`."""
-    return f"{' '.join(status(pid).get('Name', ['a process']))} (pid {pid})"
+    return f"{name(pid) or 'a process'} (pid {pid})"
 
 
 def resident_bytes(pids: list[int]) -> int:
@@ -120,12 +141,16 @@ def ancestry(pid: int) -> list[int]:
     return line
 
 
+def everyone() -> list[int]:
+    return [int(entry) for entry in os.listdir("/proc") if entry.isdigit()]
+
+
 def owned_by(uid: int) -> list[int]:
     found = []
-    for entry in os.scandir("/proc"):
+    for pid in everyone():
         with contextlib.suppress(*GONE):
-            if entry.name.isdigit() and entry.stat().st_uid == uid:
-                found.append(int(entry.name))
+            if os.stat(f"/proc/{pid}").st_uid == uid:
+                found.append(pid)
     return found
 
 
@@ -137,14 +162,6 @@ def descriptors(pid: int) -> dict[int, str]:
             with contextlib.suppress(*GONE):
                 found[int(fd)] = os.readlink(f"/proc/{pid}/fd/{fd}")
     return found
-
-
-def mappings(pid: int) -> set[Mapping]:
-    """Those that have a name."""
-    return {
-        Mapping(path.replace(b"\\012", b"\n"), int(inode), writable == b"w", shared == b"s")
-        for writable, shared, inode, path in _MAPPING.findall(_read(pid, "maps"))
-    }
 
 
 def environment(pid: int) -> dict[bytes, bytes]:

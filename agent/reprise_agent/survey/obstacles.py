@@ -8,9 +8,8 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
-from reprise_agent.linux import network, processes
+from reprise_agent.linux import maps, network, processes
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import privileged
 from reprise_agent.linux.mounts import mounts
@@ -22,6 +21,7 @@ from reprise_proto.errors import RepriseError
 Finding = tuple[str, str]
 """What a process does, and the cure."""
 
+_SYSTEM_V = b"/SYSV"
 _SITE_AGENT = "Only a site agent can save that: ask an administrator to run `reprise agent`."
 _SAVE_ITSELF = "Let the program save its own state, and use --notify to warn it in time."
 
@@ -83,10 +83,10 @@ def _watches(pid: int) -> Iterator[Finding]:
 
 
 def _memory(pid: int) -> Iterator[Finding]:
-    for mapping in processes.mappings(pid):
-        if mapping.path.startswith(b"/SYSV"):
+    for region in maps.regions(pid, only_if=_SYSTEM_V):
+        if region.path.startswith(_SYSTEM_V):
             yield (
-                f"uses System V shared memory (id {mapping.inode})",
+                f"uses System V shared memory (id {region.inode})",
                 "Have it use POSIX shared memory, or a mapped file in /dev/shm.",
             )
 
@@ -99,20 +99,19 @@ def _tracer(pid: int) -> Iterator[Finding]:
 def _needs_root(pid: int) -> Iterator[Finding]:
     if processes.status(pid).get("Seccomp", ["0"]) != ["0"]:
         yield "has a seccomp filter", _SITE_AGENT
-    for mapping in processes.mappings(pid):
-        if mapping.path.endswith(b" (deleted)") and not mapping.path.startswith(b"/SYSV"):
-            name = os.fsdecode(mapping.path).removesuffix(" (deleted)")
+    for region in maps.regions(pid, only_if=maps.DELETED):
+        if region.path.endswith(maps.DELETED) and not region.path.startswith(_SYSTEM_V):
+            name = os.fsdecode(region.path.removesuffix(maps.DELETED))
             yield "maps shared memory or a deleted file, such as " + name, _SITE_AGENT
             return
 
 
 def _overlaid(pid: int) -> Iterator[Finding]:
     """Without root CRIU finds a mapped file by its path, and wants the device to match."""
-    first = Path(f"/proc/{pid}/maps").read_bytes().split(maxsplit=5)
     program = os.stat(f"/proc/{pid}/exe")
-    if first[4:5] == [b"%d" % program.st_ino]:
-        device = os.makedev(*(int(number, 16) for number in first[3].split(b":")))
-        if device != program.st_dev and any(mount.kind == "overlay" for mount in mounts()):
+    for first in maps.regions(pid)[:1]:
+        moved = first.inode == program.st_ino and first.device != program.st_dev
+        if moved and any(mount.kind == "overlay" for mount in mounts()):
             yield "runs from an overlay file system", f"In Apptainer, add --underlay. {_SITE_AGENT}"
 
 

@@ -25,7 +25,7 @@ from reprise_agent.carried.view import View, view_of
 from reprise_agent.criu.images import REMAPS, Edited, Image
 from reprise_agent.image.reader import Reader
 from reprise_agent.image.writer import Writer
-from reprise_agent.linux import processes
+from reprise_agent.linux import maps, processes
 from reprise_agent.linux.processes import Process
 from reprise_agent.pods.names import PRIVATE_FOLDER
 from reprise_agent.store.location import looks_local
@@ -100,7 +100,7 @@ def foreseen_bytes(run: Run, key_file: str) -> int:
         else:
             own, shared = _scratch(run, pids)
             places = _places(run, key_file, own, shared, set())
-            mapped = {mapping.path for pid in pids for mapping in processes.mappings(pid)}
+            mapped = {region.path for region in maps.regions_of_all(pids)}
         found = [status for _, status in closed_files(view, places, _began_ns(run), set(), set())]
         found += filter(None, map(view.status, filter(is_system, mapped)))
     sizes = {(s.st_dev, s.st_ino): min(s.st_size, 512 * s.st_blocks) for s in found}

@@ -1,0 +1,55 @@
+"""What a process has mapped, as /proc/PID/maps lists it."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from reprise_agent.linux.processes import GONE
+
+DELETED = b" (deleted)"
+
+_NAMED = re.compile(rb"^(\w+)-(\w+) .(.).(.) \w+ (\w+):(\w+) (\d+) +(\S.*)", re.MULTILINE)
+
+
+class Region(NamedTuple):
+    start: int
+    end: int
+    writable: bool
+    shared: bool
+    device: int
+    inode: int
+    path: bytes
+    r"""Or a name such as `[heap]`. The listing cannot tell a newline from the characters \012."""
+
+
+def regions(pid: int, only_if: bytes = b"") -> list[Region]:
+    """Those that have a name, lowest first. None unless `only_if` is in a name, which is quick."""
+    listing = Path(f"/proc/{pid}/maps").read_bytes()
+    return [
+        Region(
+            *(int(start, 16), int(end, 16), write == b"w", share == b"s"),
+            *(os.makedev(int(major, 16), int(minor, 16)), int(inode)),
+            path.replace(rb"\012", b"\n"),
+        )
+        for start, end, write, share, major, minor, inode, path in (
+            _NAMED.findall(listing) if only_if in listing else ()
+        )
+    ]
+
+
+def regions_of_all(pids: Iterable[int]) -> list[Region]:
+    """Passes over a process that has ended, or may not be inspected."""
+    found = []
+    for pid in pids:
+        with contextlib.suppress(*GONE, PermissionError):
+            found += regions(pid)
+    return found
+
+
+def exact_path(pid: int, region: Region) -> bytes:
+    if b"\n" not in region.path:
+        return region.path
+    return os.readlink(b"/proc/%d/map_files/%x-%x" % (pid, region.start, region.end))
