@@ -9,6 +9,11 @@ EXIT_REFUSED = 125
 """Reprise itself failed or refused."""
 
 
+def shell_status(code: int) -> int:
+    """From Python's, which is -N for the signal N."""
+    return 128 - code if code < 0 else code
+
+
 class Cause(enum.Enum):
     """What kind of trouble it is. The names are gRPC's status codes, and travel as those."""
 

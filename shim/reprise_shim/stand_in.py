@@ -8,7 +8,7 @@ import struct
 import threading
 from dataclasses import dataclass
 
-from reprise_proto.errors import RepriseError
+from reprise_proto.errors import RepriseError, shell_status
 from reprise_shim import heeding
 from reprise_shim.departure import Departure
 from reprise_shim.scheduler import Scheduler
@@ -57,7 +57,7 @@ class StandIn:
         self.signals.release_terminal()
         # A wrapper script passes on, as 128+N, the signal that killed its child.
         interrupted = code < 0 or code - 128 in INTERRUPTIONS or (self._interrupted and code > 0)
-        return Exit(128 - code if code < 0 else code, interrupted)
+        return Exit(shell_status(code), interrupted)
 
     def _signalled(self, number: int) -> None:
         if number in (signal.SIGTERM, self.notify):

@@ -21,7 +21,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
-from reprise_proto.errors import EXIT_REFUSED, RepriseError
+from reprise_proto.errors import EXIT_REFUSED, RepriseError, shell_status
 from reprise_shim import inheritance
 from reprise_shim.slurm.layout import job_nodes
 from reprise_shim.slurm.programs import become
@@ -155,8 +155,7 @@ def _attend(line: _Line, token: bytes) -> None:
         obeying = threading.Thread(target=_obey, args=[line, process], daemon=True)
         obeying.start()
         _pass_output(line, process)
-        code = process.wait()
-        line.send(_STATUS, bytes([128 - code if code < 0 else code]))
+        line.send(_STATUS, bytes([shell_status(process.wait())]))
         obeying.join()
 
 

@@ -22,7 +22,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NoReturn
 
-from reprise_proto.errors import RepriseError
+from reprise_proto.errors import RepriseError, shell_status
 from reprise_shim import inheritance
 from reprise_shim.slurm import allocation, courier, hostlist, slots
 from reprise_shim.slurm.layout import Node, job_nodes
@@ -227,7 +227,7 @@ def _supervise(step: Step, running: set[int]) -> int:
         pid, status = os.wait()
         running.discard(pid)
         code = os.waitstatus_to_exitcode(status)
-        worst = max(worst, 128 - code if code < 0 else code)
+        worst = max(worst, shell_status(code))
         if code and step.options.get("kill-on-bad-exit", "0") != "0":
             send(signal.SIGTERM)
     return worst

@@ -15,7 +15,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.errors import Cause, RepriseError, shell_status
 from reprise_shim import inheritance
 from reprise_shim.relay import write_all
 from reprise_shim.slurm import flags, vetting
@@ -119,5 +119,4 @@ def _sbatch(words: Sequence[str], wrapper: bytes) -> tuple[int, bytes]:
         for line in process.stderr or ():
             write_all(2, line)
             said += line
-    status = process.returncode
-    return (128 - status if status < 0 else status), said
+    return shell_status(process.returncode), said
