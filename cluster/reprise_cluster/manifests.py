@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, CommentedMap
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from reprise_agent.pods import names
@@ -47,6 +47,9 @@ def inject_manifests(data: bytes, origin: str, shim: Shim) -> Injected:
         raise refusal(f"{origin} is not valid YAML: {str(error).splitlines()[0]}.") from None
     except RepriseError as error:
         raise refusal(f"{origin}: {error.what}", error.cure) from None
+    for each in documents:
+        if isinstance(each, CommentedMap):
+            each.fa.set_block_style()  # kubectl refuses JSON that follows `---` on its line.
     text = io.StringIO()
     yaml.dump_all(documents, text)
     return Injected(text.getvalue(), warnings)

@@ -25,6 +25,7 @@ LABELLED = {"name": "a", "labels": {names.ENABLED: "true"}}
 
 def inject(manifest):
     done = inject_manifests(json.dumps(manifest).encode(), "a.json", SHIM)
+    assert done.text.startswith("---\n")
     return YAML(typ="safe").load(done.text), done.warnings
 
 
