@@ -16,8 +16,10 @@ from pydantic import ConfigDict, ValidationError
 
 from reprise_agent import xdg
 from reprise_agent.addresses import is_bucket, is_mistyped_bucket
+from reprise_agent.options.api import ApiOptions
 from reprise_agent.options.group import GroupOptions
 from reprise_agent.options.kubernetes import KubernetesOptions
+from reprise_agent.options.limits import LimitOptions
 from reprise_agent.options.monitoring import MonitoringOptions
 from reprise_agent.options.pacing import PacingOptions
 from reprise_agent.options.process import ProcessOptions
@@ -41,8 +43,10 @@ SITE_FILE = Path("/etc/reprise/reprise.toml")
 
 
 class Settings(
+    ApiOptions,
     GroupOptions,
     KubernetesOptions,
+    LimitOptions,
     MonitoringOptions,
     ProcessOptions,
     PacingOptions,
@@ -73,6 +77,14 @@ class Settings(
         if self.key is not None:
             return self.key
         return self.site.with_name("site.key") if self.site else xdg.config_folder() / "key"
+
+    @property
+    def certificates_dir(self) -> Path:
+        return self.api_certificates or (self.site or SITE_FILE).with_name("tls")
+
+    @property
+    def authority_dir(self) -> Path:
+        return (self.site or SITE_FILE).with_name("authority")
 
 
 # "json" would shadow a method of the model, and "from" is a keyword.

@@ -2,7 +2,7 @@
 
 import typer
 
-from reprise_cli import options
+from reprise_cli import certificates, drain, options
 from reprise_cli.report import print_json, problem_json, shown
 
 app = typer.Typer()
@@ -25,16 +25,23 @@ def init(
     config: options.Config = None,
     as_json: options.Json = None,
 ) -> None:
-    """Write the site's configuration and key, and make its store. Overwrites nothing."""
+    """Make the site's configuration, key, certificates and store. Overwrites nothing."""
     from reprise_agent.service.site import initialize
 
     site = initialize(config or context.obj, store)
     if as_json:
-        print_json({"config": str(site.config), "key": str(site.key), "store": site.store})
+        paths = {"config": site.config, "key": site.key, "certificates": site.certificates}
+        named = {name: str(path) for name, path in paths.items()}
+        print_json(
+            {**named, "store": site.store, "authority": site.authority and str(site.authority)}
+        )
         return
     print(f"Configuration  {site.config}\nKey            {site.key}")
     print(f"Store          {site.store or 'in the home folder of each user'}")
-    print("Copy both files to every node, and start `reprise agent` on each.")
+    print(f"Certificates   {site.certificates}")
+    print(f"Authority      {site.authority or 'on another node'}")
+    print("Copy the configuration and the key to every node, and start `reprise agent` on each.")
+    print("For schedulers, set api-listen, and `reprise agent certify` each node and each client.")
 
 
 @app.command()
@@ -89,3 +96,9 @@ def rewrap(
             print(f"Once no other store needs them, delete the later lines of {done.key.path}.")
     if done.problems:
         raise typer.Exit(1)
+
+
+for verb in (certificates.certify, certificates.certificates, certificates.withdraw):
+    app.command()(verb)
+app.command()(drain.drain)
+app.command()(drain.undrain)

@@ -5,10 +5,11 @@ with Client("/run/reprise") as agent:
         print(job.name)
 """
 
+import abc
 import os
 import socket
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Self, TypeVar
 from urllib.parse import quote
@@ -27,11 +28,10 @@ REFUSAL_KEY = "reprise-refusal"
 """Trailing metadata that tells the agent's own errors from those of the transport."""
 
 _DOOR_SECONDS = 30
-_OPTIONS = (
+OPTIONS = (
     ("grpc.max_metadata_size", 1 << 20),
     ("grpc.max_receive_message_length", 64 << 20),
     ("grpc.enable_http_proxy", 0),
-    ("grpc.default_authority", "localhost"),
     # The default waits a second, and then longer, for an agent that has already come back.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 200),
@@ -39,25 +39,32 @@ _OPTIONS = (
 
 Request = TypeVar("Request")
 Response = TypeVar("Response")
+Metadata = tuple[tuple[str, str], ...]
 
 
 class Unreachable(RepriseError):
     """The agent is not there, or went away during the call. Every call is safe to repeat."""
 
 
-class Client:
-    """Safe to use from several threads, and across restarts of the agent."""
+class Link(abc.ABC):
+    """Calls on a channel, which raise RepriseError.
 
-    def __init__(self, runtime_dir: Path | str) -> None:
-        self.runtime_dir = Path(runtime_dir)
-        self._channel = grpc.insecure_channel(address(self.runtime_dir), _OPTIONS)
-        self.stub = AgentStub(self._channel)
+    Safe to use from several threads, and across restarts of the agent.
+    """
+
+    def __init__(self, channel: grpc.Channel) -> None:
+        self.channel = channel
+        self.closed = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._channel.close()
+        self.close()
+
+    def close(self) -> None:
+        self.closed = True
+        self.channel.close()
 
     def call(
         self,
@@ -66,20 +73,55 @@ class Client:
         timeout: float | None = None,
         descriptors: Mapping[str, int] | None = None,
     ) -> Response:
-        """Raises RepriseError."""
-        with self._admitted(descriptors or {}) as metadata:
+        with self._admitted(descriptors or {}) as metadata, self._explaining():
             return method(request, timeout=timeout, metadata=metadata)
 
-    def events(self, request: EventsRequest) -> Iterator[Event]:
-        with self._admitted({}) as metadata:
-            stream = self.stub.Events(request, metadata=metadata)
+    def stream(
+        self, method: "grpc.UnaryStreamMultiCallable[Request, Response]", request: Request
+    ) -> Iterator[Response]:
+        with self._admitted({}) as metadata, self._explaining():
+            stream = method(request, metadata=metadata)
             try:
                 yield from stream
             finally:
                 stream.cancel()
 
+    def _admitted(self, descriptors: Mapping[str, int]) -> AbstractContextManager[Metadata]:
+        return nullcontext(())
+
+    @abc.abstractmethod
+    def _lost(self, details: str) -> Unreachable: ...
+
     @contextmanager
-    def _admitted(self, descriptors: Mapping[str, int]) -> Iterator[tuple[tuple[str, str]]]:
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as error:
+            raise self._explained(error) from None
+
+    def _explained(self, error: grpc.RpcError) -> RepriseError:
+        code, details = error.code().name, error.details() or ""
+        if any(item[0] == REFUSAL_KEY for item in error.trailing_metadata() or ()):  # type: ignore[index]
+            what, _, cure = details.partition("\n")
+            return RepriseError(what, cure, cause_named(code))
+        # A token that is not known was given out by an agent that has since been replaced.
+        if code in ("UNAVAILABLE", "CANCELLED", "UNAUTHENTICATED"):
+            return self._lost(details)
+        return RepriseError(f"the call to the agent failed: {details}.", cause=cause_named(code))
+
+
+class Client(Link):
+    def __init__(self, runtime_dir: Path | str) -> None:
+        self.runtime_dir = Path(runtime_dir)
+        options = (*OPTIONS, ("grpc.default_authority", "localhost"))
+        super().__init__(grpc.insecure_channel(address(self.runtime_dir), options))
+        self.stub = AgentStub(self.channel)
+
+    def events(self, request: EventsRequest) -> Iterator[Event]:
+        return self.stream(self.stub.Events, request)
+
+    @contextmanager
+    def _admitted(self, descriptors: Mapping[str, int]) -> Iterator[Metadata]:
         """A token is good, and the agent keeps the descriptors, while the door stays open."""
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as door:
             try:
@@ -94,20 +136,10 @@ class Client:
                 raise RepriseError(rest, cause=Cause.RESOURCE_EXHAUSTED)
             if word != "token":
                 raise self._unreachable("it hung up")
-            try:
-                yield ((TOKEN_KEY, rest),)
-            except grpc.RpcError as error:
-                raise self._explained(error) from None
+            yield ((TOKEN_KEY, rest),)
 
-    def _explained(self, error: grpc.RpcError) -> RepriseError:
-        code, details = error.code().name, error.details() or ""
-        if any(item[0] == REFUSAL_KEY for item in error.trailing_metadata() or ()):  # type: ignore[index]
-            what, _, cure = details.partition("\n")
-            return RepriseError(what, cure, cause_named(code))
-        # A token that is not known was given out by an agent that has since been replaced.
-        if code in ("UNAVAILABLE", "CANCELLED", "UNAUTHENTICATED"):
-            return self._unreachable("the connection was lost")
-        return RepriseError(f"the call to the agent failed: {details}.", cause=cause_named(code))
+    def _lost(self, details: str) -> Unreachable:
+        return self._unreachable("the connection was lost")
 
     def _unreachable(self, why: str) -> Unreachable:
         return Unreachable(

@@ -52,6 +52,12 @@ class Requeue:
         """Parts that share an allocation leave it to the first."""
         return not (self.request.group.index and self.allocation and self.allocation.spans_nodes)
 
+    @property
+    def can_move(self) -> bool:
+        """A part that has an allocation to itself must stay where the others expect it."""
+        allocation = self.allocation
+        return bool(allocation and (allocation.spans_nodes or not self.request.group.index))
+
     def after_stop(self, saving_seconds: float = 0.0, *, saved: bool = True) -> None:
         """Unless a limit forbids it. Only the first call counts."""
         if self._settled or not self.is_mine:
@@ -72,7 +78,7 @@ class Requeue:
 
     def moves_on(self) -> bool:
         """Whether the job has been sent to another node, since its checkpoint does not fit this."""
-        if not self.allocation or (self.request.group.index and not self.allocation.spans_nodes):
+        if not self.can_move:
             return False
         agent, request = self.around.agent, self.request
         question = api.StatusRequest(job=request.job, devices=request.devices)
@@ -83,6 +89,13 @@ class Requeue:
         except RepriseError as error:  # The restore is tried all the same.
             self.around.say(str(error))
         return self.granted
+
+    def leave_drained(self, refusal: RepriseError) -> None:
+        """Raises the refusal unless the scheduler has another node."""
+        self.around.say(f"{refusal.what}\nAsking for another node.", "requeue")
+        self.granted = self.around.scheduler.move("")
+        if not self.granted:
+            raise RepriseError("no other node is left for it.", refusal.cure, refusal.cause)
 
     def _move(self, status: api.StatusResponse) -> None:
         name, origin, say = status.job.name, status.job.checkpoints[0].node, self.around.say

@@ -46,6 +46,7 @@ def run(
     with connected(settings, say) as agent:
         around = Surroundings(agent, scheduler, Signals(), say)
         requeue = Requeue(around, request, allocation, began, settings.time_limit)
+        request.can_move = requeue.can_move
         for wrecks in range(1, _MOST_WRECKS + 1):
             scheduled, elapsed = allocation is not None, time.monotonic() - began
             request.pacing.CopyFrom(settings.pacing_policy(scheduled=scheduled, elapsed=elapsed))
@@ -92,6 +93,9 @@ def _run_once(
         told = session.register()
         if told.plan == api.RegisterResponse.PLAN_FINISHED:
             return told.exit_status, api.ReleaseResponse()
+        if told.plan == api.RegisterResponse.PLAN_ELSEWHERE:
+            requeue.leave_drained(from_problem(told.refusal))
+            return EXIT_STOPPED, api.ReleaseResponse()
         if unstartable and told.plan == api.RegisterResponse.PLAN_NOTHING:
             around.say(unstartable.why)
             return unstartable.status, api.ReleaseResponse()

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import select
+import signal
 import threading
 import time
 import uuid
@@ -20,6 +21,7 @@ from reprise_agent.jobs.chores import Chore, Chores
 from reprise_agent.jobs.inspection import obstacles_of
 from reprise_agent.jobs.planner import Planner
 from reprise_agent.jobs.run import Run
+from reprise_agent.linux.entry import check_owned
 from reprise_agent.planning import timing
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import ReleaseRequest
@@ -29,6 +31,7 @@ _LONGEST_BEAT = 5.0
 _SURVEY_WAITS = (5.0, 15.0, 30.0, 600.0)
 """The last is repeated."""
 _SAME_DEADLINE_SECONDS = 5.0
+_WARN_AGAIN_SECONDS = 60.0
 
 
 class Minder:
@@ -38,7 +41,7 @@ class Minder:
         self._chores = Chores()
         self._planner = Planner(run)
         self._running_since: float | None = None
-        self._deadline = math.inf
+        self._deadline = self._ahead = math.inf
         self._failed_stops = 0
         self._surveys = 0
         self._collected = run.state.checkpoints[0].sequence if run.state.checkpoints else 0
@@ -83,7 +86,10 @@ class Minder:
                 yield Chore("collect", partial(self._collect, newest.sequence))
         if run.running and run.in_group:
             yield Chore("follow", self._follow)
-        if run.running and not run.saves_itself:
+        if run.running and run.saves_itself:
+            grace = run.state.request.pacing.grace_seconds
+            yield Chore("warn", self._have_shim_warn, run.imposed_end - grace)
+        elif run.running:
             self._running_since = self._running_since or time.monotonic()
             yield Chore("survey", self._survey, self._running_since + _SURVEY_WAITS[0])
             yield from self._planned_chores()
@@ -97,24 +103,49 @@ class Minder:
             looks.append(Chore("book", planner.book))
         if not math.isclose(plan.deadline, self._deadline, abs_tol=_SAME_DEADLINE_SECONDS):
             self._deadline = plan.deadline
-            for look in looks:
-                self._chores.hasten(look.name)
+            for name in (*(look.name for look in looks), "stop"):
+                self._chores.hasten(name)
         yield from looks
         yield Chore("stop", partial(self._stop, plan.deadline), plan.stop)
+        self._ahead = plan.ahead
         due, reason = min((plan.ahead, "ahead"), (plan.periodic, "periodic"))
+        reason = "ahead" if self._ahead_is_due() else reason
         # After a stop that failed, these are all that the job has.
         if max(due, time.monotonic()) < plan.stop or self._failed_stops:
             yield Chore("checkpoint", partial(self._go_on_after, reason), due)
 
     def _stop(self, deadline: float) -> float | None:
-        if self._checkpoint("deadline", stop=True, by=deadline):
+        if self._checkpoint(
+            "drain" if self._run.node.drain.state else "deadline", stop=True, by=deadline
+        ):
             return None
         self._failed_stops += 1
         return timing.retry_delay(self._failed_stops)
 
     def _go_on_after(self, reason: str) -> None:
-        self._checkpoint(reason, stop=False)
-        self._run.last_attempt = time.monotonic()
+        run, attempts = self._run, self._run.attempts
+
+        def needless() -> bool:
+            return run.over or run.attempts != attempts or self._ahead_is_due()
+
+        if reason == "ahead":
+            self._checkpoint(reason, stop=False)
+        else:
+            with run.node.places.awaited(run.holder, needless, math.inf) as placed:
+                if not placed:
+                    return
+                self._checkpoint(reason, stop=False)
+        run.last_attempt = time.monotonic()
+
+    def _ahead_is_due(self) -> bool:
+        return self._ahead <= time.monotonic()
+
+    def _have_shim_warn(self) -> float:
+        """A job that saves itself is warned by its shim, which takes SIGTERM for an eviction."""
+        with contextlib.suppress(RepriseError, ProcessLookupError):
+            check_owned(self._run.shim, self._run.user)
+            os.kill(self._run.shim.pid, signal.SIGTERM)
+        return _WARN_AGAIN_SECONDS
 
     def _checkpoint(self, reason: str, *, stop: bool, by: float | None = None) -> bool:
         try:

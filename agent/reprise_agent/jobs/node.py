@@ -7,8 +7,11 @@ from pathlib import Path
 
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.image.keys import RootKey
+from reprise_agent.jobs.drain import Drain
 from reprise_agent.jobs.events import Events
 from reprise_agent.jobs.observer import Observer
+from reprise_agent.jobs.places import Places
+from reprise_agent.jobs.quota import Quota
 from reprise_agent.jobs.workers import Workers
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.processes import Process
@@ -31,16 +34,18 @@ class Caller:
     """Empty outside a pod."""
 
 
-@dataclass(frozen=True)
 class Node:
-    settings: Settings
-    shared_dir: Path
-    """Holds what outlasts a run: `criu`, which is private, and `logs`."""
-
-    observers: Sequence[Observer] = ()
-    events: Events = field(default_factory=Events)
-    workers: Workers = field(default_factory=Workers)
-    agenda: Agenda = field(default_factory=Agenda)
+    def __init__(self, settings: Settings, shared_dir: Path, observers: Sequence[Observer] = ()) -> None:
+        self.settings = settings
+        self.shared_dir = shared_dir
+        """Holds what outlasts a run: `criu`, which is private, and `logs`."""
+        self.observers = observers
+        self.events = Events()
+        self.workers = Workers()
+        self.agenda = Agenda()
+        self.drain = Drain(settings.runtime_dir / "drain", self.agenda.wake_all)
+        self.places = Places(settings.max_checkpoints)
+        self.quota = Quota(settings.quota_bytes)
 
     @property
     def name(self) -> str:

@@ -136,20 +136,18 @@ class Planner:
     def _deadlines(self, forecast: Forecast) -> list[Deadline]:
         state, grace = self._run.state, self._policy.grace_seconds
         deadlines = []
+        usual = timing.usual_lead(grace, forecast.size, measured=forecast.measured)
+        lead = usual if self._policy.grace_is_default else grace
         if state.HasField("deadline"):
-            usual = timing.usual_lead(grace, forecast.size, measured=forecast.measured)
-            lead = usual if self._policy.grace_is_default else grace
             deadlines.append(Deadline(state.deadline, lead, state.registered))
-        if (limit := self._time_limit()) < math.inf:
+        if (imposed := self._run.imposed_end) < math.inf:
+            at_once = self._run.node.drain.immediate
+            deadlines.append(Deadline(imposed, grace if at_once else lead, None))
+        if (limit := self._run.time_limit) < math.inf:
             deadlines.append(Deadline(limit, 0, state.registered))
         if (end := self._run.node.agenda.node_end) is not None:
             deadlines.append(Deadline(end, grace, None))
         return deadlines
-
-    def _time_limit(self) -> float:
-        if not self._policy.HasField("time_limit_seconds"):
-            return math.inf
-        return self._run.state.registered + self._policy.time_limit_seconds
 
     def _transfer_seconds(self, forecast: Forecast, deadline: float) -> float:
         """Padded, and with the wait for other writers on this node and in the store."""
@@ -214,6 +212,6 @@ class Planner:
 
     def _tell_if_late(self) -> None:
         """Only of `--time-limit`, which nothing else enforces."""
-        if not self._late and self._run.attempts and time.monotonic() > self._time_limit():
+        if not self._late and self._run.attempts and time.monotonic() > self._run.time_limit:
             self._late = True
             self._run.say(f'"{self._run.name}" is past its --time-limit, and is not yet saved.')

@@ -1,10 +1,11 @@
 """The runs on this node."""
 
+import contextlib
 import re
 import shutil
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -15,9 +16,11 @@ from reprise_agent.history.claim import Claim
 from reprise_agent.history.history import History
 from reprise_agent.jobs import fellowship, slices
 from reprise_agent.jobs.admission import admit
+from reprise_agent.jobs.drain import Drained
 from reprise_agent.jobs.housekeeping import prepare_store, spare_pinned
 from reprise_agent.jobs.minder import Minder
 from reprise_agent.jobs.node import Caller, Node
+from reprise_agent.jobs.places import Holder
 from reprise_agent.jobs.run import Run
 from reprise_agent.jobs.source import Source
 from reprise_agent.linux import processes
@@ -26,7 +29,7 @@ from reprise_agent.linux.processes import Process
 from reprise_agent.store.location import looks_local
 from reprise_agent.worker.journal import Journal, identity_of
 from reprise_proto.errors import Cause, RepriseError
-from reprise_proto.problems import printable
+from reprise_proto.problems import printable, to_problem
 from reprise_proto.summaries import whereabouts
 from reprise_proto.v1 import worker_pb2
 from reprise_proto.v1.agent_pb2 import (
@@ -51,6 +54,8 @@ class Registry:
         self._folder = folder
         self._runs: dict[tuple[int, str], Run] = {}
         self._minded: set[Run] = set()
+        self._arriving: list[Holder] = []
+        self._counting = threading.Lock()
 
     @property
     def idle(self) -> bool:
@@ -60,6 +65,16 @@ class Registry:
     def runs(self) -> list[Run]:
         """Also those that have ended, while their shims live."""
         return list(self._runs.values())
+
+    @property
+    def present(self) -> list[Run]:
+        """Those whose end is not yet recorded."""
+        return [run for run in self.runs if not run.state.released]
+
+    @property
+    def empty(self) -> bool:
+        """No job is here, or on its way in."""
+        return not self._arriving and not self.present
 
     def recover(self) -> None:
         """Take over the runs of the agent before this one."""
@@ -126,10 +141,15 @@ class Registry:
             self.node.events.publish(event)
 
         try:
-            self._check_node(caller, request)
-            if request.group.index:
-                return self._join(caller, request)
-            return self._register(caller, request, lambda text: tell(Event.KIND_NOTICE, text))
+            with self._arrival(Holder(caller.user.uid, request.run_id)):
+                self._check_node(caller, request)
+                if request.group.index:
+                    return self._join(caller, request)
+                return self._register(caller, request, lambda text: tell(Event.KIND_NOTICE, text))
+        except Drained as error:
+            if not request.can_move:
+                raise
+            return RegisterResponse(plan=RegisterResponse.PLAN_ELSEWHERE, refusal=to_problem(error))
         finally:
             if (caller.user.uid, request.run_id) not in self._runs:
                 tell(Event.KIND_ENDED)
@@ -139,6 +159,30 @@ class Registry:
         for pid in processes.children(run.shim.pid):
             if processes.inner_pid(pid) == init_pid and (init := Process.find(pid)):
                 run.attach(init)  # If there is none, the job has already ended.
+
+    @contextlib.contextmanager
+    def _arrival(self, newcomer: Holder) -> Iterator[None]:
+        """It counts from now on, so that neither a drain nor a quota can be raced."""
+        most = self.node.settings.quota_jobs
+        with self._counting:
+            here = {
+                *self._arriving,
+                *(r.holder for r in self.runs if not r.over and r.shim.alive()),
+            }
+            if most and sum(other.owner == newcomer.owner for other in here - {newcomer}) >= most:
+                raise RepriseError(
+                    f"user {newcomer.owner} has as many jobs on {self.node.name} as this site "
+                    f"allows ({most}, by quota-jobs).",
+                    "Run this one when another has ended, or on another node.",
+                    Cause.RESOURCE_EXHAUSTED,
+                )
+            self._arriving.append(newcomer)
+        try:
+            self.node.drain.refuse_newcomer(self.node.name)
+            yield
+        finally:
+            with self._counting:
+                self._arriving.remove(newcomer)
 
     def _register(
         self, caller: Caller, request: RegisterRequest, say: Callable[[str], None]
@@ -158,6 +202,9 @@ class Registry:
 
         check_owned(caller.process, caller.user)  # It may have left during the wait.
         continues = admission.plan == RegisterResponse.PLAN_CONTINUE
+        # Only a job that continues, or one that drops its checkpoints, can make room by running.
+        if not (admission.follows_on or (record and record.checkpoints)):
+            node.quota.check(lambda: catalog, caller.user.uid, job.store)
         source = Source.find(catalog, request, say) if request.source and not continues else None
         prepare_store(catalog, caller.user, request, record, continues, say)
         history = history or catalog.open_or_create(job.name)
@@ -253,6 +300,7 @@ class Registry:
                     raise
             say(f'waiting for the pod that still runs "{job.name}".')
             time.sleep(_TURN_POLL_SECONDS)
+            self.node.drain.refuse_newcomer(self.node.name)
 
     def _make_way(self, caller: Caller, job: JobName) -> None:
         """A copy on this node needs no heartbeat to tell whether it lives."""

@@ -6,11 +6,12 @@ no path of its own.
 """
 
 import contextlib
+import math
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 
 from reprise_agent.criu.locate import find_criu
 from reprise_agent.group.board import Board
@@ -19,6 +20,7 @@ from reprise_agent.history.history import History
 from reprise_agent.jobs import fellowship
 from reprise_agent.jobs.node import Node
 from reprise_agent.jobs.observer import ending_of
+from reprise_agent.jobs.places import Holder
 from reprise_agent.linux.processes import Process, resident_bytes
 from reprise_agent.pacing.budget import Budget
 from reprise_agent.planning.forecaster import Forecaster
@@ -37,15 +39,19 @@ from reprise_proto.v1.agent_pb2 import (
 )
 from reprise_proto.v1.worker_pb2 import Order, Outcome
 
-DEADLINES = ("deadline", "signal")
+DEADLINES = ("deadline", "signal", "drain")
 """The reasons for a stop that must be done by a certain time."""
-EVICTIONS = (*DEADLINES, "slice", "total-time")
+EVICTIONS = (*DEADLINES, "slice", "total-time", "preempted")
 """The reasons for a stop after which the job should be requeued."""
+SCHEDULERS_OWN = "scheduler/"
+"""Begins the id of a scheduler's operation, or a job could use it up beforehand."""
 
 _CRASHES = {128 + n for n in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGTRAP)}
 _SUSPICION_SECONDS = 10
 """A crash this soon after a failed checkpoint is blamed on the checkpoint."""
 _OUTCOMES_KEPT = 64
+_CHECKPOINTS_TRIED = 64
+"""By a restore. An order must fit in one datagram."""
 
 
 class Run:
@@ -57,6 +63,7 @@ class Run:
         self.name = state.request.job.name
         self.part = state.request.group.index
         self.user = user_of(state)
+        self.holder = Holder(state.uid, self.id)
         self.shim = process_of(state.shim)
         self.last_attempt = time.monotonic()
         """When the job began, or the last checkpoint ended, well or not."""
@@ -114,6 +121,25 @@ class Run:
     def saves_itself(self) -> bool:
         return bool(self.state.request.description.scheduling.notify_signal)
 
+    @property
+    def time_limit(self) -> float:
+        """On the monotonic clock, as are the next two, and infinite if there is none."""
+        policy = self.state.request.pacing
+        limited = policy.HasField("time_limit_seconds")
+        return self.state.registered + policy.time_limit_seconds if limited else math.inf
+
+    @property
+    def imposed_end(self) -> float:
+        """By a scheduler, through the API."""
+        drained = self.node.drain.ends(self.state.request.pacing.grace_seconds)
+        return min(self.state.imposed_deadline or math.inf, drained)
+
+    @property
+    def ends(self) -> float:
+        """The first moment at which somebody may kill it."""
+        known = (self.state.evicted_by, self.state.deadline, self.node.agenda.node_end)
+        return min([self.imposed_end, *filter(None, known)])
+
     def has_seen(self, operation_id: str) -> bool:
         return operation_id in self._outcomes
 
@@ -139,6 +165,14 @@ class Run:
                 self.state.ClearField("deadline")
             else:
                 self.state.deadline = time.monotonic() + seconds_left
+
+    def impose_deadline(self, seconds_left: float | None) -> None:
+        """Kept apart from the shim's, which the shim sets again and again."""
+        with self._changing():
+            if seconds_left is None:
+                self.state.ClearField("imposed_deadline")
+            else:
+                self.state.imposed_deadline = time.monotonic() + seconds_left
 
     def restore(self, operation_id: str, descriptors: Mapping[str, int]) -> RestoreResponse:
         order = Order(operation_id=operation_id, restore=Order.Restore(descriptors=descriptors))
@@ -176,7 +210,9 @@ class Run:
             if reason in EVICTIONS:
                 self._evict_by(by, reason)
             self.journal.save_stop(reason)
-        with self._turn() as lock:
+        # Neither limit may cost a job its last checkpoint, or keep the other parts of one frozen.
+        exempt = stop or follows or reason == "ahead" or operation_id in self._outcomes
+        with self._within_limits(operation_id, exempt), self._turn() as lock:
             if operation_id not in self._outcomes and not self.over:
                 if stop:
                     self.journal.save_stop(reason)
@@ -214,8 +250,25 @@ class Run:
         self._end(self._abandoned(error))
 
     def settle(self) -> None:
-        with self._turn():
+        with self.node.places.seized(self.holder), self._turn():
             pass
+
+    @contextlib.contextmanager
+    def _within_limits(self, operation_id: str, exempt: bool) -> Iterator[None]:
+        node, store = self.node, self.state.request.job.store
+        with contextlib.ExitStack() as stack:
+            try:
+                if exempt:
+                    stack.enter_context(node.places.seized(self.holder))
+                else:
+                    node.quota.check(partial(node.catalog, store, self.user), self.user.uid, store)
+                    stack.enter_context(node.places.awaited(self.holder, lambda: self.over))
+            except RepriseError as error:
+                failure = Event(kind=Event.KIND_FAILED, operation_id=operation_id)
+                failure.text = printable(error.what)
+                self.publish(failure)
+                raise
+            yield
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[int]:
@@ -234,8 +287,7 @@ class Run:
     def _evict_by(self, by: float, reason: str) -> None:
         with self._changing():
             self.state.had_notice |= reason in DEADLINES
-            known = (self.state.evicted_by, self.state.deadline, self.node.agenda.node_end)
-            self.state.evicted_by = min([by, *filter(None, known)])
+            self.state.evicted_by = min(by, self.ends)
 
     def _take_checkpoint(self, operation_id: str, reason: str, follows: bool, lock: int) -> None:
         began = time.monotonic()
@@ -280,6 +332,7 @@ class Run:
         with self._changed:
             order.run.CopyFrom(self.state)
         order.run.request.ClearField("description")  # A command line can be megabytes long.
+        del order.run.checkpoints[_CHECKPOINTS_TRIED:]
         order.folder, order.key_file = str(self.journal.folder), str(settings.key_file)
         order.criu_folder = str(self.node.shared_dir / "criu")
         order.criu_command.extend(criu.command)

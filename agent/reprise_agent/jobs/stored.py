@@ -76,12 +76,7 @@ class StoredJobs:
                 response.job.problems.append(to_problem(error))
             else:
                 response.fits = not misfits
-                response.misfits.extend(
-                    agent_pb2.Misfit(
-                        rule=m.rule, difference=printable(m.difference), reason=m.reason
-                    )
-                    for m in misfits
-                )
+                response.misfits.extend(map(as_message, misfits))
         return response
 
     def verify(self, name: str) -> VerifyResponse:
@@ -194,15 +189,26 @@ class StoredJobs:
         return all_misfits(part, version, caller.process, caller.user, gpus, devices)
 
 
+def as_message(misfit: Misfit) -> agent_pb2.Misfit:
+    difference = printable(misfit.difference)
+    return agent_pb2.Misfit(rule=misfit.rule, difference=difference, reason=misfit.reason)
+
+
 def users_of(store: Store) -> list[User]:
     """Everyone who has jobs in a store."""
-    users = []
-    for entry in store.list(""):
-        if (name := entry.removesuffix("/")).isascii() and name.isdigit():
-            try:
-                account = pwd.getpwuid(int(name))
-                groups = tuple(os.getgrouplist(account.pw_name, account.pw_gid))
-                users.append(User(account.pw_uid, account.pw_gid, groups))
-            except KeyError:
-                users.append(User(int(name), 65534, ()))
-    return users
+    names = (entry.removesuffix("/") for entry in store.list(""))
+    uids = (int(name) for name in names if name.isascii() and name.isdigit())
+    return [account_of(uid) or stranger(uid) for uid in uids]
+
+
+def account_of(uid: int) -> User | None:
+    try:
+        account = pwd.getpwuid(uid)
+    except KeyError:
+        return None
+    return User(uid, account.pw_gid, tuple(os.getgrouplist(account.pw_name, account.pw_gid)))
+
+
+def stranger(uid: int) -> User:
+    """One with no account here, and so in no group."""
+    return User(uid, 65534, ())

@@ -18,7 +18,8 @@ def as_victim(run: Run) -> Victim:
     request = run.state.request
     grace = request.pacing.grace_seconds
     saving = grace if run.saves_itself else forecast_of(run).likely.seconds
-    victim = Victim(name=run.name, owner=run.user.uid, pod_uid=run.state.container.pod_uid)
+    victim = Victim(name=run.name, owner=run.user.uid, run_id=run.id)
+    victim.pod_uid = run.state.container.pod_uid
     victim.moving_seconds = min(saving, grace) + saving  # A restore takes about as long.
     victim.seconds_lost = victim.moving_seconds
     if saving > grace:

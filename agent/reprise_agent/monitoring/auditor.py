@@ -13,7 +13,7 @@ from reprise_proto.v1.worker_pb2 import Outcome, Run
 
 _ROUTINE = {
     *("Attach", "SetDeadline", "Placement", "Status", "List", "Inspect", "Events", "Victims"),
-    *("ListJobs", "RankVictims", "WatchEvents"),
+    *("ListJobs", "RankVictims", "WatchEvents", "ServerReflectionInfo"),
 }
 """Logged only when denied. A new call is logged until it is listed here."""
 _LENGTHY = {"Checkpoint", "CheckpointJob", "Drain"}

@@ -24,8 +24,11 @@ class Agenda:
         self._lock = threading.Lock()
 
     def set_node_end(self, when: float | None) -> None:
+        self.node_end = when
+        self.wake_all()
+
+    def wake_all(self) -> None:
         with self._lock:
-            self.node_end = when
             for wake in self._wakers:
                 wake()
 

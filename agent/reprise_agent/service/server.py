@@ -18,16 +18,25 @@ from reprise_agent.jobs.node import Node
 from reprise_agent.jobs.observer import Observer
 from reprise_agent.jobs.registry import Registry
 from reprise_agent.planning.notices import Notices
+from reprise_agent.service import bounds
 from reprise_agent.service.door import Door, open_to_all
+from reprise_agent.service.scheduler import RootOnly, Scheduler, operations_of
 from reprise_agent.service.servicer import Servicer
 from reprise_agent.settings import Settings
 from reprise_proto.client import DOOR, SOCKET, address
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2_grpc import add_AgentServicer_to_server
+from reprise_proto.v1.scheduler_pb2_grpc import add_SchedulerServicer_to_server
 
 _POOL = ThreadPoolExecutor(8192)
 """Its threads are started on demand. Each running job keeps one, for its events."""
 _LONGEST_SOCKET_PATH = 107
+_OPTIONS = (
+    ("grpc.max_receive_message_length", bounds.LARGEST_LOCAL),
+    ("grpc.max_metadata_size", bounds.LARGEST_METADATA),
+)
+
+Addition = Callable[[Door, grpc.Server], None]
 
 
 @contextlib.contextmanager
@@ -43,17 +52,23 @@ def serving(
         Notices(settings.spot_notices, settings.spot_endpoint, node.agenda.set_node_end).watch()
     registry = Registry(node, folder / "runs")
     registry.recover()
-    with listening(folder, partial(Servicer, node, registry)):
+    with contextlib.ExitStack() as stack:
+        also = _for_schedulers(registry, stack) if settings.site else None
+        stack.enter_context(listening(folder, partial(Servicer, node, registry), also))
         structlog.get_logger().info("serving", folder=str(folder), store=settings.store)
         yield registry
 
 
 @contextlib.contextmanager
-def listening(folder: Path, servicer: Callable[[Door], Servicer]) -> Iterator[grpc.Server]:
+def listening(
+    folder: Path, servicer: Callable[[Door], Servicer], also: Addition | None = None
+) -> Iterator[grpc.Server]:
     """Only the door closes at the end. Calls go on until the server is stopped."""
     with contextlib.closing(Door(folder / DOOR)) as door:
-        server = grpc.server(_POOL, options=[("grpc.max_metadata_size", 1 << 16)])
+        server = grpc.server(_POOL, options=_OPTIONS)
         add_AgentServicer_to_server(servicer(door), server)
+        if also:
+            also(door, server)
         condition = health.HealthServicer()
         condition.set("reprise.v1.Agent", health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(condition, server)
@@ -68,6 +83,18 @@ def leave() -> None:
     """Without waiting for calls, which their callers will repeat, or for a store that hangs."""
     sys.stderr.flush()
     os._exit(0)
+
+
+def _for_schedulers(registry: Registry, stack: contextlib.ExitStack) -> Addition:
+    """Opens the port, if there is one. Returns what gives root the same calls on the socket."""
+    operations = operations_of(registry)
+    if address := registry.node.settings.api_listen:
+        from reprise_agent.service.remote import serving_remotely
+
+        stack.enter_context(serving_remotely(address, registry, operations))
+    return lambda door, server: add_SchedulerServicer_to_server(
+        Scheduler(registry, operations, RootOnly(door)), server
+    )
 
 
 def _set_up_process() -> None:

@@ -10,9 +10,10 @@ from reprise_agent.jobs import victims
 from reprise_agent.jobs.inspection import obstacles_of
 from reprise_agent.jobs.node import Caller, Node
 from reprise_agent.jobs.registry import Registry, store_of
-from reprise_agent.jobs.run import EVICTIONS
+from reprise_agent.jobs.run import EVICTIONS, SCHEDULERS_OWN
 from reprise_agent.jobs.stored import StoredJobs, users_of
 from reprise_agent.linux import processes
+from reprise_agent.service.bounds import check_bounds
 from reprise_agent.service.calls import Context, answering
 from reprise_agent.service.door import Door
 from reprise_proto.errors import Cause, RepriseError
@@ -39,7 +40,7 @@ class Servicer(AgentServicer):
     def Restore(self, request: api.RestoreRequest, context: Context) -> api.RestoreResponse:
         with self._called(request, context) as caller:
             run = self._registry.get(caller, request.run_id)
-            return run.restore(request.operation_id or str(uuid.uuid4()), caller.descriptors)
+            return run.restore(_operation_id(request), caller.descriptors)
 
     def SetDeadline(
         self, request: api.SetDeadlineRequest, context: Context
@@ -60,7 +61,7 @@ class Servicer(AgentServicer):
             if run := self._registry.find(caller, request.job, request.operation_id):
                 eviction = request.reason if request.reason in EVICTIONS else "signal"
                 reason = eviction if request.evicted else "request"
-                operation_id = request.operation_id or str(uuid.uuid4())
+                operation_id = _operation_id(request)
                 return run.checkpoint(operation_id, reason, stop=request.stop, by=self._ends())
             if request.this_node_only:
                 raise self._not_here(request.job)
@@ -165,8 +166,16 @@ class Servicer(AgentServicer):
     @contextlib.contextmanager
     def _called(self, request: Message, context: Context) -> Iterator[Caller]:
         with answering(request, context) as call, call.through(self._door) as caller:
+            check_bounds(request)
             call.caller = admitted = self._admit(caller, request)
             yield admitted
+
+
+def _operation_id(request: api.RestoreRequest | api.CheckpointRequest) -> str:
+    if request.operation_id.startswith(SCHEDULERS_OWN):
+        what = f"only a scheduler's operation ids begin with {SCHEDULERS_OWN}."
+        raise RepriseError(what, cause=Cause.INVALID_ARGUMENT)
+    return request.operation_id or str(uuid.uuid4())
 
 
 def _not_a_pod() -> RepriseError:

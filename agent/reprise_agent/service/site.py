@@ -12,9 +12,10 @@ from reprise_agent.monitoring.gauges import by_owner
 from reprise_agent.monitoring.monitor import Monitor, Vitals
 from reprise_agent.service.calls import WITNESSES
 from reprise_agent.service.server import leave, serving
-from reprise_agent.settings import load_site_settings, site_path, store_from_flag
+from reprise_agent.settings import Settings, load_site_settings, site_path, store_from_flag
 from reprise_agent.store.location import check_location
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.scheduler import AUTHORITY, CERTIFICATE, KEY
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -24,6 +25,9 @@ class Site:
     config: Path
     key: Path
     store: str | None
+    certificates: Path
+    authority: Path | None
+    """None if it is on another node."""
 
 
 def serve(config: Path | None) -> None:
@@ -74,10 +78,23 @@ def initialize(named: Path | None, store: str | None) -> Site:
         if settings.store and os.path.isabs(settings.store) and not os.path.exists(settings.store):
             os.makedirs(settings.store)
             os.chmod(settings.store, 0o1777)  # Each user makes a private folder in it.
+        authority = _certify_this_node(settings)
     except OSError as error:
         raise RepriseError(f"cannot write {error.filename}: {error.strerror}.") from None
     RootKey.create(settings.key_file)
-    return Site(config, settings.key_file, settings.store)
+    return Site(config, settings.key_file, settings.store, settings.certificates_dir, authority)
+
+
+def _certify_this_node(settings: Settings) -> Path | None:
+    """A node that has been given certificates belongs to an authority already."""
+    from reprise_agent.service.authority import Authority, is_host
+
+    folder, host = settings.certificates_dir, os.uname().nodename
+    if not any(os.path.lexists(folder / name) for name in (AUTHORITY, CERTIFICATE, KEY)):
+        name, *aliases = filter(is_host, [host, host.partition(".")[0], "localhost"])
+        authority = Authority.create(settings.authority_dir)
+        authority.issue(name, "node", aliases, settings.valid_for, folder)
+    return settings.authority_dir if settings.authority_dir.exists() else None
 
 
 def _require_root() -> None:

@@ -74,12 +74,13 @@ class Task:
             self._agent.send(event.SerializeToString(), socket.MSG_DONTWAIT)
 
 
-def gpus_of(shim: Process, user: User, program: str, may_raise_memory: bool) -> Gpus:
-    """The GPUs as the shim's user finds them in the shim's cgroups."""
+def gpus_of(shim: Process | None, user: User, program: str, may_raise_memory: bool) -> Gpus:
+    """The GPUs as the shim's user finds them in the shim's cgroups, or with none in ours."""
 
     def spawn(argv: Sequence[str], env: Mapping[str, str]) -> "subprocess.Popen[bytes]":
         with Entry(user) as entry:
-            entry.join_cgroups(shim)
+            if shim:
+                entry.join_cgroups(shim)
             pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
             return entry.spawn(argv, env, (), **pipes)
 

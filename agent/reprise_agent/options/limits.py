@@ -1,0 +1,14 @@
+"""What one user, and all together, may take of a node."""
+
+from typing import Annotated
+
+from pydantic import BaseModel
+
+from reprise_agent.options.storage import Count
+from reprise_agent.options.values import AGENT_ONLY, Size
+
+
+class LimitOptions(BaseModel):
+    quota_bytes: Annotated[Size | None, AGENT_ONLY] = None
+    quota_jobs: Annotated[Count | None, AGENT_ONLY] = None
+    max_checkpoints: Annotated[Count, AGENT_ONLY] = 8

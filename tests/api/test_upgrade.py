@@ -1,0 +1,95 @@
+"""The installed files are replaced, as pip does it, under a running job and agent."""
+
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from reprise_proto.errors import RepriseError
+from tests import desk as desks
+from tests.api.centre import begin, listed
+from tests.desk import PRODUCT, stages
+
+pytestmark = [pytest.mark.slow, pytest.mark.faults]
+
+WHERE = """
+import importlib.util, sysconfig
+print(sysconfig.get_path("purelib"))
+for name in "proto agent shim advisor cluster cli".split():
+    print(*importlib.util.find_spec(f"reprise_{name}").submodule_search_locations)
+"""
+
+
+class Installation:
+    """A copy of Reprise in a virtual environment of its own, which borrows the libraries."""
+
+    def __init__(self, folder):
+        subprocess.run([PRODUCT / "bin/python", "-m", "venv", "--without-pip", folder], check=True)
+        found = subprocess.check_output([PRODUCT / "bin/python", "-I", "-c", WHERE], text=True)
+        libraries, *self._sources = map(Path, found.splitlines())
+        (self.packages,) = folder.glob("lib/*/site-packages")
+        (self.packages / "borrowed.pth").write_text(f"{libraries}\n")
+        self.reprise = folder / "bin/reprise"
+        script = folder / "bin/_reprise"
+        script.write_text(f"#!{folder}/bin/python\nfrom reprise_cli.main import main\nmain()\n")
+        script.chmod(0o755)
+
+    def install(self, release):
+        """Each release's programs have other bytes, and another size."""
+        for source in self._sources:
+            shutil.copytree(source, self.packages / source.name)
+        native = self.packages / "reprise_agent/linux/reprise-native"
+        for program in (native, *self.packages.rglob("*.so")):
+            program.write_bytes(program.read_bytes() + bytes([release]) * 5000 * release)
+        shutil.copy(native, self.reprise)
+
+    def remove(self):
+        self.reprise.unlink()
+        for source in self._sources:
+            shutil.rmtree(self.packages / source.name)
+
+    def upgrade(self, release):
+        self.remove()
+        self.install(release)
+
+
+@pytest.fixture
+def installed(monkeypatch):
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        Path(folder).chmod(0o755)
+        installed = Installation(Path(folder))
+        installed.install(1)
+        monkeypatch.setattr(desks, "REPRISE", installed.reprise)
+        yield installed
+
+
+def test_jobs_are_saved_and_continued_at_every_stage_of_an_upgrade(installed, new_centre, new_desk):
+    centre = new_centre(reprise=installed.reprise)
+    started, restored = new_desk(centre.a), new_desk(centre.a, "bob")
+    with centre.client() as node:
+        begin(node, restored)[0].evict()
+        runs = [begin(node, started)[0], restored.start(stages(1)).wait_to_say("continuing")]
+        jobs = [listed(node, desk) for desk in (started, restored)]
+
+        installed.remove()
+        for job in jobs:  # The loaded worker, and then a new one, find no files.
+            with pytest.raises(RepriseError):
+                node.checkpoint(job, stop=True)
+        installed.install(2)
+        for job in jobs:
+            node.checkpoint(job)
+
+        centre.a.agent.stop()
+        for running in runs:
+            running.process.terminate()
+            running.wait_to_say("Waiting")
+        centre.a.agent.start()
+        for running in runs:
+            running.expect(85)
+
+    installed.upgrade(3)
+    for desk in (started, restored):
+        desk.finish(stages(1))
+        desk.assert_continued(stages(1))
