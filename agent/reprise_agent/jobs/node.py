@@ -35,7 +35,9 @@ class Caller:
 
 
 class Node:
-    def __init__(self, settings: Settings, shared_dir: Path, observers: Sequence[Observer] = ()) -> None:
+    def __init__(
+        self, settings: Settings, shared_dir: Path, observers: Sequence[Observer] = ()
+    ) -> None:
         self.settings = settings
         self.shared_dir = shared_dir
         """Holds what outlasts a run: `criu`, which is private, and `logs`."""

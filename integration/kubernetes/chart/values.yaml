@@ -30,6 +30,10 @@ agent:
   # For the service account, such as a cloud's workload identity.
   accountAnnotations: {}
   port: 9464
+  api:
+    # A Secret with a node's folder of certificates. With one, agents listen for schedulers.
+    secret: ""
+    port: 790
   maxUnavailable: 10%
   # The agent leaves as soon as its uploads are done.
   terminationGracePeriodSeconds: 600

@@ -3,6 +3,9 @@
 {{- end }}
 {{- $agent := .Values.agent }}
 {{- $fixed := dict "kubernetes" true "key" "/etc/reprise-keys/site.key" "http-port" $agent.port "store" (.Values.store.url | default "/var/lib/reprise/store") }}
+{{- if $agent.api.secret }}
+{{- $_ := merge $fixed (dict "api-listen" (printf "0.0.0.0:%d" (int $agent.api.port)) "api-certificates" "/etc/reprise-api") }}
+{{- end }}
 {{- $config := include "reprise.toml" (merge $fixed $agent.config) }}
 apiVersion: v1
 kind: ConfigMap
@@ -57,6 +60,9 @@ spec:
             {{- end }}
           ports:
             - {name: http, containerPort: {{ $agent.port }}}
+            {{- if $agent.api.secret }}
+            - {name: api, containerPort: {{ $agent.api.port }}}
+            {{- end }}
           startupProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 1
@@ -78,6 +84,9 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/reprise, readOnly: true}
             - {name: keys, mountPath: /etc/reprise-keys, readOnly: true}
+            {{- if $agent.api.secret }}
+            - {name: api, mountPath: /etc/reprise-api, readOnly: true}
+            {{- end }}
             - {name: run, mountPath: /run/reprise}
             - {name: pods, mountPath: /var/lib/kubelet/pods, mountPropagation: HostToContainer}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
@@ -95,6 +104,9 @@ spec:
           secret:
             secretName: {{ .Values.keys.existingSecret | default "reprise-keys" | quote }}
             defaultMode: 0400
+        {{- with $agent.api.secret }}
+        - {name: api, secret: {secretName: {{ quote . }}, defaultMode: 0400}}
+        {{- end }}
         - {name: run, hostPath: {path: /run/reprise, type: DirectoryOrCreate}}
         - {name: pods, hostPath: {path: {{ printf "%s/pods" $agent.kubeletRoot | quote }}, type: Directory}}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
