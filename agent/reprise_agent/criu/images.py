@@ -1,11 +1,14 @@
 """CRIU's small image files: eight bytes of magic, then messages, each after its length."""
 
 import struct
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
+
+from reprise_proto.errors import Cause, RepriseError
 
 Entry = TypeVar("Entry", bound=Message)
 
@@ -30,14 +33,30 @@ class Image(Generic[Entry]):
         entries: list[Entry] = []
         at = _MAGIC_BYTES
         while at < len(data) and len(entries) != most:
-            (length,) = _LENGTH.unpack_from(data, at)
+            length = int.from_bytes(data[at : at + _LENGTH.size], sys.byteorder)
             at += _LENGTH.size + length
-            entries.append(kind.FromString(data[at - length : at]))
+            if at > len(data):
+                raise _malformed(kind)
+            entries.append(decoded(data[at - length : at], kind))
+        if most and not entries:
+            raise _malformed(kind)
         return cls(data[:_MAGIC_BYTES], entries, data[at:])
 
     def __bytes__(self) -> bytes:
         bodies = (entry.SerializeToString() for entry in self.entries)
         return b"".join([self.magic, *(_LENGTH.pack(len(b)) + b for b in bodies), self.rest])
+
+
+def decoded(data: bytes, kind: type[Entry]) -> Entry:
+    try:
+        return kind.FromString(data)
+    except DecodeError:
+        raise _malformed(kind) from None
+
+
+def _malformed(kind: type[Message]) -> RepriseError:
+    what = f"CRIU's {kind.DESCRIPTOR.name} message is cut short or malformed."
+    return RepriseError(what, cause=Cause.INTERNAL)
 
 
 class Source(Protocol):

@@ -2,9 +2,11 @@
 
 import contextlib
 import fcntl
+import os
 import socket
 import struct
 
+from reprise_agent.criu.images import decoded
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.criu_pb2 import StreamReply, StreamRequest
 
@@ -22,7 +24,8 @@ def next_name(connection: socket.socket) -> str | None:
     body = connection.recv(min(length, _LONGEST_REQUEST), socket.MSG_WAITALL)
     if len(body) != length:
         raise RepriseError("CRIU broke off a request for an image file.", cause=Cause.INTERNAL)
-    return StreamRequest.FromString(body).name
+    name: str | bytes = decoded(body, StreamRequest).name  # Bytes, if it is not UTF-8.
+    return os.fsdecode(name)
 
 
 def answer(connection: socket.socket, exists: bool) -> None:

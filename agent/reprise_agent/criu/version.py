@@ -23,7 +23,7 @@ _FLOORS = (
 
 def parse_version(text: str) -> Version:
     """The first dotted number in the text, or ()."""
-    match = re.search(r"[0-9]+(?:\.[0-9]+)+", text)
+    match = re.search(r"[0-9]{1,9}(?:\.[0-9]{1,9})+", text)
     return tuple(map(int, match[0].split("."))) if match else ()
 
 

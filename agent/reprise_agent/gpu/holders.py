@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from reprise_agent.linux.processes import GONE
 _DEVICES = "/dev/nvidia"
 _UNIFIED_MEMORY = "/dev/nvidia-uvm"
 _PF_EXITING = 4
+_NCCL_SOCKET = re.compile(rb"^\w+:(?: +\w+){5} +([0-9]+) .*/nccl-socket-", re.MULTILINE)
+"""The table has every user's sockets, whose names may hold line breaks."""
 
 
 @dataclass(frozen=True)
@@ -74,8 +77,8 @@ def runs_nccl(holder: Holder) -> bool:
     if holder.shares_with_nccl:
         return True
     try:
-        table = Path(f"/proc/{holder.pid}/net/unix").read_bytes().splitlines()
-        proxies = {f"socket:[{int(row.split()[6])}]" for row in table if b"/nccl-socket-" in row}
+        table = Path(f"/proc/{holder.pid}/net/unix").read_bytes()
+        proxies = {f"socket:[{inode.decode()}]" for inode in _NCCL_SOCKET.findall(table)}
         return bool(proxies) and not proxies.isdisjoint(processes.descriptors(holder.pid).values())
     except GONE:
         return False

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 from urllib.parse import quote
 
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 
 from reprise_agent.image.keys import JobKeys, too_new
 from reprise_agent.store.protocol import Store, damaged, read_whole
@@ -81,7 +81,10 @@ class JobFolder:
         _, version = _HEADER.unpack(header)
         if version != FORMAT:
             raise too_new(self.shown(path), f"format {version}")
-        return kind.FromString(body)
+        try:
+            return kind.FromString(body)
+        except DecodeError:
+            raise self.damaged(path, "it was malformed when it was sealed") from None
 
     def damaged(self, path: str, how: str) -> RepriseError:
         return damaged(self.store, self.key(path), how)

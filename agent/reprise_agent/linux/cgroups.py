@@ -1,5 +1,6 @@
 """Finding a process's cgroups in the file system, under v1 and v2 alike."""
 
+import os
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -28,7 +29,9 @@ class Cgroup(NamedTuple):
 
 
 def cgroups_of(process: int | str, proc: Path = Path("/proc")) -> list[Cgroup]:
-    rows = (line.split(":", 2) for line in (proc / f"{process}/cgroup").read_text().splitlines())
+    """Only a line feed ends a line: a cgroup's name may hold any other byte."""
+    lines = os.fsdecode((proc / f"{process}/cgroup").read_bytes()).split("\n")
+    rows = (line.split(":", 2) for line in lines if line)
     return [
         Cgroup(tuple(filter(None, controllers.split(","))), PurePosixPath(name))
         for _, controllers, name in rows

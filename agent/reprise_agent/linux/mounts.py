@@ -17,8 +17,8 @@ class Mount(NamedTuple):
 
 def mounts(proc: Path = Path("/proc"), process: int | str = "self") -> list[Mount]:
     """Latest first, since the last mount on a folder is the one that shows."""
-    lines = (proc / f"{process}/mountinfo").read_bytes().splitlines()
-    return [_parsed(line) for line in reversed(lines)]
+    lines = (proc / f"{process}/mountinfo").read_bytes().split(b"\n")  # A path may hold a \r.
+    return [_parsed(line) for line in reversed(lines) if line]
 
 
 def _parsed(line: bytes) -> Mount:

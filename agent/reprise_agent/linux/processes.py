@@ -96,7 +96,8 @@ def children(pid: int) -> list[int]:
 def status(pid: int) -> dict[str, list[str]]:
     """The words of each line of its status file, or of a thread's. Empty if it has been reaped."""
     try:
-        text = Path(f"/proc/{pid}/status").read_text(errors="replace")
+        # Not as text, in which a carriage return in its name would begin a line.
+        text = Path(f"/proc/{pid}/status").read_bytes().decode(errors="replace")
     except GONE:
         return {}
     lines = (line.partition(":") for line in text.split("\n"))
@@ -182,6 +183,12 @@ def limits(pid: int) -> list[list[int]]:
     """Soft and hard, by number. Not by prlimit, which needs CAP_SYS_RESOURCE even to read."""
     rows = Path(f"/proc/{pid}/limits").read_text().splitlines()[1:]
     return [[NO_LIMIT if w == "unlimited" else int(w) for w in r[25:].split()[:2]] for r in rows]
+
+
+def seccomp_filters(pid: int) -> int:
+    """Before Linux 5.9, 1 for any number."""
+    found = status(pid)
+    return int(found.get("Seccomp_filters", [found.get("Seccomp", ["0"]) != ["0"]])[0])
 
 
 def login_uid(pid: int) -> int | None:

@@ -4,9 +4,9 @@ import contextlib
 import json
 import os
 import re
-from pathlib import Path
 
 from reprise_agent.linux import processes
+from reprise_agent.linux.cgroups import cgroups_of
 from reprise_agent.linux.processes import Process
 from reprise_agent.pods.pod import ContainerSpec, ContainerStatus, Pod
 from reprise_proto.errors import Cause, RepriseError
@@ -23,9 +23,9 @@ _PROFILES = {
 def container_id(process: Process, pod_uid: str) -> str:
     """From its cgroups. Only the first id in a path counts: a container may name those below."""
     with contextlib.suppress(*processes.GONE):
-        for line in Path(f"/proc/{process.pid}/cgroup").read_text().splitlines():
-            found = _CONTAINER_ID.search(line)
-            above = line[: found.start()].replace("_", "-") if found else ""
+        for path in (str(group.name) for group in cgroups_of(process.pid)):
+            found = _CONTAINER_ID.search(path)
+            above = path[: found.start()].replace("_", "-") if found else ""
             if found and f"pod{pod_uid}" in above and process.alive():
                 return found[0]
     raise RepriseError("the caller is not in this pod.", cause=Cause.PERMISSION_DENIED)

@@ -2,12 +2,17 @@
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from reprise_proto.errors import RepriseError
 
-_ITEM = re.compile(r"(?:[^,\[\]\s]|\[[0-9]+(?:-[0-9]+)?(?:,[0-9]+(?:-[0-9]+)?)*\])+")
+_RANGE = r"[0-9]{1,18}(?:-[0-9]{1,18})?"
+_ITEM = re.compile(rf"(?:[^,\[\]\s]|\[{_RANGE}(?:,{_RANGE})*\])+")
 _MOST = 1 << 16
+_LONGEST_NAME = 255
+
+Item = TypeVar("Item")
 
 
 def names(hostlist: str) -> list[str]:
@@ -17,24 +22,34 @@ def names(hostlist: str) -> list[str]:
     found: list[str] = []
     for item in _ITEM.findall(hostlist):
         pieces = re.split(r"\[(.*?)\]", item)
+        if len("0".join(pieces[::2])) > _LONGEST_NAME:
+            raise RepriseError(f"{item[:_LONGEST_NAME]!r} is too long for a node's name.")
         choices = (_numbers(piece) if odd % 2 else [piece] for odd, piece in enumerate(pieces))
-        found += map("".join, itertools.islice(itertools.product(*choices), _MOST))
+        room = _MOST - len(found)
+        begun = [""]
+        for choice in choices:
+            ends = _at_most(room, choice)
+            begun = _at_most(room, (start + end for start in begun for end in ends))
+        found += begun
     return found
 
 
-def _numbers(ranges: str) -> list[str]:
-    ends = (each.split("-") for each in ranges.split(","))
-    return [
-        str(number).zfill(len(pair[0]))
-        for pair in ends
-        for number in range(int(pair[0]), int(pair[-1]) + 1)[:_MOST]
-    ]
+def _numbers(ranges: str) -> Iterator[str]:
+    for pair in (each.split("-") for each in ranges.split(",")):
+        for number in range(int(pair[0]), int(pair[-1]) + 1):
+            yield str(number).zfill(len(pair[0]))
+
+
+def _at_most(room: int, items: Iterable[Item]) -> list[Item]:
+    if len(kept := list(itertools.islice(items, room + 1))) > room:
+        raise RepriseError(f"a list of nodes cannot have more than {_MOST}.")
+    return kept
 
 
 def counts(text: str) -> list[int]:
     """Those in a list such as `4(x2),2`."""
-    found = re.findall(r"([0-9]+)(?:\(x([0-9]+)\))?", text)
-    return [int(count) for count, times in found for _ in range(int(times or 1))]
+    found = re.findall(r"([0-9]{1,18})(?:\(x([0-9]{1,18})\))?", text)
+    return _at_most(_MOST, (int(count) for count, times in found for _ in range(int(times or 1))))
 
 
 def spelled(numbers: Iterable[int]) -> str:
