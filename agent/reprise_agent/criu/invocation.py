@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reprise_agent.criu import plugins, stream
+from reprise_agent.criu.covers import refuse_covers
 from reprise_agent.criu.features import kernel_features
 from reprise_agent.criu.program import SEARCH_PATH, Criu
 from reprise_agent.criu.quarters import Furniture, in_container, on_node
@@ -130,6 +131,7 @@ def invoked(
     toolkit: Toolkit, entry: Entry, verb: str, arguments: Sequence[str], fds: Sequence[int] = ()
 ) -> Iterator[tuple[Invocation, socket.socket]]:
     """Starts CRIU, and gives the socket on which it will ask for image files."""
+    refuse_covers(entry, toolkit.criu, toolkit.folder)
     with ExitStack() as stack:
         listener = stack.enter_context(socket.socket(socket.AF_UNIX))
         features = kernel_features(toolkit.criu, toolkit.folder)

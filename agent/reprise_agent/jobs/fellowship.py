@@ -29,7 +29,7 @@ _NEWS_SECONDS = 2.0
 def check_part(request: RegisterRequest, caller: Caller, criu: Criu) -> None:
     member, shim, contained = request.group, caller.process.pid, caller.user.contained
     # Outside a pod the agent starts the job, which would so escape them.
-    confined = processes.status(shim).get("Seccomp") != ["0"]
+    confined = processes.seccomp_filters(shim) > 0
     confined |= namespace(shim, "pid") != namespace("self", "pid")
     refusals = {
         f"it has from 2 to {MOST_PARTS} parts": not member.index < member.count <= MOST_PARTS,

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
+from reprise_agent.criu.covers import refuse_covers
 from reprise_agent.criu.features import kernel_features
 from reprise_agent.criu.locate import find_criu
 from reprise_agent.history.catalog import Catalog
@@ -275,14 +276,14 @@ class Registry:
 
     def _check_node(self, caller: Caller, request: RegisterRequest) -> None:
         """What every checkpoint here would fail on is refused before the job starts."""
-        criu = find_criu(self.node.settings.prefix)
+        criu, folder = find_criu(self.node.settings.prefix), self.node.shared_dir / "criu"
         with Entry(caller.user) as entry:
             entry.join_cgroups(caller.process)
             entry.join_namespaces(caller.process, SHARED_NAMESPACES)
+            refuse_covers(entry, criu, folder)
         if request.HasField("group"):
             fellowship.check_part(request, caller, criu)
-        warm_up = (criu, self.node.shared_dir / "criu")
-        threading.Thread(target=kernel_features, args=warm_up, daemon=True).start()
+        threading.Thread(target=kernel_features, args=(criu, folder), daemon=True).start()
 
     def _await_turn(
         self, caller: Caller, job: JobName, catalog: Catalog, say: Callable[[str], None]

@@ -51,6 +51,8 @@ class Entry:
 
     def __init__(self, user: User) -> None:
         self.user = user
+        self.mounts: int | None = None
+        """The job's mount namespace, if it is not the agent's."""
         self._options: list[object] = []
         self._opened: list[int] = []
         self._lent: list[int] = []
@@ -93,6 +95,8 @@ class Entry:
                     CONTAINER_CURE,
                 )
             self._open("-n", Path(f"/proc/{process.pid}/ns/{kind}"), os.O_RDONLY)
+            if kind == "mnt":
+                self.mounts = self._opened[-1]
         check_owned(process, self.user)
         # The namespaces were opened one by one, and the process may have moved in between.
         if privileged() and namespace(process.pid, "user") != namespace("self", "user"):

@@ -97,7 +97,7 @@ def _tracer(pid: int) -> Iterator[Finding]:
 
 
 def _needs_root(pid: int) -> Iterator[Finding]:
-    if processes.status(pid).get("Seccomp", ["0"]) != ["0"]:
+    if processes.seccomp_filters(pid):
         yield "has a seccomp filter", _SITE_AGENT
     for region in maps.regions(pid, only_if=maps.DELETED):
         if region.path.endswith(maps.DELETED) and not region.path.startswith(_SYSTEM_V):

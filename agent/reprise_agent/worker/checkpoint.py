@@ -142,7 +142,7 @@ def _capture(task: Task, writer: Writer, part: Part, images: dict[str, bytes]) -
     with task.phase("capture"), _whole_throughout(task) as pids:
         listed = Image.parse(images[FILES], File)
         neighbours = find_neighbours(task.user.uid, task.shim.pid, pids)
-        describe_tree(pids, part.process)
+        describe_tree(pids, task.shim, part.process)
         part.fingerprint.mapped_files.extend(mapped_files(pids, task.user))
         sockets.settle(task.init, task.run.request.group, listed.entries, images)
         channels.capture_input(task.init, task.shim, part.process)

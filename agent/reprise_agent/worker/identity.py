@@ -1,4 +1,4 @@
-"""Who and when the job was: its ids, its groups and its clocks."""
+"""Who and when the job was: its ids, its groups, its filters and its clocks."""
 
 import os
 from dataclasses import replace
@@ -8,6 +8,7 @@ from reprise_agent.linux import processes
 from reprise_agent.linux.clocks import read_clocks
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import privileged
+from reprise_agent.linux.processes import Process
 from reprise_proto.v1.process_pb2 import ProcessState
 
 _SPARE_IDS = 500
@@ -15,7 +16,7 @@ _SPARE_IDS = 500
 _FIRST_ORDINARY_ID = 300
 
 
-def describe_tree(pids: list[int], state: ProcessState) -> None:
+def describe_tree(pids: list[int], shim: Process, state: ProcessState) -> None:
     """`pids` are frozen, and init is the first."""
     init = processes.status(pids[0])
     state.init_pid = int(init["NSpid"][-1])
@@ -24,6 +25,9 @@ def describe_tree(pids: list[int], state: ProcessState) -> None:
     state.monotonic_ns, state.boottime_ns = clocks["monotonic"], clocks["boottime"]
     state.gid = int(init["Gid"][0])
     state.groups.extend(map(int, init["Groups"]))
+    # Init may have added one, and may have more from an earlier shim than this one has.
+    filters = processes.seccomp_filters
+    state.seccomp_filters = max(filters(shim.pid), filters(pids[0]) - 1)
 
 
 def spare_pid(taken: set[int]) -> int:
@@ -51,6 +55,15 @@ def identity_misfits(state: ProcessState, user: User) -> list[Misfit]:
         reason = "Without a site agent only the current group can be mapped; use `newgrp`."
         misfits.append(Misfit("groups", f"the job's primary group was {state.gid}", reason))
     return misfits
+
+
+def filter_misfits(state: ProcessState, beside: Process) -> list[Misfit]:
+    """A restored job has its old filters and the agent's. Nothing can copy its new shim's."""
+    gets = max(state.seccomp_filters, processes.seccomp_filters(os.getpid()))
+    if not state.HasField("seccomp_filters") or processes.seccomp_filters(beside.pid) <= gets:
+        return []
+    difference = "you are under a seccomp filter that the job was not"
+    return [Misfit("seccomp", difference, "A restore lets nobody out of a filter.")]
 
 
 def _ids(pid: int) -> set[int]:

@@ -10,7 +10,7 @@ from reprise_agent.fit.rules import misfits
 from reprise_agent.gpu.steps import Gpus
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.processes import Process
-from reprise_agent.worker.identity import identity_misfits
+from reprise_agent.worker.identity import filter_misfits, identity_misfits
 from reprise_proto.v1.image_pb2 import Part
 
 
@@ -26,6 +26,7 @@ def all_misfits(
     return [
         *misfits(part.fingerprint, node_fingerprint(criu_version)),
         *identity_misfits(part.process, user),
+        *filter_misfits(part.process, beside),
         *file_misfits(part.fingerprint, user, Path(f"/proc/{beside.pid}/root")),
         *gpus.misfits(part.gpu, devices),
     ]

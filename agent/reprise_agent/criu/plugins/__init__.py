@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-LOAD = f"--libdir={Path(__file__).parent}"
+FOLDER = Path(__file__).parent
+LOAD = f"--libdir={FOLDER}"
 
 LONGEST_REPEATED_WAIT = 10.0
 
