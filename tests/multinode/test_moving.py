@@ -68,3 +68,22 @@ def test_an_obstacle_in_one_part_leaves_all_running_and_the_last_checkpoint_stan
     assert "container" in said
     assert [one["sequence"] for one in group.desk.show()["checkpoints"]] == [kept]
     group.advance().finish()
+
+
+@pytest.mark.parametrize("peer", ["lives", "is silent"])
+def test_a_failure_is_the_jobs_own_only_if_the_other_parts_show_life(group, hosts, peer):
+    fails = ["sh", "-c", "echo up; until [ -e $0 ]; do sleep 0.05; done; exit 3"]
+    parts = [group.start_part(hosts[i], i, command=[*fails, f"fail-{i}"]) for i in range(2)]
+    first, _ = (part.wait_for("up") for part in parts)
+    if peer == "lives":
+        group.desk.write("fail-0")
+        first.expect(3)
+        assert group.desk.show()["state"] == "finished"
+        return
+    hosts[1].agent.kill()
+    try:
+        group.desk.write("fail-0")
+        assert "cannot go on without part 1, silent for 12s" in first.expect(125).said
+    finally:
+        hosts[1].agent.start()
+    assert group.desk.show()["state"] == "interrupted"

@@ -49,6 +49,8 @@ class Pulses:
         self._board = board
         self._silence = silence
         self._heard: dict[int, tuple[bytes, float]] = {}
+        self.living: set[int] = set()
+        """Those that have shown life since they were first asked about."""
 
     def is_silent(self, part: int) -> bool:
         """Counted from the first time that it is asked."""
@@ -56,8 +58,9 @@ class Pulses:
             nonce = self._board.read(ALIVE, part).nonce
         except Missing:
             nonce = b""
-        if part not in self._heard or self._heard[part][0] != nonce:
+        if self._heard.setdefault(part, (nonce, time.monotonic()))[0] != nonce:
             self._heard[part] = nonce, time.monotonic()
+            self.living.add(part)
         return time.monotonic() - self._heard[part][1] > self._silence
 
 

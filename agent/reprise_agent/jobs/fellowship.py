@@ -128,24 +128,32 @@ def summons(board: Board, posted: Posted) -> tuple[int, GroupNote] | None:
 def loss(board: Board, posted: Posted) -> RepriseError | None:
     """Again, if all are to go back to the last checkpoint by themselves."""
     for part in sorted(posted[LOST] - {board.index}):
-        told = board.trouble(LOST, part)
-        return type(told)(
-            f'"{board.job}" cannot go on without {told.what}',
-            "Its checkpoints are kept. Run all its parts again to continue it.",
-            Cause.ABORTED,
-        )
+        return _without(board, board.trouble(LOST, part))
     return None
 
 
-def await_loss(board: Board) -> RepriseError | None:
-    deadline = time.monotonic() + _NEWS_SECONDS
+def await_loss(board: Board, heartbeat: float) -> RepriseError | None:
+    """A failure is the job's own only if every other part has ended, or shows life after it."""
+    pulses, news_by = Pulses(board, heartbeat), time.monotonic() + _NEWS_SECONDS
     with contextlib.suppress(RepriseError):  # Then the job's own status stands.
         while not (found := loss(board, posted := board.look())):
-            if posted[ENDED] | {board.index} == board.everyone or time.monotonic() > deadline:
+            running = board.everyone - posted[ENDED] - {board.index}
+            if silent := set(filter(pulses.is_silent, running - pulses.living)):
+                how = f"{listed(silent)}, silent for {format_duration(heartbeat)}."
+                return _without(board, RepriseError(how))
+            if not running or (running <= pulses.living and time.monotonic() > news_by):
                 return None
-            time.sleep(0.1)
+            time.sleep(poll_seconds(len(board.everyone)))
         return found
     return None
+
+
+def _without(board: Board, told: RepriseError) -> RepriseError:
+    return type(told)(
+        f'"{board.job}" cannot go on without {told.what}',
+        "Its checkpoints are kept. Run all its parts again to continue it.",
+        Cause.ABORTED,
+    )
 
 
 def leave(board: Board, ending: ReleaseResponse, request: ReleaseRequest) -> None:

@@ -390,7 +390,7 @@ class Run:
             if time.monotonic() - failed_at < _SUSPICION_SECONDS:
                 return self._ending(ReleaseResponse.ENDING_WRECKED, outcome)
         failed = self.in_group and request.exit_status and not request.interrupted
-        if failed and (loss := fellowship.await_loss(self.board)):
+        if failed and (loss := fellowship.await_loss(self.board, self.node.settings.heartbeat)):
             return self._abandoned(loss)
         return ReleaseResponse(ending=ReleaseResponse.ENDING_OWN)
 
