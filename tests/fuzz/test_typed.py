@@ -93,3 +93,11 @@ def test_the_list_of_buckets(tmp_path, data):
     path.chmod(0o600)
     with result_or_refusal():
         assert access_to("s3://a", path).secrets
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_the_list_of_buckets_with_any_line_ends(tmp_path, end):
+    lines = ['\ufeff["s3://a"]', 'access_key_id = "k"', 'secret_access_key = "s"']
+    (path := tmp_path / "buckets.toml").write_bytes(end.join(lines).encode())
+    path.chmod(0o600)
+    assert access_to("s3://a", path).secrets == ["k", "s"]

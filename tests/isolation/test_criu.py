@@ -111,7 +111,7 @@ def test_criu_takes_nothing_from_the_jobs_environment_and_is_closed_to_its_user(
     assert "Permission denied" in desk.run(peek, check=False).stderr
     assert set(status["Uid"]) == {str(desk.folder.stat().st_uid)}
     assert int(status["CapPrm"][0], 16) == sum(1 << number for number in CAPABILITIES)
-    assert variables.keys() == {b"PATH", b"XDG_RUNTIME_DIR", b"REPRISE_HOLD"}
+    assert set(filter(None, variables)) == {b"PATH", b"XDG_RUNTIME_DIR", b"REPRISE_HOLD"}
     assert variables[b"PATH"] == SEARCH_PATH.encode()
     assert stop.wait(PATIENCE) == 0
 

@@ -1,6 +1,7 @@
 """A process that gets the id of one that has ended is not taken for it."""
 
 import signal
+import subprocess
 
 import pytest
 
@@ -12,12 +13,14 @@ pytestmark = pytest.mark.slow
 
 # As root, who may choose the next id of the site's PID namespace.
 SUCCESSOR = """
-import os, sys, time
+import os, pathlib, sys, time
 wanted, uid = map(int, sys.argv[1:])
-while True:
-    with open("/proc/sys/kernel/ns_last_pid", "w") as last:
-        last.write(str(wanted - 1))
-    if (child := os.fork()) == 0:
+last = pathlib.Path("/proc/sys/kernel/ns_last_pid")
+for _ in range(1000):
+    last.write_text(str(wanted - 1))
+    child = os.fork()
+    last.write_text(str(wanted + 1000))  # Or the next would take another's id.
+    if child == 0:
         if os.getpid() == wanted:
             os.setgid(uid), os.setuid(uid)
             print(flush=True)
@@ -26,7 +29,7 @@ while True:
     os.waitpid(child, 0)
     if child == wanted:
         break
-    time.sleep(0.01)
+    time.sleep(0.05)
 """
 
 # Its child goes on with the connection that it has made.
@@ -36,6 +39,7 @@ door = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 door.connect("/run/reprise/door")
 if os.fork():
     os._exit(0)
+os.setsid()  # A session keeps its leader's id in use.
 door.send(b"hello")
 token = door.recv(256).decode().split()[1]
 import grpc
@@ -60,7 +64,7 @@ def site():
 def take_over(desk, pid):
     """Returns a process of that desk's user which the site knows as `pid`."""
     argv = [PYTHON, "-c", SUCCESSOR, str(pid), str(desk.folder.stat().st_uid)]
-    parent = desk.host.popen(argv, stdout=-1)
+    parent = desk.host.popen(argv, stdout=subprocess.PIPE)
     desk.started.append(parent)
     assert parent.stdout.readline() == "\n"
     (child,) = processes.children(parent.pid)
@@ -91,7 +95,7 @@ def test_a_caller_cannot_stand_for_the_next_process_with_its_id(desk, bob):
     agent.send_signal(signal.SIGSTOP)  # So that it looks for the caller only once that is gone.
     try:
         argv = [PRODUCT / "bin/python", "-c", ORPHANED_CALLER]
-        caller = desk.host.popen(argv, user=desk.user, stdout=-1)
+        caller = desk.host.popen(argv, user=desk.user, stdout=subprocess.PIPE)
         pid = desk.host.pid_of(caller)
         assert caller.wait(PATIENCE) == 0
         heir = take_over(bob, pid)

@@ -4,6 +4,7 @@ Left without credentials, every cloud's client asks its metadata service for som
 has none is refused here, unless its entry asks for just that.
 """
 
+import io
 import re
 import tomllib
 from dataclasses import dataclass, field
@@ -89,7 +90,8 @@ def _flaw(key: str, value: object) -> str | None:
 
 def _entries(file: Path) -> dict[str, dict[str, str | bool]]:
     try:
-        tables = tomllib.loads(read_private(file, "the list of buckets").decode("utf-8-sig"))
+        data = io.BytesIO(read_private(file, "the list of buckets"))
+        tables = tomllib.loads(io.TextIOWrapper(data, "utf-8-sig").read())
     except FileNotFoundError:
         return {}
     except ValueError as error:  # Its lines are secret, so none is quoted.
