@@ -30,6 +30,8 @@ class Toolkit:
     criu: Criu
     folder: Path
     """Private to the agent, and kept between operations."""
+    scratch: Path
+    """As private. It goes with the run, and so does what a killed worker leaves in it."""
 
 
 class CriuFailed(RepriseError):
@@ -139,7 +141,7 @@ def invoked(
         quarters = stack.enter_context(
             in_container(entry.user, furniture)
             if entry.user.contained
-            else on_node(toolkit.folder, furniture)
+            else on_node(toolkit.scratch, furniture)
         )
         listener.listen(1)
         listener.settimeout(STALL_SECONDS)

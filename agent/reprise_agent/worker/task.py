@@ -38,7 +38,7 @@ class Task:
         self.outcome = Outcome(operation_id=order.operation_id, thawed=order.HasField("thaw"))
         command = tuple(order.criu_command)
         criu = Criu(command, Path(command[-1]), tuple(order.criu_version))
-        self.toolkit = Toolkit(criu, Path(order.criu_folder))
+        self.toolkit = Toolkit(criu, Path(order.criu_folder), self.journal.folder)
         self.gpus = gpus_of(self.shim, self.user, order.cuda_checkpoint, order.gpu_memory_headroom)
         self.lifetime = contextlib.ExitStack()
         self.expected_bytes = 0
