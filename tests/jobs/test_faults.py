@@ -153,11 +153,12 @@ def test_a_kill_in_mid_write_leaves_the_job_and_its_last_checkpoint(desk, victim
     asking = desk.started[-1]
     pid = criu if victim == "criu" else worker_of(desk, criu)
     desk.host.run(["kill", "-KILL", str(pid)])
-    stopped = asking.wait(PATIENCE) == 0
-    assert stopped == (victim == "criu"), asking.stderr.read()
+    assert asking.wait(PATIENCE) == 125
+    if victim == "criu":  # It may have left its code in the job.
+        running.wait_to_say("from checkpoint 1")
     desk.reprise("verify", desk.name)
     desk.write("go")
-    (desk.finish(job) if running.wait() == 85 else running).expect(0)
+    running.expect(0)
     desk.assert_continued(job)
 
 

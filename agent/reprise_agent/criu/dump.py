@@ -1,7 +1,10 @@
 """`criu dump`, with the job held frozen for as long as the caller needs."""
 
+import os
+import signal
 import socket
 import subprocess
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -9,16 +12,23 @@ from typing import Protocol
 
 from reprise_agent.criu import stream
 from reprise_agent.criu.images import FILES, REMAPS
-from reprise_agent.criu.invocation import Invocation, Toolkit, invoked
+from reprise_agent.criu.invocation import CriuFailed, Invocation, Toolkit, invoked
 from reprise_agent.linux import processes
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import ALL_NAMESPACES, Entry
 from reprise_agent.linux.processes import Process
 from reprise_agent.store.background import Background
+from reprise_proto.errors import Cause, RepriseError
 
 _EDITABLE = (FILES, REMAPS, "tcp-stream-")
 _FREEZE_SECONDS = 30
 _THAW_SECONDS = 60
+_HASTY_THAW_SECONDS = 5
+_LOOK_SECONDS = 1.0
+
+
+class CriuKilled(CriuFailed):
+    """It had no chance to take its code, registers and signal masks out of the job."""
 
 
 class Sink(Protocol):
@@ -65,8 +75,10 @@ def dumped(
         own = [f"--tree={processes.inner_pid(init.pid)}", f"--timeout={_FREEZE_SECONDS}"]
         with invoked(toolkit, entry, "dump", [*own, "--leave-running", *arguments]) as started:
             criu, listener = started
+            held, casualties = False, _Casualties(init, criu, sink)
             try:
-                criu.serve_until_held(listener, on_request, sink.progress)
+                criu.serve_until_held(listener, on_request, casualties.progress)
+                held = True
                 sink.drain()  # The pipes refer to the job's live pages.
                 yield {name: reading.result() for name, reading in editable.items()}
             except BaseException:
@@ -74,7 +86,33 @@ def dumped(
                 raise
             finally:
                 listener.close()
-                _let_go(criu)
+                patience = _HASTY_THAW_SECONDS if casualties.found else _THAW_SECONDS
+                if not (_let_go(criu, patience) or held or casualties.found):
+                    raise CriuKilled("CRIU hung or was killed in mid-dump.", criu.log)
+
+
+class _Casualties:
+    """If a process with threads is killed in its hands, CRIU can wait for it for ever.
+
+    A CRIU that is at work in another process leaves once its pipes are closed. One that stays is
+    in the dead one, so killing it harms no other.
+    """
+
+    def __init__(self, init: Process, criu: Invocation, sink: Sink) -> None:
+        self.found: set[int] = set()
+        self._init, self._criu, self._sink = init, criu.process.pid, sink
+        self._looked, self._dead = time.monotonic(), set[int]()
+
+    def progress(self) -> int:
+        if os.waitid(os.P_PID, self._criu, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            os.killpg(self._criu, signal.SIGKILL)  # A child that it left would keep its log open.
+        if time.monotonic() - self._looked > _LOOK_SECONDS:
+            dead = {p for p in self._init.tree() if not Process.find(p) and processes.tracer(p)}
+            self.found, self._dead, self._looked = dead & self._dead, dead, time.monotonic()
+        for pid in self.found:
+            killed = f"{processes.describe(pid)} was killed while it was being saved."
+            raise RepriseError(killed, cause=Cause.ABORTED)
+        return self._sink.progress()
 
 
 def _read_all(pipe: int) -> bytes:
@@ -82,11 +120,12 @@ def _read_all(pipe: int) -> bytes:
         return file.read()
 
 
-def _let_go(criu: Invocation) -> None:
-    """Killing CRIU is the last resort: the job may still have CRIU's code and registers in it."""
-    criu.hang_up(_THAW_SECONDS)
+def _let_go(criu: Invocation, seconds: float) -> bool:
+    """Whether CRIU ended by itself. Killing it is the last resort."""
+    criu.hang_up(seconds)
     try:
         criu.process.wait(1)
     except subprocess.TimeoutExpired:
         criu.process.kill()
-        criu.process.wait()
+    status = criu.process.wait()  # 255 is its own, for a hook that failed.
+    return status >= 0 and status - 128 not in signal.valid_signals()

@@ -4,7 +4,10 @@ from reprise_proto.errors import RepriseError
 
 
 class Wrecked(RepriseError):
-    """The driver could not give a process its GPU back. End the job and restore it."""
+    """The driver could not give a process its GPU back, or CRIU died in it.
+
+    End the job and restore it.
+    """
 
 
 class RetryCheckpoint(RepriseError):

@@ -122,6 +122,10 @@ def program(pid: int) -> str:
         return ""
 
 
+def tracer(pid: int) -> Process | None:
+    return Process.find(int(status(pid).get("TracerPid", ["0"])[0]))
+
+
 def describe(pid: int) -> str:
     """For messages: `python (pid 4121)`."""
     return f"{name(pid) or 'a process'} (pid {pid})"

@@ -10,6 +10,7 @@ import traceback
 from reprise_agent.gpu.errors import Wrecked
 from reprise_agent.history.claim import Superseded
 from reprise_agent.worker.checkpoint import checkpoint
+from reprise_agent.worker.failures import ended_first
 from reprise_agent.worker.restore import restore
 from reprise_agent.worker.task import Task
 from reprise_agent.worker.undo import undo
@@ -46,6 +47,8 @@ def main() -> None:
 
 
 def _failed(task: Task, error: Exception) -> None:
+    if isinstance(error, OSError) and _job_is_gone(task):
+        error = ended_first()
     if not isinstance(error, RepriseError):
         traceback.print_exception(error)
         error = RepriseError(f"unexpected error: {error!r}.", cause=Cause.INTERNAL)
@@ -54,6 +57,12 @@ def _failed(task: Task, error: Exception) -> None:
         task.outcome.ending = ending
         task.journal.save_outcome(task.outcome)
         task.init.kill_tree()
+
+
+def _job_is_gone(task: Task) -> bool:
+    """Its files in /proc go a moment before it does."""
+    watched = task.init if task.run.HasField("init") else task.shim
+    return not task.shim.alive() or watched.wait(1)
 
 
 if __name__ == "__main__":

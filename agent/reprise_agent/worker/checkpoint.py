@@ -8,7 +8,7 @@ from functools import partial
 from reprise_agent.carried.neighbours import find_neighbours
 from reprise_agent.criu import plugins
 from reprise_agent.criu.connections import Unsettled
-from reprise_agent.criu.dump import dumped
+from reprise_agent.criu.dump import CriuKilled, dumped
 from reprise_agent.criu.images import FILES, Image
 from reprise_agent.criu.invocation import CriuFailed
 from reprise_agent.fit import portable
@@ -16,12 +16,13 @@ from reprise_agent.fit.fingerprint import mapped_files, node_fingerprint
 from reprise_agent.gpu.errors import RetryCheckpoint, Wrecked
 from reprise_agent.image.writer import Writer
 from reprise_agent.linux import processes
+from reprise_agent.linux.processes import Process
 from reprise_agent.survey import watches
 from reprise_agent.survey.obstacles import find_obstacles
 from reprise_agent.survey.strangers import find_strangers
 from reprise_agent.worker import channels, files, outputs, sockets
 from reprise_agent.worker.cuts import Alone, next_cut
-from reprise_agent.worker.failures import explained
+from reprise_agent.worker.failures import ended_first, explained
 from reprise_agent.worker.identity import describe_tree
 from reprise_agent.worker.journal import process_of
 from reprise_agent.worker.task import Task
@@ -50,7 +51,7 @@ def checkpoint(task: Task) -> None:
 def _checkpoint(task: Task, cut: Alone) -> None:
     pids = task.init.tree()
     if not pids:
-        raise _ended()
+        raise ended_first()
     _refuse_strangers(task)
     task.expected_bytes = processes.resident_bytes(pids)
     part = _new_part(task)
@@ -83,8 +84,12 @@ def _diagnosed(task: Task) -> Iterator[None]:
     except (RetryCheckpoint, Unsettled) as error:
         raise Again.of(error) from None
     except CriuFailed as error:
+        if isinstance(error, CriuKilled) and task.run.checkpoints:
+            # The damage can be silent, so the job is not trusted even if it runs on.
+            told = explained(task, error)
+            raise Wrecked(told.what, told.cure, told.cause) from None
         if not task.init.alive():
-            raise _ended() from None
+            raise ended_first() from None
         obstacles = find_obstacles(task.init, process_of(task.run.keeper), task.user)
         failure = explained(task, error, obstacles)
         lasting = obstacles or error.cause is Cause.DEADLINE_EXCEEDED
@@ -154,13 +159,18 @@ def _capture(task: Task, writer: Writer, part: Part, images: dict[str, bytes]) -
 
 @contextlib.contextmanager
 def _whole_throughout(task: Task) -> Iterator[list[int]]:
-    """A job that is killed in mid-dump can leave an image that only looks whole."""
+    """A job that is killed or thawed in mid-dump can leave an image that only looks whole."""
     pids = task.init.tree()
     try:
         yield pids
     finally:
-        if not pids or task.init.tree() != pids:
-            raise _ended()
+        if not processes.tracer(task.init.pid) and task.init.alive():
+            raise Again("CRIU was killed, which let the job run on while it was being saved.")
+        if len(pids) < 2 or task.init.tree() != pids or not task.shim.alive():
+            raise ended_first()
+    # Init reaps at once, so this one has only just died, and may have been the job itself.
+    if not all(map(Process.find, processes.children(task.init.pid))):
+        raise Again("a process of the job ended as it was being frozen.", cause=Cause.ABORTED)
 
 
 def _ended() -> RepriseError:

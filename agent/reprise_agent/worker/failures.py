@@ -8,9 +8,13 @@ from pathlib import Path
 from reprise_agent.criu.diagnosis import diagnose
 from reprise_agent.criu.invocation import CriuFailed
 from reprise_agent.worker.task import Task
-from reprise_proto.errors import RepriseError
+from reprise_proto.errors import Cause, RepriseError
 
 _LOGS_KEPT = 20
+
+
+def ended_first() -> RepriseError:
+    return RepriseError("the job ended first.", cause=Cause.ABORTED)
 
 
 def explained(
