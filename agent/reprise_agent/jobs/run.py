@@ -21,6 +21,7 @@ from reprise_agent.jobs import fellowship
 from reprise_agent.jobs.node import Node
 from reprise_agent.jobs.observer import ending_of
 from reprise_agent.jobs.places import Holder
+from reprise_agent.jobs.results import flush_results
 from reprise_agent.linux.processes import Process, resident_bytes
 from reprise_agent.pacing.budget import Budget
 from reprise_agent.planning.forecaster import Forecaster
@@ -431,6 +432,8 @@ class Run:
                 and request.HasField("exit_status")
                 and not request.interrupted
             ):
+                if self.state.checkpoints:
+                    flush_results(self.state)
                 self.claim.finish(request.exit_status)
             else:
                 # Rolling files back relies on a stopped job staying so until it has run again.

@@ -27,6 +27,10 @@ _SET_TUN, _BARE_TAP = 0x400454CA, 0x1002
 _ADD_PORT, _REMOVE_PORT = 0x89A2, 0x89A3
 
 
+def sync_file_system(fd: int) -> None:
+    _checked(_libc.syncfs(fd))
+
+
 def set_thread_groups(groups: Sequence[int]) -> None:
     """Of this thread alone; libc's wrapper changes every thread."""
     array = (ctypes.c_uint32 * len(groups))(*groups)

@@ -58,13 +58,17 @@ def _checkpoint(task: Task, cut: Alone) -> None:
     journal_gpu = partial(task.journal.save_undo, "gpu")
     devices = task.run.request.devices
 
-    with cut.new_writer() as writer, contextlib.ExitStack() as rescue:
-        commit = partial(_commit, task, cut, writer, part)
+    with (
+        cut.new_writer() as writer,
+        files.written_by(task) as written,
+        contextlib.ExitStack() as rescue,
+    ):
+        commit = partial(_commit, task, cut, writer, part, written)
         with task.gpus.suspended(task.init.tree, journal_gpu, task.phase, devices) as gpus:
             part.gpu.CopyFrom(gpus.state)
             with cut.isolated(), _frozen(task, writer, part, gpus.criu_arguments) as images:
                 cut.await_frozen()
-                _capture(task, writer, part, images)
+                written.paths += _capture(task, writer, part, images)
                 if cut.stops():
                     commit()
                     _end(task, part)
@@ -142,8 +146,8 @@ def _frozen(
         yield images
 
 
-def _capture(task: Task, writer: Writer, part: Part, images: dict[str, bytes]) -> None:
-    """What CRIU leaves out, as it is at the moment of the image."""
+def _capture(task: Task, writer: Writer, part: Part, images: dict[str, bytes]) -> list[bytes]:
+    """What CRIU leaves out, as it is at the moment of the image. Returns the files to flush."""
     with task.phase("capture"), _whole_throughout(task) as pids:
         listed = Image.parse(images[FILES], File)
         neighbours = find_neighbours(task.user.uid, task.shim.pid, pids)
@@ -152,9 +156,10 @@ def _capture(task: Task, writer: Writer, part: Part, images: dict[str, bytes]) -
         sockets.settle(task.init, task.run.request.group, listed.entries, images)
         channels.capture_input(task.init, task.shim, part.process)
         outputs.capture(task, writer, part.process, neighbours)
-        files.carry(task, writer, part, listed.entries, images, neighbours)
+        written = files.carry(task, writer, part, listed.entries, images, neighbours)
         for name, data in (images | {FILES: bytes(listed)}).items():
             writer.add_bytes(name, data)
+    return written
 
 
 @contextlib.contextmanager
@@ -173,14 +178,11 @@ def _whole_throughout(task: Task) -> Iterator[list[int]]:
         raise Again("a process of the job ended as it was being frozen.", cause=Cause.ABORTED)
 
 
-def _ended() -> RepriseError:
-    return RepriseError("the job ended first.", cause=Cause.ABORTED)
-
-
-def _commit(task: Task, cut: Alone, writer: Writer, part: Part) -> None:
+def _commit(task: Task, cut: Alone, writer: Writer, part: Part, written: files.Written) -> None:
     part.phases.extend(task.outcome.phases)
     task.expected_bytes = writer.bytes_read
     with task.phase("commit"):
+        written.flush()
         cut.commit(writer, part)
 
 

@@ -6,6 +6,7 @@ import os
 import stat
 import time
 from collections.abc import Iterator, MutableMapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from reprise_agent import xdg
@@ -25,7 +26,7 @@ from reprise_agent.carried.view import View, view_of
 from reprise_agent.criu.images import REMAPS, Edited, Image
 from reprise_agent.image.reader import Reader
 from reprise_agent.image.writer import Writer
-from reprise_agent.linux import maps, processes
+from reprise_agent.linux import maps, namespaces, processes
 from reprise_agent.linux.processes import Process
 from reprise_agent.pods.names import PRIVATE_FOLDER
 from reprise_agent.store.location import looks_local
@@ -41,6 +42,8 @@ from reprise_proto.v1.worker_pb2 import Run
 DUMP_ARGUMENTS = ("--file-locks", "--link-remap", "--ghost-limit=1024G")
 RESTORE_ARGUMENTS = ("--file-locks", "--skip-file-rwx-check")
 _COARSE_CLOCK = 0.05
+_FLUSHERS = 16
+"""A file system commits at once all the syncs that wait together."""
 
 
 def private_folder(task: Task) -> Path:
@@ -55,7 +58,8 @@ def carry(
     files: list[File],
     images: MutableMapping[str, bytes],
     neighbours: Neighbours,
-) -> None:
+) -> list[bytes]:
+    """Returns the files that the job has written and that a restore expects to find in place."""
     pids, outputs = task.init.tree(), {output.path for output in part.process.outputs}
     own, shared = _scratch(task.run, pids)
     remaps = Image.parse(images.get(REMAPS, b""), Remap)
@@ -88,6 +92,32 @@ def carry(
     left_behind = [file for file in part.fingerprint.mapped_files if file.path not in held]
     del part.fingerprint.mapped_files[:]
     part.fingerprint.mapped_files.extend(left_behind)
+    in_place = (file for file in saved.files if not file.local and (file.shared or not file.stream))
+    written = (f for f in in_place if f.role == SavedFile.ROLE_OWN or f.ctime_ns >= since_ns)
+    return [*outputs, *(file.path for file in written if stat.S_ISREG(file.mode))]
+
+
+class Written:
+    """A node that loses power would take with it what the checkpoint counts as written."""
+
+    def __init__(self, view: View) -> None:
+        self.paths: list[bytes] = []
+        self._view = view
+
+    def flush(self) -> None:
+        with ThreadPoolExecutor(_FLUSHERS) as flushers:
+            list(flushers.map(self._sync, self.paths))
+
+    def _sync(self, path: bytes) -> None:
+        with contextlib.suppress(OSError), self._view.opened(path) as fd:  # It may be gone.
+            os.fsync(fd)
+
+
+@contextlib.contextmanager
+def written_by(task: Task) -> Iterator[Written]:
+    """Holds on to the job's mounts, since it may end before its checkpoint is committed."""
+    with open(namespaces.opened(task.init.pid, "mnt")), view_of(task.init.pid, task.user) as view:
+        yield Written(view)
 
 
 def foreseen_bytes(run: Run, key_file: str) -> int:
