@@ -1,6 +1,7 @@
 """Changes to a user's files that lose no byte, and that are taken back if the restore fails."""
 
 import contextlib
+import hashlib
 import itertools
 import os
 import stat
@@ -14,8 +15,11 @@ _LONGEST_STEM = 230
 
 
 class Changes:
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, author: str) -> None:
+        """`author` is the same at each restore of a job's part, and no other's."""
         self._view = view
+        self._drafts = b".reprise-%s-" % hashlib.sha256(author.encode()).hexdigest()[:12].encode()
+        self._swept: set[bytes] = set()
         self._undo: list[Callable[[], object]] = []
 
     def __enter__(self) -> Self:
@@ -110,8 +114,7 @@ class Changes:
         view.do(os.unlink, view.at(beside))
 
     def _write_new(self, path: bytes, chunks: Iterable[bytes | memoryview]) -> None:
-        view = self._view
-        draft = os.path.join(os.path.dirname(path), b".reprise-" + os.urandom(6).hex().encode())
+        view, draft = self._view, self._new_draft(os.path.dirname(path))
         try:
             with view.opened(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as fd:
                 view.write(fd, 0, chunks)
@@ -122,6 +125,17 @@ class Changes:
             with contextlib.suppress(OSError):
                 view.do(os.unlink, view.at(draft))
             raise
+
+    def _new_draft(self, folder: bytes) -> bytes:
+        """Removes those that a restore which was killed has left there."""
+        view = self._view
+        if folder not in self._swept:
+            self._swept.add(folder)
+            with contextlib.suppress(OSError):  # It may be writable and not readable.
+                for name in view.do(os.listdir, view.at(folder)):
+                    if name.startswith(self._drafts):
+                        view.do(os.unlink, view.at(os.path.join(folder, name)))
+        return os.path.join(folder, self._drafts + os.urandom(6).hex().encode())
 
     def _beside(self, path: bytes) -> bytes:
         folder, name = os.path.split(path)

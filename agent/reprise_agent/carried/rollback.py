@@ -81,9 +81,9 @@ class Rollback:
         return [file for file, action, _ in self._steps if action is Action.COPY_PRIVATELY]
 
     @contextlib.contextmanager
-    def applied(self) -> Iterator[None]:
+    def applied(self, author: str) -> Iterator[None]:
         """Taken back if the block fails."""
-        with Changes(self._view) as changes:
+        with Changes(self._view, author) as changes:
             by_stream = {f.stream: f.path for f, action, _ in self._steps if action is Action.LEAVE}
             folders = []
             for path in self._unwanted:

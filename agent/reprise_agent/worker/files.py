@@ -166,7 +166,8 @@ class Homecoming:
                 entry.ClearField("mode")
 
     def furnish(self, keeper: Process) -> None:
-        with view_of(keeper.pid, self._task.user) as view, Changes(view) as changes:
+        task = self._task
+        with view_of(keeper.pid, task.user) as view, Changes(view, task.author) as changes:
             for file, path in self._copies.values():
                 copy = SavedFile(mode=stat.S_IFREG | 0o700, mtime_ns=file.mtime_ns)
                 changes.create(copy, path, self.rollback.content(file))
@@ -200,7 +201,7 @@ def rolled_back(task: Task, reader: Reader, before: LastRun) -> Iterator[Homecom
         else:
             private_folder(task).mkdir(0o755, exist_ok=True)
         homecoming = Homecoming(task, reader, view, before)
-        with homecoming.rollback.applied():
+        with homecoming.rollback.applied(task.author):
             yield homecoming
 
 

@@ -30,6 +30,7 @@ class Task:
         self.order = order
         self.run = order.run
         self.name = order.run.request.job.name
+        self.author = f"{order.run.request.group.index}/{self.name}"
         self.descriptors = descriptors
         self.user = user_of(order.run)
         self.shim = process_of(order.run.shim)
