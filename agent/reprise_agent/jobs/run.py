@@ -53,6 +53,7 @@ _SUSPICION_SECONDS = 10
 _OUTCOMES_KEPT = 64
 _CHECKPOINTS_TRIED = 64
 """By a restore. An order must fit in one datagram."""
+_END_SECONDS = 60
 
 
 class Run:
@@ -308,6 +309,9 @@ class Run:
 
     def _settle(self, lock: int) -> None:
         self._absorb(self.journal.outcome())
+        if not self.state.HasField("init") and (keeper := self.journal.keeper()).alive():
+            keeper.kill_tree()  # Its worker died in the last step, and a retry would make two.
+            keeper.wait(_END_SECONDS)
         if self.journal.needs_undoing():
             self._send(Order(operation_id=f"undo-{time.time_ns()}", thaw=Order.Thaw()), [lock])
             self._absorb(self.journal.outcome())
@@ -423,10 +427,11 @@ class Run:
             self.init.kill_tree()
 
     def _record_ending(self, request: ReleaseRequest) -> None:
-        ending = self.state.ending
+        # No file of a job that is recorded as stopped is cut back, unless it has several parts.
+        ending, still = self.state.ending, self.in_group or not self.journal.astir()
         with contextlib.suppress(Superseded):
             if ending.ending == ReleaseResponse.ENDING_STOPPED:
-                self.claim.release(stopped=True, requeued=ending.requeue)
+                self.claim.release(stopped=still, requeued=ending.requeue)
             elif (
                 ending.ending == ReleaseResponse.ENDING_OWN
                 and request.HasField("exit_status")
@@ -436,9 +441,8 @@ class Run:
                     flush_results(self.state)
                 self.claim.finish(request.exit_status)
             else:
-                # Rolling files back relies on a stopped job staying so until it has run again.
                 never_ran = not self.state.HasField("init")
-                stopped = never_ran and self.state.request.process.was_stopped
+                stopped = never_ran and still and self.state.request.process.was_stopped
                 self.claim.release(stopped=stopped, never_ran=never_ran)
 
 

@@ -188,10 +188,13 @@ def _commit(task: Task, cut: Alone, writer: Writer, part: Part, written: files.W
 
 def _end(task: Task, part: Part) -> None:
     """The outcome comes first: whoever sees the job die will ask why."""
+    criu = processes.tracer(task.init.pid)
+    task.journal.save_astir(True)  # It runs on as soon as CRIU or this worker is killed.
     task.outcome.ending = ReleaseResponse.ENDING_STOPPED
     task.journal.save_outcome(task.outcome)
     channels.take_input(task.init, part.process)
     task.init.kill_tree()
+    task.journal.save_astir(not (criu and criu.alive()))
 
 
 class _Sink:

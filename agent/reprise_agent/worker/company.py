@@ -21,13 +21,13 @@ _MOST_RECORDS, _MOST_CHECKPOINTS = 64, 4
 
 
 def last_run(task: Task, manifest: Manifest) -> LastRun:
-    told = task.run.request.process
+    told, astir = task.run.request.process, task.journal.astir()
     # A part that missed the news of a stop has run on.
-    stopped = told.was_stopped and not task.run.request.HasField("group")
+    stopped = told.was_stopped and not (astir or task.run.request.HasField("group"))
     if stopped and manifest.sequence == task.run.checkpoints[0].sequence:
         return LastRun(ran_on=False)
     frozen = manifest.created - sum(phase.seconds for phase in manifest.parts[0].phases)
-    return LastRun(True, told.ran_until, _Company(task, frozen))
+    return LastRun(True, 0 if astir else told.ran_until, _Company(task, frozen))
 
 
 class _Company:

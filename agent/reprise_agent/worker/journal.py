@@ -49,6 +49,20 @@ class Journal:
     def stop(self) -> str:
         return self._read("stop").decode()
 
+    def save_keeper(self, keeper: Process) -> None:
+        """Of a restore that has no outcome yet."""
+        self._write("keeper", identity_of(keeper).SerializeToString())
+
+    def keeper(self) -> Process:
+        return process_of(ProcessId.FromString(self._read("keeper")))
+
+    def save_astir(self, astir: bool) -> None:
+        """Whether a job that should be at rest may have run: in a stop, or in a failed restore."""
+        self._write("astir", b"1" * astir)
+
+    def astir(self) -> bool:
+        return bool(self._read("astir"))
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[int]:
         """Waits for any worker of an earlier agent. A worker holds the lock by its descriptor."""

@@ -87,6 +87,8 @@ def _restore_from(task: Task, reader: Reader, homing: Homing) -> None:
         _held(task, reader, homecoming, home, gpus.criu_arguments, gpus.descriptors) as job,
     ):
         homing.await_restored()
+        task.journal.save_keeper(job.keeper)
+        task.journal.save_astir(True)
         job.resume()
         gpus.resume({processes.inner_pid(pid): pid for pid in job.init.tree()}, task.phase)
         homing.connect(home)
@@ -170,7 +172,9 @@ def _held(
                 channels.refill(state, task.descriptors, task.user)
             yield job
         except CriuFailed as failure:
-            raise explained(task, failure) from None
+            # It may have been killed, which is no reason to go back to an older checkpoint.
+            told = explained(task, failure)
+            raise told if told.cause is Cause.DEADLINE_EXCEEDED else Again.of(told) from None
 
 
 def _put_back_newest_output(task: Task) -> None:
