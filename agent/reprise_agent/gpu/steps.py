@@ -12,8 +12,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-import structlog
-
 from reprise_agent.fit.misfit import Misfit, describe
 from reprise_agent.gpu import allocation, leftovers, room
 from reprise_agent.gpu.bindings import Bindings
@@ -218,4 +216,6 @@ def _lower(limits: Mapping[str, int]) -> None:
     while (left := room.lower_limits(limits)) and time.monotonic() < deadline:
         time.sleep(0.05)
     if left:
+        import structlog  # It would take a quarter of the time in which a worker loads.
+
         structlog.get_logger().warning("memory limits stay raised", former=left)
