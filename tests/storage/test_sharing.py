@@ -95,17 +95,19 @@ def test_a_pack_lives_as_long_as_any_checkpoint_uses_it(scene):
     assert scene.contents(4) == {"pages": DATA[:MIB]}
 
 
-@pytest.mark.parametrize("stopping", [False, True])
-def test_a_mostly_dead_pack_is_left_to_expire_unless_time_is_short(scene, stopping):
+@pytest.mark.parametrize(
+    ("stopping", "dead", "stays"), [(False, 900, False), (True, 900, True), (True, 9000, False)]
+)
+def test_a_mostly_dead_pack_is_left_to_expire_later_if_time_is_short(scene, stopping, dead, stays):
     claim = scene.claim()
-    checkpoint(claim, kept=DATA[:100], dead=DATA[100:9000])
+    checkpoint(claim, kept=DATA[:100], dead=DATA[100:dead])
     (first,) = scene.files("packs")
     for _ in range(3):
         with claim.new_checkpoint(Method(stopping=lambda: stopping)) as writer:
             writer.add_bytes("kept", DATA[:100])
             writer.commit(Part(), "test")
         claim.collect()
-    assert first.exists() == stopping
+    assert first.exists() == stays
     assert scene.contents(4) == {"kept": DATA[:100]}
 
 

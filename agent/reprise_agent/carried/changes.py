@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import itertools
 import os
+import re
 import stat
 from collections.abc import Callable, Iterable
 from typing import Self
@@ -145,4 +146,5 @@ class Changes:
 
 
 def is_beside(path: bytes) -> bool:
-    return b".reprise-" in os.path.basename(path)
+    """Or a draft."""
+    return bool(re.search(rb"(\.reprise-\d+|/\.reprise-[0-9a-f-]+)\Z", path))

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from reprise_agent.carried.changes import is_beside
 from reprise_agent.carried.view import View
 
 SHARED = (b"/tmp", b"/dev/shm")
@@ -101,7 +102,9 @@ def closed_files(
         folder = pending.popleft()
         entries, own = view.entries(folder), inside(folder, places.own)
         for path, status in () if _is_in_a_store(entries) else entries:
-            others = not own and (status.st_uid != view.user.uid or path in foreign)
+            # What a restore saved stays on its node, or each restore would enlarge the image.
+            not_the_jobs = status.st_uid != view.user.uid or path in foreign or is_beside(path)
+            others = not own and not_the_jobs
             if others or path in roots or places.is_excluded(path):
                 continue
             if own or status.st_ctime_ns >= since_ns or path in known:

@@ -10,6 +10,7 @@ from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.image_pb2 import Part
 
 _MOSTLY_DEAD = 1 / 3
+_ALL_BUT_DEAD = 1 / 16
 
 
 def newest_intact(folder: JobFolder, sequences: Collection[int], index: int) -> Part | None:
@@ -28,11 +29,15 @@ def newest_intact(folder: JobFolder, sequences: Collection[int], index: int) -> 
 
 
 def shareable(part: Part, *, encrypted: bool, hurried: bool) -> Iterator[Chunk]:
-    """A mostly dead pack is left out, so that it expires. In a hurry every byte saved counts."""
+    """A mostly dead pack is left out, so that it expires. In a hurry more bytes count.
+
+    Even then not all: a job that is only ever stopped would keep each pack for its last byte.
+    """
     live: Counter[int] = Counter()
-    for chunk in () if hurried else _chunks(part):
+    for chunk in _chunks(part):
         live[chunk.pack] += chunk.stored_length
-    worthwhile = [hurried or live[n] >= _MOSTLY_DEAD * p.size for n, p in enumerate(part.packs)]
+    least = _ALL_BUT_DEAD if hurried else _MOSTLY_DEAD
+    worthwhile = [live[n] >= least * p.size for n, p in enumerate(part.packs)]
     for chunk in _chunks(part):
         if chunk.codec == Codec.ZEROS or (worthwhile[chunk.pack] and chunk.cipher >= encrypted):
             yield chunk
