@@ -238,7 +238,13 @@ class Run:
                 self.init.kill_tree()  # The next copy must not meet what is left of this one.
             if self.in_group and not self.state.released:
                 fellowship.leave(self.board, self.state.ending, request)
-            self._record_ending(request)
+            try:
+                self._record_ending(request)
+            except RepriseError as error:
+                if self.state.ending.ending == ReleaseResponse.ENDING_OWN:
+                    raise
+                # The shim must hear of a stop all the same, or the job would not be requeued.
+                self.say(f"the job's end could not be recorded: {error}")
             if not self.state.released:
                 with self._changing():
                     self.state.released = True
