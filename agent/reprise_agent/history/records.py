@@ -11,13 +11,14 @@ from collections.abc import Callable
 from reprise_agent.history.retention import retained
 from reprise_agent.image.folder import JobFolder
 from reprise_agent.image.manifest import MANIFESTS, PACKS, load_manifest, sequence_of, summarize
-from reprise_agent.store.protocol import Missing
+from reprise_agent.store.protocol import UNFINISHED, Missing
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.record_pb2 import CheckpointSummary, JobRecord
 
 RECORDS = "records/"
 
 _KEPT = 4
+_DRAFT = re.compile(rf"([0-9]{{1,18}})\..*{re.escape(UNFINISHED)}")
 _LARGEST = 8 << 20  # A command line can be 6 MiB.
 
 
@@ -90,5 +91,10 @@ def append(folder: JobFolder, record: JobRecord) -> bool:
 
 
 def prune(folder: JobFolder) -> None:
-    for number in numbers(folder)[_KEPT:]:
+    """Also the drafts of numbers that are taken. A finished job has no next claim to do so."""
+    found = numbers(folder)
+    for number in found[_KEPT:]:
         folder.delete(f"{RECORDS}{number}")
+    for name in folder.list(RECORDS) if found else ():
+        if (draft := _DRAFT.fullmatch(name)) and int(draft[1]) <= found[0]:
+            folder.delete(RECORDS + name)
