@@ -15,7 +15,7 @@ from reprise_agent.criu.invocation import STALL_SECONDS, CriuFailed, Invocation,
 from reprise_agent.linux import clocks, processes
 from reprise_agent.linux.entry import Entry
 from reprise_agent.linux.processes import Process
-from reprise_proto.errors import RepriseError
+from reprise_proto.errors import Again
 from reprise_proto.v1.process_pb2 import ProcessState
 
 _CREDENTIALS = struct.Struct("3i")
@@ -91,7 +91,7 @@ def _find_init(keeper: Process, state: ProcessState) -> Process:
     for pid in keeper.tree():
         if processes.inner_pid(pid) == state.init_pid and (init := Process.find(pid)):
             return init
-    raise RepriseError("the job was killed while it was being restored.")
+    raise Again("the job was killed while it was being restored.")
 
 
 class _Feeders:
