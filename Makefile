@@ -6,11 +6,12 @@ APT_INSTALL = $(SUDO) apt-get update -qq && \
 	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
 # The locks only constrain: pyproject.toml says what is installed, and they say which files.
 LOCKED := --constraints locks/packages.txt --build-constraints locks/build.txt
-MICROMAMBA = $(or $(shell command -v micromamba),$(error $@ needs micromamba on the PATH, \
-	to install programs from conda-forge: see https://mamba.readthedocs.io))
+OWN_MICROMAMBA := $(CURDIR)/build/micromamba/bin/micromamba
+MICROMAMBA := $(or $(shell command -v micromamba),$(OWN_MICROMAMBA))
 # Makes the target's folder anew, with the packages that it is called with.
-CONDA_INSTALL = $(SUDO) sh -c "umask 022 && rm -rf $(@D) && \
-	$(MICROMAMBA) create --quiet --yes --prefix $(@D) --channel conda-forge $(1)"
+CONDA_CREATE = umask 022 && rm -rf $(@D) && \
+	$(MICROMAMBA) create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge $(1)
+CONDA_INSTALL = $(MAKE) --silent $(MICROMAMBA) && $(SUDO) sh -c "$(CONDA_CREATE)"
 
 # The testbed's users cannot be expected to read this checkout.
 TESTBED ?= /opt/reprise-test
@@ -32,6 +33,10 @@ $(BIN)/uv: locks/uv.txt
 	$(BIN)/pip install --quiet --requirement $<
 	touch $@
 
+$(OWN_MICROMAMBA): | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirements locks/rattler.txt
+	$(BIN)/python tests/tools/micromamba.py build/micromamba
+
 install: $(BIN)/uv
 	$(BIN)/uv pip install --quiet $(LOCKED) --python $(BIN)/python --editable '.[all]'
 
@@ -46,6 +51,7 @@ lock: $(BIN)/uv
 	$(BIN)/python -c 'import sys, tomllib; project = tomllib.load(sys.stdin.buffer); print(*project["build-system"]["requires"], sep="\n")' < pyproject.toml \
 		| $(COMPILE) - -o locks/build.txt
 	echo uv | $(COMPILE) - -o locks/uv.txt
+	echo py-rattler | $(COMPILE) - -o locks/rattler.txt
 
 lint: develop
 	$(BIN)/ruff check

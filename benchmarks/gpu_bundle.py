@@ -24,7 +24,8 @@ def build(bundle):
             ROOT / "benchmarks/gpu_check", folder, ignore=shutil.ignore_patterns("__pycache__")
         )
         (folder / "python-version").write_text(PYTHON)
-        _run(BIN / "uv", "build", "--quiet", "--wheel", "--out-dir", folder / "wheels")
+        locked = "--build-constraints=locks/build.txt"
+        _run(BIN / "uv", "build", "--quiet", "--wheel", locked, "--out-dir", folder / "wheels")
         _download(_requirements(), folder / "wheels")
         _run(BIN / "reprise", "setup", "--export", folder / "criu.tar.gz")
         packed = Path(scratch, "packed")
@@ -42,7 +43,7 @@ def _requirements():
     return _run(
         *(BIN / "uv", "pip", "compile", "--quiet", "pyproject.toml", "--all-extras"),
         *(f"--python-version={PYTHON}", target, "--only-binary=:all:"),
-        *("--no-header", "--no-annotate"),
+        *("--constraints=locks/packages.txt", "--no-header", "--no-annotate"),
     ).splitlines()
 
 
