@@ -6,12 +6,14 @@ and a shim carries no other verb for the life of its job.
 
 import importlib
 import sys
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperArgument, TyperCommand, TyperGroup
 
 from reprise_proto.errors import EXIT_REFUSED, RepriseError
+from reprise_shim import openssl
 
 VERBS = {
     "run": "Start a command, or continue it if it has a checkpoint.",
@@ -34,6 +36,7 @@ VERBS = {
 
 # The first word that is not an option begins the job's command, whose options are its own.
 _TAKES_A_COMMAND = {"allow_interspersed_args": False}
+_SHIMS = (["run"], ["sbatch"])
 _USAGE_ERROR = 2
 
 
@@ -46,6 +49,31 @@ class _Verbs(TyperGroup):
         return super().resolve_command(ctx, args)
 
 
+class _Verb(TyperCommand):
+    """Spells arguments as the manual does. Typer would add their Python types."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", *(spelling for spelling, _ in self._arguments())]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        arguments = [row for row in self._arguments() if row[1]]
+        options = [p for p in self.get_params(ctx) if p.param_type_name == "option"]
+        described = [row for option in options if (row := option.get_help_record(ctx))]
+        for title, rows in (("Arguments", arguments), ("Options", described)):
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+    def _arguments(self) -> Iterator[tuple[str, str | None]]:
+        for argument in self.params:
+            if isinstance(argument, TyperArgument):
+                name = f"{argument.name}{'...' * (argument.nargs != 1)}".upper()
+                yield (
+                    argument.metavar or (name if argument.required else f"[{name}]"),
+                    argument.help,
+                )
+
+
 def _load(name: str) -> typer.Typer:
     module = importlib.import_module(f"reprise_cli.{name}")
     loaded = typer.Typer(rich_markup_mode=None)
@@ -53,7 +81,8 @@ def _load(name: str) -> typer.Typer:
         loaded.add_typer(module.app, name=name)
     else:
         usual = _TAKES_A_COMMAND if name in ("run", "drill") else None
-        loaded.command(context_settings=getattr(module, "CONTEXT", usual))(getattr(module, name))
+        context = getattr(module, "CONTEXT", usual)
+        loaded.command(cls=_Verb, context_settings=context)(getattr(module, name))
     return loaded
 
 
@@ -82,6 +111,8 @@ def _reprise(
 
 
 def main() -> None:
+    if sys.argv[1:2] in _SHIMS:
+        openssl.leave_out()  # Typer loads pydantic before it has chosen a verb.
     try:
         app(prog_name="reprise")
     except RepriseError as error:

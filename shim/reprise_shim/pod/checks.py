@@ -3,7 +3,6 @@
 import http.client
 import os
 import socket
-import ssl
 import subprocess
 from collections.abc import Sequence
 
@@ -69,13 +68,10 @@ def _command(command: Sequence[bytes], timeout: float) -> str | None:
 
 def _http(target: _Target, timeout: float) -> str | None:
     connection = http.client.HTTPConnection(target.address, target.port, timeout)
-    if target.scheme == "HTTPS":
-        unchecked = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        unchecked.check_hostname, unchecked.verify_mode = False, ssl.CERT_NONE
-        connection = http.client.HTTPSConnection(
-            target.address, target.port, timeout=timeout, context=unchecked
-        )
     try:
+        if target.scheme == "HTTPS":
+            connection.connect()
+            connection.sock = _encrypted(connection.sock, target.address)
         headers = {"User-Agent": "kube-probe/reprise", "Accept": "*/*"}
         headers |= {header.name: header.value for header in target.http_headers}
         connection.request("GET", "/" + target.path.removeprefix("/"), headers=headers)
@@ -83,6 +79,14 @@ def _http(target: _Target, timeout: float) -> str | None:
     finally:
         connection.close()
     return None if 200 <= status < 400 else f"HTTP status {status}"
+
+
+def _encrypted(plain: socket.socket, host: str) -> socket.socket:
+    import ssl  # Only now, and http.client has none: see reprise_shim.openssl.
+
+    unchecked = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    unchecked.check_hostname, unchecked.verify_mode = False, ssl.CERT_NONE
+    return unchecked.wrap_socket(plain, server_hostname=host)
 
 
 def _grpc(target: _Target, timeout: float) -> str | None:
