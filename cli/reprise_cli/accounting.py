@@ -13,19 +13,13 @@ import typer
 
 from reprise_agent.settings import Settings, load_settings
 from reprise_cli import report
+from reprise_cli.options import Text, flag
 from reprise_proto.errors import Cause, RepriseError
 
 if TYPE_CHECKING:
     from reprise_advisor.pages.document import Document, Table
 
-Text = str | None
-
 _FILES = ("html", "csv", "plan", "save", "exceptions", "checkpoints")
-
-
-def flag(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
-
 
 Html = Annotated[Text, flag("FILE", "Write the report as one page, with charts.")]
 Anonymize = Annotated[

@@ -1,40 +1,36 @@
 """`reprise calibrate`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from reprise_agent.settings import load_settings
 from reprise_cli import options, report
+from reprise_cli.options import Text, flag
+from reprise_proto.units import format_duration, format_size
 
 if TYPE_CHECKING:
     from reprise_advisor.calibration import Calibration
 
-Text = str | None
-
-
-def _flag(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
-
 
 def calibrate(
     name: Annotated[Text, typer.Argument(help="A job whose real size to use.")] = None,
-    model_size: Annotated[Text, _flag("SIZE", "Of the weights, such as 140GB.")] = None,
-    parameters: Annotated[Text, _flag("COUNT", "Such as 70B, at two bytes each.")] = None,
-    optimizer_multiplier: Annotated[Text, _flag("N", "Usually 6 to 8. Default 7.")] = None,
-    nodes: Annotated[Text, _flag("N", "How many write at once. Default 1.")] = None,
-    bandwidth: Annotated[Text, _flag("RATE", "Of one node, such as 5GB/s.")] = None,
-    store_bandwidth: Annotated[Text, _flag("RATE", "What all nodes share.")] = None,
-    contention: Annotated[Text, _flag("N", "Usually 0.60 to 0.75. Default 0.7.")] = None,
-    drain: Annotated[Text, _flag("TIME", "Usually 2s to 15s. Default 10s.")] = None,
-    barrier: Annotated[Text, _flag("TIME", "Default 5s.")] = None,
-    cleanup: Annotated[Text, _flag("TIME", "Default 10s.")] = None,
-    store: Annotated[Text, _flag("PATH|URL", "Measure bandwidth and contention here.")] = None,
+    model_size: Annotated[Text, flag("SIZE", "Of the weights, such as 140GB.")] = None,
+    parameters: Annotated[Text, flag("COUNT", "Such as 70B, at two bytes each.")] = None,
+    optimizer_multiplier: Annotated[Text, flag("N", "Usually 6 to 8. Default 7.")] = None,
+    nodes: Annotated[Text, flag("N", "How many write at once. Default 1.")] = None,
+    bandwidth: Annotated[Text, flag("RATE", "Of one node, such as 5GB/s.")] = None,
+    store_bandwidth: Annotated[Text, flag("RATE", "What all nodes share.")] = None,
+    contention: Annotated[Text, flag("N", "Usually 0.60 to 0.75. Default 0.7.")] = None,
+    drain: Annotated[Text, flag("TIME", "Usually 2s to 15s. Default 10s.")] = None,
+    barrier: Annotated[Text, flag("TIME", "Default 5s.")] = None,
+    cleanup: Annotated[Text, flag("TIME", "Default 10s.")] = None,
+    store: Annotated[Text, flag("PATH|URL", "Measure bandwidth and contention here.")] = None,
     config: options.Config = None,
     as_json: options.Json = None,
 ) -> None:
     """Work out the grace period to configure."""
     from reprise_advisor import calibration
-    from reprise_agent.settings import load_settings
 
     settings = load_settings(
         config, name=name, store=store, store_bandwidth=store_bandwidth, as_json=as_json
@@ -82,7 +78,6 @@ def _as_json(result: "Calibration") -> dict[str, object]:
 
 def _print(result: "Calibration") -> None:
     from reprise_advisor.grace import exceeds_slurm, settings_for
-    from reprise_proto.units import format_duration, format_size
 
     terms, origins, grace = result.terms, result.origins, result.terms.grace
     limited = terms.bandwidth < terms.node_bandwidth

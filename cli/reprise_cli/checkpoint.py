@@ -4,8 +4,10 @@ from typing import Annotated
 
 import typer
 
+from reprise_agent.settings import load_settings
 from reprise_cli import options
 from reprise_cli.report import print_json
+from reprise_proto.errors import RepriseError
 
 
 def checkpoint(
@@ -16,9 +18,7 @@ def checkpoint(
     as_json: options.Json = None,
 ) -> None:
     """Checkpoint a running job, on any node. Returns once the checkpoint is durable."""
-    from reprise_agent.settings import load_settings
     from reprise_proto import summaries
-    from reprise_proto.errors import RepriseError
     from reprise_shim import asking
 
     settings = load_settings(config, name=name, stop=stop, store=store, as_json=as_json)

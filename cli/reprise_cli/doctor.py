@@ -1,38 +1,33 @@
 """`reprise doctor`."""
 
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import asdict
+from typing import Annotated
 
 import typer
 
+from reprise_agent.settings import Settings, load_settings
 from reprise_cli import options
-from reprise_cli.report import print_json
-
-if TYPE_CHECKING:
-    from reprise_agent.settings import Settings
+from reprise_cli.options import Text, flag
+from reprise_cli.report import indented, print_json, problem_json
+from reprise_proto.units import format_size
 
 _COLORS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
 
 def doctor(
-    name: Annotated[str | None, typer.Argument(help="A job that runs on this node.")] = None,
+    name: Annotated[Text, typer.Argument(help="A job that runs on this node.")] = None,
     store: options.Store = None,
-    prefix: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Where the private CRIU is.")
-    ] = None,
+    prefix: Annotated[Text, flag("DIR", "Where the private CRIU is.")] = None,
     config: options.Config = None,
     as_json: options.Json = None,
 ) -> None:
     """Say whether this node, or a running job, can be checkpointed. Exits 1 if not."""
-    from reprise_agent.settings import load_settings
-
     settings = load_settings(config, name=name, store=store, prefix=prefix, as_json=as_json)
     if not (_node(settings) if name is None else _job(settings, store)):
         raise typer.Exit(1)
 
 
-def _node(settings: "Settings") -> bool:
-    from dataclasses import asdict
-
+def _node(settings: Settings) -> bool:
     from reprise_agent.doctor.checks import examine
 
     findings = examine(settings)
@@ -49,9 +44,7 @@ def _node(settings: "Settings") -> bool:
     return passed
 
 
-def _job(settings: "Settings", store: str | None) -> bool:
-    from reprise_cli.report import indented, problem_json
-    from reprise_proto.units import format_size
+def _job(settings: Settings, store: str | None) -> bool:
     from reprise_shim import asking
 
     found = asking.inspect(settings, asking.job_name(settings, store))

@@ -1,26 +1,26 @@
 """`reprise inject`."""
 
+import sys
 from typing import Annotated
 
 import typer
+
+from reprise_agent.settings import load_settings
+from reprise_cli.options import Text, flag
+from reprise_shim.voice import Voice
 
 
 def inject(
     file: Annotated[
         typer.FileBinaryRead, typer.Argument(help="YAML or JSON. - is standard input.")
     ],
-    image: Annotated[
-        str | None, typer.Option(metavar="IMAGE", help="Reprise's image, as the chart names it.")
-    ] = None,
+    image: Annotated[Text, flag("IMAGE", "Reprise's image, as the chart names it.")] = None,
 ) -> None:
     """Print a Kubernetes manifest with the shim added to its labelled workloads."""
-    import sys
     from importlib.metadata import version
 
-    from reprise_agent.settings import load_settings
     from reprise_cluster.injection.pod import Shim
     from reprise_cluster.manifests import inject_manifests
-    from reprise_shim.voice import Voice
 
     named = load_settings(image=image).image
     shim = Shim(named or f"reprise:{version('reprise-agent')}")

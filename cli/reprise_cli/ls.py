@@ -4,16 +4,18 @@ from typing import Annotated
 
 import typer
 
+from reprise_agent.settings import load_settings
 from reprise_cli import options
+from reprise_cli.options import Text, flag
+from reprise_proto.errors import RepriseError
 
 
 def ls(
     store: options.Store = None,
     stranded_by: Annotated[
-        str | None,
-        typer.Option(
-            metavar="DRIVER",
-            help="Only jobs that this NVIDIA driver could not continue. For root, everyone's.",
+        Text,
+        flag(
+            "DRIVER", "Only jobs that this NVIDIA driver could not continue. For root, everyone's."
         ),
     ] = None,
     all_users: Annotated[
@@ -26,9 +28,7 @@ def ls(
     as_json: options.Json = None,
 ) -> None:
     """List your jobs in the store."""
-    from reprise_agent.settings import load_settings
     from reprise_cli import listing, report
-    from reprise_proto.errors import RepriseError
     from reprise_shim.asking import ask
 
     flags = {"stranded_by": stranded_by, "all_users": all_users, "watch": watch}

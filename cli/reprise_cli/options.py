@@ -9,22 +9,27 @@ import typer
 
 from reprise_agent.settings import RUN_FLAGS
 
+Text = str | None
+
+
+def flag(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
+
 Name = Annotated[str, typer.Argument(help="The job, as `reprise ls` names it, or its Slurm id.")]
-Store = Annotated[str | None, typer.Option(metavar="PATH|URL", help="Where checkpoints are kept.")]
-Config = Annotated[Path | None, typer.Option(metavar="FILE", help="The site's file.")]
+Store = Annotated[Text, flag("PATH|URL", "Where checkpoints are kept.")]
+Config = Annotated[Path | None, flag("FILE", "The site's file.")]
 Json = Annotated[bool | None, typer.Option("--json", help="Report in JSON.")]
-MaxBandwidth = Annotated[
-    str | None, typer.Option(metavar="RATE", help="The most to write or read, such as 200MB/s.")
-]
+MaxBandwidth = Annotated[Text, flag("RATE", "The most to write or read, such as 200MB/s.")]
 
 
 def with_run_flags(verb: Callable[..., None]) -> Callable[..., None]:
     """Gives a verb that ends in `**flags` every flag that the options declare."""
     parameters = list(inspect.signature(verb).parameters.values())[:-1]
-    for field, (spelling, flag) in RUN_FLAGS.items():
-        kind: Any = list[str] if flag.repeatable else str if flag.metavar else bool
-        names = spelling if flag.metavar else f"{spelling}/--no-{spelling[2:]}"
-        option = typer.Option(names, metavar=flag.metavar or None, help=flag.help)
+    for field, (spelling, about) in RUN_FLAGS.items():
+        kind: Any = list[str] if about.repeatable else str if about.metavar else bool
+        names = spelling if about.metavar else f"{spelling}/--no-{spelling[2:]}"
+        option = typer.Option(names, metavar=about.metavar or None, help=about.help)
         annotation = Annotated[kind | None, option]
         keyword = inspect.Parameter.KEYWORD_ONLY
         parameters.append(inspect.Parameter(field, keyword, default=None, annotation=annotation))

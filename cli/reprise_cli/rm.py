@@ -1,5 +1,6 @@
 """`reprise rm`."""
 
+from reprise_agent.settings import load_settings
 from reprise_cli import options
 from reprise_cli.report import print_json
 
@@ -11,7 +12,6 @@ def rm(
     as_json: options.Json = None,
 ) -> None:
     """Remove a job that is not running, and its checkpoints."""
-    from reprise_agent.settings import load_settings
     from reprise_proto.v1.agent_pb2 import RemoveRequest
     from reprise_shim import asking
 

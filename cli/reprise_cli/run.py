@@ -4,7 +4,10 @@ from typing import Annotated
 
 import typer
 
+from reprise_agent.settings import load_settings
 from reprise_cli import options
+from reprise_proto.errors import EXIT_REFUSED, RepriseError
+from reprise_shim.voice import Voice
 
 
 @options.with_run_flags
@@ -18,11 +21,8 @@ def run(
 
     Exits with the job's status, or 85 if it was checkpointed and stopped, or 125 if Reprise failed.
     """
-    from reprise_agent.settings import load_settings
-    from reprise_proto.errors import EXIT_REFUSED, RepriseError
     from reprise_shim import run as shim
     from reprise_shim.slurm import batch
-    from reprise_shim.voice import Voice
 
     say = Voice(bool(as_json))
     try:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from reprise_cli import accounting, options
-from reprise_cli.accounting import Text, flag
+from reprise_cli.options import Text, flag
 
 
 @accounting.plain_errors()

@@ -4,31 +4,26 @@ from typing import Annotated
 
 import typer
 
+from reprise_agent.settings import load_settings
 from reprise_cli import options
+from reprise_cli.options import Text, flag
 from reprise_cli.report import print_json
+from reprise_shim.voice import Voice
 
 
 def setup(
-    mirror: Annotated[
-        str | None, typer.Option(metavar="URL", help="A Debian mirror, instead of apt's own.")
-    ] = None,
-    export: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Also pack CRIU for other nodes.")
-    ] = None,
+    mirror: Annotated[Text, flag("URL", "A Debian mirror, instead of apt's own.")] = None,
+    export: Annotated[Text, flag("FILE", "Also pack CRIU for other nodes.")] = None,
     source: Annotated[
-        str | None, typer.Option("--from", metavar="FILE", help="Take CRIU from an export.")
+        Text, typer.Option("--from", metavar="FILE", help="Take CRIU from an export.")
     ] = None,
-    prefix: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Where to keep the private CRIU.")
-    ] = None,
+    prefix: Annotated[Text, flag("DIR", "Where to keep the private CRIU.")] = None,
     config: options.Config = None,
     as_json: options.Json = None,
 ) -> None:
     """Get a CRIU that works on this node, and prove it with a dump and a restore."""
     from reprise_agent.criu.setup import set_up
     from reprise_agent.criu.version import format_version
-    from reprise_agent.settings import load_settings
-    from reprise_shim.voice import Voice
 
     settings = load_settings(
         config, mirror=mirror, export=export, source=source, prefix=prefix, as_json=as_json

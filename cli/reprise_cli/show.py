@@ -3,7 +3,9 @@
 import os
 from typing import TYPE_CHECKING
 
+from reprise_agent.settings import load_settings
 from reprise_cli import options, report
+from reprise_proto.units import format_duration
 
 if TYPE_CHECKING:
     from reprise_proto.v1.agent_pb2 import StatusResponse
@@ -16,7 +18,6 @@ def show(
     as_json: options.Json = None,
 ) -> None:
     """Show a job, its checkpoints, and whether this node could continue it."""
-    from reprise_agent.settings import load_settings
     from reprise_shim import asking
 
     settings = load_settings(config, name=name, store=store, as_json=as_json)
@@ -39,7 +40,6 @@ def show(
 
 def _print(status: "StatusResponse", in_slurm: str | None) -> None:
     from reprise_proto import summaries
-    from reprise_proto.units import format_duration
 
     job, account = status.job, status.job.description.scheduling
     total = f" of {format_duration(account.total_seconds)}" if account.total_seconds else ""

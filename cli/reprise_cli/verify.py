@@ -2,7 +2,9 @@
 
 import typer
 
+from reprise_agent.settings import load_settings
 from reprise_cli import options, report
+from reprise_proto.units import format_size
 
 
 def verify(
@@ -12,8 +14,6 @@ def verify(
     as_json: options.Json = None,
 ) -> None:
     """Read and authenticate every byte of a job's checkpoints. Exits 1 if any is damaged."""
-    from reprise_agent.settings import load_settings
-    from reprise_proto.units import format_size
     from reprise_shim import asking
 
     settings = load_settings(config, name=name, store=store, as_json=as_json)

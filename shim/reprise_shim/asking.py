@@ -30,9 +30,8 @@ def job_name(settings: Settings, store_flag: str | None) -> api.JobName:
     name, store = settings.name or "", settings.store_location
     if _JOB_ID.fullmatch(name):
         request = api.ListRequest(store=store)
-        name = name_for(
-            name, ask(settings, lambda agent: agent.call(agent.stub.List, request)).jobs
-        )
+        listed = ask(settings, lambda agent: agent.call(agent.stub.List, request))
+        name = name_for(name, listed.jobs)
     return api.JobName(name=name, store=store if store_flag else "", default_store=store)
 
 
@@ -69,7 +68,7 @@ def ask_about(
     if folder is None:
         return ask(settings, question)
     with Client(folder) as client:
-        return question(Connection(client, _PATIENCE_SECONDS, lambda: None, Voice()))
+        return question(Connection(client, _PATIENCE_SECONDS, Voice()))
 
 
 def checkpoint(settings: Settings, job: api.JobName) -> api.CheckpointResponse:
@@ -119,14 +118,12 @@ def status(settings: Settings, job: api.JobName) -> api.StatusResponse:
 
 def _agent_running(settings: Settings, job: api.JobName) -> Path | None:
     """Without a site, each job has an agent of its own."""
-    found = {}
+    found, request = {}, api.StatusRequest(job=job, this_node_only=True)
     for folder in own_agents(settings):
         with Client(folder) as client:
             try:
-                request = api.StatusRequest(job=job, this_node_only=True)
-                found[client.call(client.stub.Status, request, _PATIENCE_SECONDS).job.store] = (
-                    folder
-                )
+                running = client.call(client.stub.Status, request, _PATIENCE_SECONDS).job
+                found[running.store] = folder
             except RepriseError as error:
                 if not isinstance(error, Unreachable) and error.cause is not Cause.NOT_FOUND:
                     raise

@@ -29,12 +29,17 @@ class Connection:
     """A client whose calls wait for an agent that is away."""
 
     def __init__(
-        self, client: Client, wait: float, revive: Callable[[], None], say: Callable[[str], None]
+        self,
+        client: Client,
+        wait: float,
+        say: Callable[[str], None],
+        revive: Callable[[], None] = lambda: None,
     ) -> None:
+        """`revive` starts an agent of our own again if it has died. A site's is not ours."""
         self.client = client
         self.stub = client.stub
         self._wait = wait
-        self._revive = revive
+        self.revive = revive
         self._say = say
 
     def call(
@@ -60,20 +65,16 @@ class Connection:
             self.revive()
             time.sleep(0.1)
 
-    def revive(self) -> None:
-        """Start an agent of our own again if it has died. A site's is not ours to start."""
-        self._revive()
-
 
 @contextlib.contextmanager
 def connected(settings: Settings, say: Callable[[str], None]) -> Iterator[Connection]:
     if settings.site:
         with Client(settings.runtime_dir) as client:
-            yield Connection(client, settings.agent_wait, lambda: None, say)
+            yield Connection(client, settings.agent_wait, say)
         return
     with contextlib.closing(_OwnAgent(settings)) as agent, Client(agent.folder) as client:
         agent.start()
-        yield Connection(client, settings.agent_wait, agent.start, say)
+        yield Connection(client, settings.agent_wait, say, agent.start)
 
 
 def own_agents(settings: Settings) -> list[Path]:

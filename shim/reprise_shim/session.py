@@ -5,7 +5,7 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from reprise_proto import summaries
@@ -64,10 +64,9 @@ class Session:
         command = list(map(os.fsdecode, self._request.description.command))
         if self._request.HasField("group"):
             self._around.signals.catch_own()
-            request = api.RestoreRequest(run_id=self._id, operation_id=str(uuid.uuid4()))
             with launch.order_for_agent(command, io_uring=io_uring) as order:
                 fds = {str(number): fd for number, fd in streams.for_job.items()}
-                self._agent.call(self._agent.stub.Restore, request, fds | {"order": order})
+                self._hand_to_agent(fds | {"order": order})
         self._around.signals.catch_all()
         if not self._agent_starts:
             self._init = launch.start_init(
@@ -85,10 +84,9 @@ class Session:
 
     def restore(self, streams: Streams) -> None:
         self._around.signals.catch_own()
-        request = api.RestoreRequest(run_id=self._id, operation_id=str(uuid.uuid4()))
         try:
             with self._listener.restoring():
-                restored = self._agent.call(self._agent.stub.Restore, request, streams.named())
+                restored = self._hand_to_agent(streams.named())
         finally:
             _follow_outputs()
         self._around.signals.catch_all()
@@ -129,6 +127,11 @@ class Session:
     def close(self) -> None:
         self._over.set()
         self._listener.close()
+
+    def _hand_to_agent(self, descriptors: Mapping[str, int]) -> api.RestoreResponse:
+        """For a restore, and before the start of a part, which must meet the others."""
+        request = api.RestoreRequest(run_id=self._id, operation_id=str(uuid.uuid4()))
+        return self._agent.call(self._agent.stub.Restore, request, descriptors)
 
 
 def _follow_outputs() -> None:

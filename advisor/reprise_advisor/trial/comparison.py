@@ -51,9 +51,8 @@ def compare(before: Path, after: Path, options: TrialOptions) -> dict[str, Any]:
         _within("BEFORE", read_history([before], options), options.before_days),
         _within("AFTER", read_history([after], options), options.after_days),
     )
-    return _Comparison(histories, plan or _unagreed(histories[0], options), options).result(
-        requests, store
-    )
+    plan = plan or _unagreed(histories[0], options)
+    return _Comparison(histories, plan, options).result(requests, store)
 
 
 def _within(name: str, history: History, days: Period | None) -> History:
@@ -81,6 +80,10 @@ def _unagreed(before: History, options: TrialOptions) -> Plan:
             for each in candidates_of(found)
         )
     )
+
+
+def _label(candidate: dict[str, Any]) -> str:
+    return f"{candidate['application']} ({candidate['user'] or 'all users'})"
 
 
 class _Comparison:
@@ -112,7 +115,8 @@ class _Comparison:
             for index in range(len(self._who))
         ]
         candidates = [
-            self._candidate(*each, completions[each[0]], store) for each in enumerate(self._who)
+            self._candidate(index, who, completions[index], store)
+            for index, who in enumerate(self._who)
         ]
         found = {
             **{
@@ -131,7 +135,7 @@ class _Comparison:
             **self._requested(requests),
         }
         criteria = {key: self._judged(key, measure) for key, measure in found.items()}
-        labels = [f"{each['application']} ({each['user'] or 'all users'})" for each in candidates]
+        labels = list(map(_label, candidates))
         return {
             "verdict": verdicts.overall(each["verdict"] for each in criteria.values()),
             "before": self._summary(before),
@@ -164,10 +168,8 @@ class _Comparison:
 
     def _exposed(self, unit: str) -> Measure:
         measure = self._measures.exposed(unit, [side.runs for side in self._sides])
-        share, threshold = (
-            self._measures.exposed_share(unit),
-            self._plan.thresholds.get(f"exposed_{unit}"),
-        )
+        share = self._measures.exposed_share(unit)
+        threshold = self._plan.thresholds.get(f"exposed_{unit}")
         if threshold is not None and (share is None or share - 1 > threshold):
             measure.caveat = (
                 "the candidates ran less, and the share of it exposed did not fall enough"
@@ -190,9 +192,8 @@ class _Comparison:
         )
         if requests["granted"].null_count():
             granted = Measure(doubt="the list has no column that says what was granted")
-        if not requests.filter(
-            pl.col("moment") // DAY >= self._sides[1].window.start // DAY
-        ).height:
+        first_day_after = self._sides[1].window.start // DAY
+        if requests.filter(pl.col("moment") // DAY >= first_day_after).is_empty():
             asked.caveat = granted.caveat = (
                 "the list ends before AFTER begins, so it may be out of date"
             )
@@ -261,13 +262,12 @@ class _Comparison:
         self, requests: pl.DataFrame | None, store: pl.DataFrame | None, candidates: list[Any]
     ) -> Iterator[str]:
         needs = {key.replace("_", " "): facts for key, facts in _NEEDS.items()}
-        for name, side in zip(("BEFORE", "AFTER"), self._sides, strict=True):
+        for side in self._sides:
             for note in side.history.ledger.notes() + side.history.lacking(needs):
-                yield f"{name}: {note}"
+                yield f"{side.name}: {note}"
         for each in candidates:
             if not each["chains"]["before"]["all"]:
-                who = f"{each['application']} ({each['user'] or 'all users'})"
-                yield f"The plan's candidate {who} has no jobs in BEFORE. Is it mistyped?"
+                yield f"The plan's candidate {_label(each)} has no jobs in BEFORE. Is it mistyped?"
         if requests is not None:
             outside = requests.height - sum(each.height for each in self._in_windows(requests))
             if outside:

@@ -21,7 +21,7 @@ class Side:
                 f"Export it with: {COMMAND}",
                 Cause.INVALID_ARGUMENT,
             )
-        self.history, self.window = history, history.window
+        self.name, self.history, self.window = name, history, history.window
         self.months = self.window.days / 30
         index = pl.coalesce(
             *(pl.when(_is(*who)).then(number) for number, who in enumerate(candidates)),

@@ -16,7 +16,7 @@ class Kubernetes(NoScheduler):
     def __init__(self, settings: Settings, say: Voice) -> None:
         client = Client(settings.runtime_dir)
         self._probes = Probes(settings.runtime_dir, client)
-        self._agent = Connection(client, settings.agent_wait, lambda: None, say)
+        self._agent = Connection(client, settings.agent_wait, say)
         self._place = self._agent.call(client.stub.Placement, api.PlacementRequest())
 
     def settle(self, settings: Settings) -> Settings:
