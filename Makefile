@@ -20,7 +20,7 @@ PYTEST = $(SUDO) env TESTBED_PRODUCT=$(TESTBED)/product TESTBED_WORKLOADS=$(TEST
 	TESTBED_TOOLS=$(TESTBED) \
 	$(BIN)/pytest --numprocesses=4 --dist=loadgroup
 
-.PHONY: demo install develop lock lint format test test-all test-tools slow-test-tools
+.PHONY: demo install develop lock bundle lint format test test-all test-tools slow-test-tools
 .DEFAULT_GOAL := demo
 
 demo: install
@@ -52,6 +52,16 @@ lock: $(BIN)/uv
 		| $(COMPILE) - -o locks/build.txt
 	echo uv | $(COMPILE) - -o locks/uv.txt
 	echo py-rattler | $(COMPILE) - -o locks/rattler.txt
+
+# conda-forge's Python runs on an old glibc. OpenSSL in it would obey files in the folder where it
+# was installed, so it is told of one that only root could make.
+build/python/ready: export CONDA_OVERRIDE_GLIBC := 2.28
+build/python/ready: | $(MICROMAMBA)
+	$(call CONDA_CREATE,--always-copy --relocate-prefix /nonexistent python=3.12 libstdcxx packaging)
+	touch $@
+
+bundle: $(BIN)/uv build/python/ready
+	build/python/bin/python -Es -m integration.bundle.build $(BIN)/uv dist
 
 lint: develop
 	$(BIN)/ruff check

@@ -30,6 +30,18 @@ static char *joined(const char *first, const char *second) {
     return text;
 }
 
+static char **preceded(char *first, char **words) {
+    size_t count = 0;
+    while (words[count])
+        count++;
+    char **all = calloc(count + 2, sizeof *all);
+    if (!all)
+        die("cannot start");
+    all[0] = first;
+    memcpy(all + 1, words, count * sizeof *all);
+    return all;
+}
+
 /* Python changes some of these before any of our code runs. */
 static char *ignored_signals(void) {
     static char text[64];
@@ -69,6 +81,10 @@ int launcher_main(char **argv) {
         die("cannot read /proc/self/exe");
     *strrchr(folder, '/') = '\0';
     argv[0] = joined(folder, "/_reprise");
+    /* A script's first line cannot name a Python that moves with it, as the bundle's does. */
+    char *python = joined(folder, "/_python");
+    if (access(python, F_OK) == 0)
+        argv = preceded(python, argv);
     execve(argv[0], argv, variables);
     die("cannot start %s or the Python on its first line, which every user must be able to read",
         argv[0]);

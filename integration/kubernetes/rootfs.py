@@ -107,12 +107,8 @@ def add_python(root: Path, home: Path, modules: Sequence[Path] = ()) -> None:
     `modules` is where it looks for them, if not in the standard library's folder.
     """
     program, library = _within(root, home / "bin/python"), home / "lib/python"
-    _copy(Path(sys.executable).resolve(), program)
-    shutil.copytree(sysconfig.get_path("stdlib"), _within(root, library), ignore=_UNUSED)
-    # This file also makes Python ignore its variables and the image's site-packages.
     search_path = (library / "lib-dynload", *(modules or [library]))
-    program.with_suffix("._pth").write_text("".join(f"{folder}\n" for folder in search_path))
-    _add_libraries(root, home, [program, *_within(root, library).rglob("*.so")])
+    _add_libraries(root, home, copy_python(program, search_path))
     loader = Path(_output("patchelf", "--print-interpreter", program).strip())
     _copy(loader, _within(root, home / "lib" / loader.name))
     for name in _FOR_THE_GPU_DRIVER:
@@ -122,11 +118,27 @@ def add_python(root: Path, home: Path, modules: Sequence[Path] = ()) -> None:
     _output("patchelf", "--force-rpath", "--set-rpath", home / "lib", program)
 
 
-def _add_libraries(root: Path, home: Path, programs: Iterable[Path]) -> None:
+def copy_python(program: Path, search_path: Iterable[Path | str]) -> list[Path]:
+    """With its standard library in ../lib/python. Returns its ELF files."""
+    library = program.parents[1] / "lib/python"
+    _copy(Path(sys.executable).resolve(), program)
+    shutil.copytree(sysconfig.get_path("stdlib"), library, ignore=_UNUSED)
+    # This file also makes Python ignore its variables and every site-packages.
+    program.with_suffix("._pth").write_text("".join(f"{folder}\n" for folder in search_path))
+    return [program, *library.rglob("*.so")]
+
+
+def libraries_of(programs: Iterable[Path]) -> set[tuple[str, Path]]:
+    """The names that they ask for, and where this machine has them."""
     listed = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
-    for name, path in set(re.findall(r"(\S+) => (/\S+) \(", listed)):
-        if not Path(path).is_relative_to(root):
-            _copy(Path(path), _within(root, home / "lib" / Path(name).name))
+    found = re.findall(r"(\S+) => (/\S+) \(", listed)
+    return {(Path(name).name, Path(path)) for name, path in found}
+
+
+def _add_libraries(root: Path, home: Path, programs: Iterable[Path]) -> None:
+    for name, path in libraries_of(programs):
+        if not path.is_relative_to(root):
+            _copy(path, _within(root, home / "lib" / name))
 
 
 def _archive(root: Path) -> None:

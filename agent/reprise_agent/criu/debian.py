@@ -20,6 +20,7 @@ SUITE = "forky"
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
 _DEBIAN_SUITE = re.compile(r"bullseye|bookworm|trixie|forky|duke|sid|(old|un)*stable|testing")
+_COMMON_LICENSES = Path("/usr/share/common-licenses")  # A package's notice only refers to these.
 _TIMEOUT = 900
 _ELSEWHERE = (
     "Or run `reprise setup --export FILE` on a Debian machine with a network, "
@@ -81,9 +82,10 @@ def fetch(build: Path, mirror: str | None, say: Callable[[str], None], suite: st
         with tempfile.TemporaryDirectory(prefix="reprise-apt-") as folder:
             work = Path(folder)
             try:
-                for package in _download(work, address, suite):
+                packages = _download(work, address, suite)
+                for package in packages:
                     _run("dpkg-deb", "-x", str(package), str(work / "root"))
-                _assemble(work / "root", build)
+                _assemble(work / "root", build, _sources(packages, suite))
                 return
             except _CommandFailed as failure:
                 failures.append(f"cannot get CRIU from {address}:\n{failure}")
@@ -147,7 +149,14 @@ def _download(work: Path, address: str, suite: str) -> list[Path]:
     return sorted((work / "packages").glob("*.deb"))
 
 
-def _assemble(root: Path, build: Path) -> None:
+def _sources(packages: list[Path], suite: str) -> str:
+    """Whoever passes a build on must be able to say where its source code is."""
+    show = ("dpkg-deb", "--show", "--showformat=${Package} ${Version}\n")
+    heading = f"Unchanged files of these packages of Debian {suite}, which publishes their source:"
+    return f"{heading}\n\n" + "".join(_run(*show, str(package)) for package in packages)
+
+
+def _assemble(root: Path, build: Path, sources: str) -> None:
     """Keep the programs and what they link to, which is a fraction of what the packages hold."""
     folders = [*root.glob("usr/lib/*-linux-gnu*"), *root.glob("lib/*-linux-gnu*")]
     loader = next((path for folder in folders for path in folder.glob("ld*.so.[0-9]")), None)
@@ -168,6 +177,9 @@ def _assemble(root: Path, build: Path) -> None:
         shutil.copy(library, build / LIBRARIES / library.name)
     for notice in root.glob("usr/share/doc/*/copyright"):
         shutil.copy(notice, build / LICENSES / notice.parent.name)
+    for text in _COMMON_LICENSES.glob("*"):
+        shutil.copy(text, build / LICENSES)
+    (build / LICENSES / "SOURCES").write_text(sources)
     loader_name = f"{LIBRARIES}/{loader.name}"
     version = ask_version(command(build, loader_name))
     Manifest.describe(build, version, loader_name).write(build)

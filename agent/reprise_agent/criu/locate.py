@@ -1,6 +1,7 @@
 """Finding the CRIU to use. Cheap: it dumps nothing and never downloads."""
 
 import os
+import sys
 from pathlib import Path
 
 from reprise_agent import xdg
@@ -10,15 +11,16 @@ from reprise_agent.criu.version import ask_version, format_version, why_too_old
 from reprise_proto.errors import RepriseError
 
 MACHINE_PREFIX = Path("/opt/reprise/criu")
+BUNDLE_PREFIX = Path(sys.executable).parent.parent / "criu"
 
 # Not PATH: that is the caller's to set, and CRIU runs with capabilities.
 _SYSTEM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin")
 
 
 def find_criu(prefix: Path | None = None) -> Criu:
-    """The first new enough: the given prefix's, the user's, the machine's, the system's."""
+    """The first new enough: the given, user's, machine's or bundle's prefix, else the system's."""
     prefixes = [*([prefix.absolute()] if prefix else []), default_prefix(), MACHINE_PREFIX]
-    for folder in prefixes:
+    for folder in (*prefixes, BUNDLE_PREFIX):
         if (criu := installed(folder)) and not why_too_old(criu.version):
             return criu
     cure = "Run `reprise setup`; on a node without a network or apt, `reprise setup --from FILE`."
