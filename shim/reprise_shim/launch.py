@@ -97,7 +97,7 @@ def order_for_agent(command: Sequence[str], *, io_uring: bool) -> Iterator[int]:
         "niceness": os.nice(0),
         "open_files": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
     }
-    with open(os.memfd_create("order"), "w") as file:
+    with open(syscalls.memory_file("order"), "w") as file:
         json.dump(order, file, default=lambda data: data.decode("latin-1"))
         file.flush()
         yield file.fileno()

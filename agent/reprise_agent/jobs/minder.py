@@ -21,6 +21,7 @@ from reprise_agent.jobs.chores import Chore, Chores
 from reprise_agent.jobs.inspection import obstacles_of
 from reprise_agent.jobs.planner import Planner
 from reprise_agent.jobs.run import Run
+from reprise_agent.linux import syscalls
 from reprise_agent.linux.entry import check_owned
 from reprise_agent.planning import timing
 from reprise_proto.errors import Cause, RepriseError
@@ -68,7 +69,7 @@ class Minder:
 
     def _await_shim(self) -> None:
         shim = self._run.shim
-        with contextlib.suppress(OSError), open(os.pidfd_open(shim.pid)) as handle:
+        with contextlib.suppress(OSError), open(syscalls.process_handle(shim.pid)) as handle:
             ended = select.poll()
             ended.register(handle, select.POLLIN)
             if shim.alive():

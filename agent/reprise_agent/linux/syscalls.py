@@ -14,6 +14,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 _SETGROUPS = {"x86_64": 116, "aarch64": 159, "ppc64le": 81}
 _IO_URING_SETUP = 425
+_PIDFD_OPEN = 434
+_MEMFD_CLOEXEC = 1
 _QUOTACTL_FD, _GET_USER_QUOTA = 443, 0x800007 << 8
 _CAPABILITY_VERSION = 0x20080522
 _FSOPEN, _FSCONFIG, _FSMOUNT = 430, 431, 432
@@ -85,6 +87,16 @@ def detached_tmpfs() -> Iterator[tuple[int, Callable[[], object]]]:
         configure(_CREATE)
         stack.callback(os.close, root := _checked(_libc.syscall(_FSMOUNT, context, 1, 0)))
         yield root, lambda: (configure(_SET_FLAG, b"ro"), configure(_RECONFIGURE))
+
+
+def memory_file(name: str) -> int:
+    """conda-forge's Python, which the bundle has, is built without this call and the next."""
+    return _checked(_libc.memfd_create(name.encode(), _MEMFD_CLOEXEC))
+
+
+def process_handle(pid: int) -> int:
+    """It becomes readable when the process ends."""
+    return _checked(_libc.syscall(_PIDFD_OPEN, ctypes.c_long(pid), ctypes.c_long(0)))
 
 
 def quota_left(fd: int, uid: int) -> int | None:

@@ -15,6 +15,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from reprise_agent.linux import syscalls
 from reprise_proto.errors import Cause, RepriseError, shell_status
 from reprise_shim import inheritance
 from reprise_shim.relay import write_all
@@ -97,7 +98,7 @@ def _words(options: Sequence[Option]) -> list[str]:
 
 def _sbatch(words: Sequence[str], wrapper: bytes) -> tuple[int, bytes]:
     """Its status, and what it has said on stderr."""
-    with open(os.memfd_create("wrapper"), "w+b") as given:
+    with open(syscalls.memory_file("wrapper"), "w+b") as given:
         given.write(wrapper)
         given.seek(0)
         try:
