@@ -35,7 +35,7 @@ def wheel(source):
 def git_url(source):
     for words in (("init", "-q"), ("add", "."), ("commit", "-qm", "All")):
         git(*words, cwd=source)
-    return f"reprise-agent @ git+{source.as_uri()}"
+    return f"git+{source.as_uri()}"
 
 
 @pytest.mark.parametrize("form", [wheel, git_url])
