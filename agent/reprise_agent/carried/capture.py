@@ -30,7 +30,7 @@ LARGEST_OPEN = 64 << 20
 """Of a file that the job has open on shared storage. A larger one is only noted."""
 ALL_OPEN = 512 << 20
 LARGEST_LIBRARY = 256 << 20
-_DRIVER_LIBRARIES = (b"libcuda.", b"libnvidia-")
+DRIVER_LIBRARIES = (b"libcuda.", b"libnvidia-")
 """They must match the node's kernel module, so an old copy is of no use."""
 
 
@@ -191,7 +191,7 @@ class _Copier:
         if closed or scene.places.is_excluded(file.path):
             return False
         if file.role == SavedFile.ROLE_READ and scene.uses[file.path].mapped:
-            driver = os.path.basename(file.path).startswith(_DRIVER_LIBRARIES)
+            driver = os.path.basename(file.path).startswith(DRIVER_LIBRARIES)
             updatable = is_system(file.path) and not scene.view.user.contained  # An image is fixed.
             return updatable and file.size <= LARGEST_LIBRARY and not driver
         if file.size > min(LARGEST_OPEN, self._allowance):

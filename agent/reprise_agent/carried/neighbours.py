@@ -16,9 +16,9 @@ class Neighbours:
 def find_neighbours(uid: int, shim: int, job: list[int]) -> Neighbours:
     """The shim's ancestors are no strangers: their streams and folders are the job's too."""
     family, found = {*job, *processes.ancestry(shim)}, Neighbours()
-    root = _root(shim)
+    tree = processes.file_tree(shim)
     for pid in processes.owned_by(uid):
-        if pid in family or _root(pid) != root:  # In another container, a path is another file.
+        if pid in family or processes.file_tree(pid) != tree:
             continue
         with contextlib.suppress(OSError):
             found.used.add(os.readlink(f"/proc/{pid}/cwd".encode()))
@@ -28,10 +28,3 @@ def find_neighbours(uid: int, shim: int, job: list[int]) -> Neighbours:
                 if os.lstat(f"/proc/{pid}/fd/{fd}").st_mode & 0o200:
                     found.written.add(os.fsencode(name))
     return found
-
-
-def _root(pid: int) -> tuple[int, int] | None:
-    with contextlib.suppress(OSError):
-        status = os.stat(f"/proc/{pid}/root")
-        return status.st_dev, status.st_ino
-    return None

@@ -10,9 +10,12 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import ParamSpec, TypeVar
 
-from reprise_agent.linux.credentials import User, acting_as, confined_to
+from reprise_agent.linux import processes
+from reprise_agent.linux.credentials import User, acting_as, rooted_at
+from reprise_agent.linux.entry import privileged
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -23,18 +26,19 @@ _SAMPLE_BLOCKS = 4
 
 
 class View:
-    def __init__(self, root: int, user: User) -> None:
+    def __init__(self, root: int, user: User, apart: bool) -> None:
+        """`apart` says that the tree below `root` is not the agent's."""
         self.user = user
         self.moved: dict[bytes, bytes] = {}
         """Folders that the job will see at another path than they have here, by that path."""
-        self._root = root
-        self._prefix = b"" if user.contained else b"/proc/self/fd/%d" % root
+        self._inside = partial(rooted_at, root) if apart else contextlib.nullcontext
+        self._prefix = b"" if apart else b"/proc/self/fd/%d" % root
 
     def do(
         self, action: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
         """Paths among the arguments must come from `at`."""
-        with acting_as(self.user), confined_to(self._root):
+        with acting_as(self.user), self._inside():
             return action(*args, **kwargs)
 
     def at(self, path: bytes) -> bytes:
@@ -54,7 +58,7 @@ class View:
     ) -> list[tuple[bytes, os.stat_result]]:
         """Empty if it cannot be read."""
         found = []
-        with contextlib.suppress(OSError), acting_as(self.user), confined_to(self._root):
+        with contextlib.suppress(OSError), acting_as(self.user), self._inside():
             for entry in os.scandir(self.at(folder)):
                 if time.monotonic() > deadline:
                     break
@@ -99,7 +103,8 @@ class View:
 def view_of(pid: int, user: User) -> Iterator[View]:
     root = os.open(f"/proc/{pid}/root", os.O_PATH | os.O_DIRECTORY)
     try:
-        yield View(root, user)
+        foreign = privileged() and processes.file_tree(pid) != processes.file_tree(os.getpid())
+        yield View(root, user, user.contained or foreign)
     finally:
         os.close(root)
 

@@ -19,6 +19,12 @@ def limits_of(pids: Iterable[int]) -> list[Limit]:
     return list(dict.fromkeys(limit for pid in pids for limit in memory_limits(pid)))
 
 
+def left_for(pid: int) -> int:
+    """What that process and its children could still take."""
+    left = (limit.size - limit.held() for limit in memory_limits(pid))
+    return max(0, min([available_memory(), *left]))
+
+
 def own_limits(limits: Sequence[Limit]) -> list[Limit]:
     """The tightest of each kind. A wider one further out is shared with other jobs."""
     return [

@@ -103,6 +103,19 @@ def wire(
     namespaces.inside(job, furnish)
 
 
+def wire_alone(job: int, index: int) -> None:
+    """The part's address, with no way to the others."""
+
+    def furnish() -> None:
+        with _netlink() as links:
+            links.link("add", ifname=_BRIDGE, kind="bridge")
+            bridge, own = socket.if_nametoindex(_BRIDGE), str(addresses.address_of(index))
+            links.link("set", index=bridge, state="up")
+            links.addr("add", index=bridge, address=own, prefixlen=addresses.NETWORK.prefixlen)
+
+    namespaces.inside(job, furnish)
+
+
 def add_tap(job: int, index: int) -> int:
     """For the outlet. It has no address, which MPI would offer to the other ranks."""
 

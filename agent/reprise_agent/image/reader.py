@@ -74,7 +74,7 @@ class Reader:
         """A whole stream, for those known to be small."""
         return b"".join(map(bytes, self.read(name)))
 
-    def verify(self, report: Callable[[int], None] = lambda _: None) -> int:
+    def verify(self, report: Callable[[int], object] = lambda _: None) -> int:
         """Authenticate every byte of every part, and return their number."""
         checked = 0
         for part in (load_part(self._folder, listed) for listed in self.manifest.parts):

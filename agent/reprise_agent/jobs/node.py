@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from reprise_agent.criu.locate import find_criu
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.image.keys import RootKey
 from reprise_agent.jobs.drain import Drain
@@ -20,7 +21,7 @@ from reprise_agent.settings import Settings
 from reprise_agent.store.access import buckets_beside
 from reprise_agent.store.location import open_store
 from reprise_agent.store.protocol import Store
-from reprise_proto.v1.worker_pb2 import Container
+from reprise_proto.v1.worker_pb2 import Container, Order
 
 
 @dataclass(frozen=True)
@@ -59,3 +60,19 @@ class Node:
 
     def catalog(self, store: str, user: User) -> Catalog:
         return Catalog(self.open_store(store, user), RootKey.load(self.settings.key_file), user.uid)
+
+    def equip(self, order: Order) -> None:
+        """With what a worker must know of this node."""
+        settings = self.settings
+        criu = find_criu(settings.prefix)
+        order.key_file = str(settings.key_file)
+        order.criu_folder = str(self.shared_dir / "criu")
+        order.criu_command.extend(criu.command)
+        order.criu_version.extend(criu.version)
+        order.cuda_checkpoint = str(settings.cuda_checkpoint or "")
+        order.gpu_memory_headroom = settings.gpu_memory_headroom
+        order.storage.CopyFrom(settings.storage_site())
+        order.pacing.CopyFrom(settings.pacing_site())
+        order.group.CopyFrom(settings.group_site())
+        order.group.pods_folder = str(settings.pods_dir)
+        order.heartbeat_seconds = settings.heartbeat

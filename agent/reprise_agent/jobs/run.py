@@ -13,7 +13,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 
-from reprise_agent.criu.locate import find_criu
 from reprise_agent.group.board import Board
 from reprise_agent.history.claim import Claim, Superseded
 from reprise_agent.history.history import History
@@ -338,23 +337,12 @@ class Run:
             self.node.workers.warm_up()
 
     def _send(self, order: Order, descriptors: list[int]) -> int:
-        settings = self.node.settings
-        criu = find_criu(settings.prefix)
         with self._changed:
             order.run.CopyFrom(self.state)
         order.run.request.ClearField("description")  # A command line can be megabytes long.
         del order.run.checkpoints[_CHECKPOINTS_TRIED:]
-        order.folder, order.key_file = str(self.journal.folder), str(settings.key_file)
-        order.criu_folder = str(self.node.shared_dir / "criu")
-        order.criu_command.extend(criu.command)
-        order.criu_version.extend(criu.version)
-        order.cuda_checkpoint = str(settings.cuda_checkpoint or "")
-        order.gpu_memory_headroom = settings.gpu_memory_headroom
-        order.storage.CopyFrom(settings.storage_site())
-        order.pacing.CopyFrom(settings.pacing_site())
-        order.group.CopyFrom(settings.group_site())
-        order.group.pods_folder = str(settings.pods_dir)
-        order.heartbeat_seconds = settings.heartbeat
+        order.folder = str(self.journal.folder)
+        self.node.equip(order)
 
         def relay(event: Event) -> None:
             event.operation_id = order.operation_id

@@ -80,7 +80,7 @@ class StoredJobs:
         return response
 
     def verify(self, name: str) -> VerifyResponse:
-        job = self._job(name)
+        job = self.job(name)
         response = VerifyResponse(problems=job.problems)
         for summary in job.checkpoints:
             report = self._reporter(name, summary)
@@ -89,7 +89,7 @@ class StoredJobs:
                 with self._history(name).open_checkpoint(summary.sequence) as reader:
                     verdict.bytes = reader.verify(report)
             except RepriseError as error:
-                if all(kept.sequence != summary.sequence for kept in self._job(name).checkpoints):
+                if all(kept.sequence != summary.sequence for kept in self.job(name).checkpoints):
                     del response.checkpoints[-1]  # A newer one has replaced it meanwhile.
                 else:
                     verdict.problem.CopyFrom(to_problem(error))
@@ -104,7 +104,7 @@ class StoredJobs:
         request = history.request_checkpoint(stop)
         try:
             while (outcome := history.request_outcome(request)) is None:
-                job = self._job(name)
+                job = self.job(name)
                 if job.state == JobRecord.INTERRUPTED or not wanted():
                     raise RepriseError(
                         f'"{name}" was running on {job.node}, which has fallen silent.',
@@ -116,7 +116,7 @@ class StoredJobs:
                 history.withdraw(request)
         if isinstance(outcome, RepriseError):
             raise outcome
-        kept = (c for c in self._job(name).checkpoints if c.sequence == outcome)
+        kept = (c for c in self.job(name).checkpoints if c.sequence == outcome)
         summary = next(kept, CheckpointSummary(sequence=outcome))
         return CheckpointResponse(checkpoint=summary, stopped=stop)
 
@@ -149,7 +149,7 @@ class StoredJobs:
     def _blank(self, name: str) -> Job:
         return Job(name=name, store=self._store, owner=self._user.uid)
 
-    def _job(self, name: str) -> Job:
+    def job(self, name: str) -> Job:
         job, history = self._blank(name), self._history(name)
         record = history.read(
             lambda text: job.problems.append(Problem(what=printable(text), cause="DATA_LOSS"))
@@ -172,7 +172,7 @@ class StoredJobs:
         return job
 
     def _with_known_damage(self, name: str) -> Job:
-        job = self._job(name)
+        job = self.job(name)
         if job.checkpoints:
             job.problems.extend(map(to_problem, self._history(name).known_damage(job.checkpoints)))
         return job

@@ -7,7 +7,7 @@ neither trace it nor signal it, and the keys in its memory stay out of reach.
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 
 from reprise_agent.linux import syscalls
@@ -67,14 +67,18 @@ def acting_as(user: User) -> Iterator[None]:
 
 @contextmanager
 def confined_to(root: int) -> Iterator[None]:
-    """While acting as a user in a container, makes the open folder `root` the root directory.
-
-    A link that the job has planted would otherwise lead to the agent's own files.
-    """
+    """While acting as a user in a container, as `rooted_at`."""
     user = getattr(_thread, "user", None)
-    if not (user and user.contained):
+    with rooted_at(root) if user and user.contained else nullcontext():
         yield
-        return
+
+
+@contextmanager
+def rooted_at(root: int) -> Iterator[None]:
+    """Makes the open folder `root` this thread's root directory.
+
+    A link with an absolute target would otherwise lead out of it, to the agent's own files.
+    """
     syscalls.unshare_thread_folders()
     with ExitStack() as stack:
         stack.callback(os.close, own_root := os.open("/", os.O_PATH))

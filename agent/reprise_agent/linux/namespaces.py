@@ -27,6 +27,10 @@ def new_network() -> int:
     return _in_thread(lambda: _unshared("net"))
 
 
+def new_ipc() -> int:
+    return _in_thread(lambda: _unshared("ipc"))
+
+
 def new_host_name(name: str) -> int:
     def make() -> int:
         namespace = _unshared("uts")

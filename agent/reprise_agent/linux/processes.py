@@ -205,6 +205,19 @@ def oom_score(pid: int) -> int:
     return int(Path(f"/proc/{pid}/oom_score_adj").read_text())
 
 
+def file_tree(pid: int) -> list[tuple[int, int]]:
+    """Equal for two processes to which a path means the same file, and empty for one that is gone.
+
+    A container has another root directory. A drill's copy has the same, but another /usr.
+    """
+    found = []
+    with contextlib.suppress(OSError):
+        for folder in (".", "usr"):
+            status = os.lstat(f"/proc/{pid}/root/{folder}")
+            found.append((status.st_dev, status.st_ino))
+    return found
+
+
 def _read(pid: int, name: str) -> bytes:
     try:
         return Path(f"/proc/{pid}/{name}").read_bytes()

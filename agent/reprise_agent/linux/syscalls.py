@@ -23,8 +23,10 @@ _SET_FLAG, _CREATE, _RECONFIGURE = 0, 6, 7
 _CLONE_FS = 0x200
 _SO_PEERGROUPS = 59
 _MOST_GROUPS = 65536
-_NAMESPACES = {"mnt": 0x20000, "uts": 0x4000000, "net": 0x40000000}
+_NAMESPACES = {"mnt": 0x20000, "uts": 0x4000000, "ipc": 0x8000000, "net": 0x40000000}
 _BIND, _RECURSIVE, _SLAVE = 0x1000, 0x4000, 0x80000
+_REMOUNT, _PRIVATE = 0x20, 0x40000
+_SET_FLAGS, _UP = 0x8914, 1
 _SET_TUN, _BARE_TAP = 0x400454CA, 0x1002
 _ADD_PORT, _REMOVE_PORT = 0x89A2, 0x89A3
 
@@ -158,6 +160,28 @@ def make_mounts_follow() -> None:
 def bind_mount(source: str, target: str) -> None:
     paths = map(os.fsencode, (source, target))
     _checked(_libc.mount(*paths, None, ctypes.c_ulong(_BIND), None))
+
+
+def make_mounts_private() -> None:
+    """They get no changes, and pass none on."""
+    _checked(_libc.mount(None, b"/", None, ctypes.c_ulong(_RECURSIVE | _PRIVATE), None))
+
+
+def mount(kind: str, target: str, flags: int, options: str) -> None:
+    """`flags` are among ST_RDONLY, ST_NOSUID, ST_NODEV and ST_NOEXEC, here and in the next."""
+    names = map(os.fsencode, ("reprise", target, kind))
+    _checked(_libc.mount(*names, ctypes.c_ulong(flags), options.encode()))
+
+
+def restrict_mount(target: str, flags: int) -> None:
+    """This mount alone, and not its file system."""
+    all_flags = ctypes.c_ulong(_REMOUNT | _BIND | flags)
+    _checked(_libc.mount(None, os.fsencode(target), None, all_flags, None))
+
+
+def set_link_up(device: str) -> None:
+    with socket.socket(type=socket.SOCK_DGRAM) as handle:
+        fcntl.ioctl(handle, _SET_FLAGS, struct.pack("16sH22x", device.encode(), _UP))
 
 
 def open_tap(name: str) -> int:

@@ -25,7 +25,10 @@ _ABOUT_A_JOB = (
 )
 _ABOUT_A_RUN = (api.AttachRequest, api.RestoreRequest, api.SetDeadlineRequest, api.ReleaseRequest)
 """The registry gives a run only to its own container."""
-_ANSWERED_HERE = (api.PlacementRequest, api.VacateRequest, api.ListRequest, api.VictimsRequest)
+_ANSWERED_HERE = (
+    *(api.PlacementRequest, api.VacateRequest, api.ListRequest, api.VictimsRequest),
+    api.RehearseRequest,
+)
 
 
 class PodServicer(Servicer):
@@ -65,6 +68,14 @@ class PodServicer(Servicer):
     def Victims(self, request: api.VictimsRequest, context: Context) -> api.VictimsResponse:
         with self._called(request, context) as caller:
             return api.VictimsResponse(victims=victims.ranked(self._own_runs(caller)))
+
+    def Rehearse(self, request: api.RehearseRequest, context: Context) -> api.RehearseResponse:
+        with self._called(request, context):
+            raise RepriseError(
+                "a copy would share this container's memory limit with the live job.",
+                "`reprise verify` reads the checkpoint, and `reprise drill --cluster kubernetes` "
+                "evicts a job of its own.",
+            )
 
     def _own_runs(self, caller: Caller) -> list[Run]:
         return [run for run in self._tenant.runs if run.state.container.id == caller.container.id]

@@ -10,6 +10,7 @@ from reprise_agent.jobs import victims
 from reprise_agent.jobs.inspection import obstacles_of
 from reprise_agent.jobs.node import Caller, Node
 from reprise_agent.jobs.registry import Registry, store_of
+from reprise_agent.jobs.rehearsal import rehearse
 from reprise_agent.jobs.run import EVICTIONS, SCHEDULERS_OWN
 from reprise_agent.jobs.stored import StoredJobs, users_of
 from reprise_agent.linux import processes
@@ -112,6 +113,12 @@ class Servicer(AgentServicer):
     def Verify(self, request: api.VerifyRequest, context: Context) -> api.VerifyResponse:
         with self._called(request, context) as caller:
             return self._stored(caller, request.job).verify(request.job.name)
+
+    def Rehearse(self, request: api.RehearseRequest, context: Context) -> api.RehearseResponse:
+        with self._called(request, context) as caller:
+            job = self._stored(caller, request.job).job(request.job.name)
+            told = rehearse(self._node, caller, job, request, context.add_callback)
+            return api.RehearseResponse(rehearsal=told)
 
     def Remove(self, request: api.RemoveRequest, context: Context) -> api.RemoveResponse:
         with self._called(request, context) as caller:

@@ -11,6 +11,7 @@ from reprise_agent.gpu.errors import Wrecked
 from reprise_agent.history.claim import Superseded
 from reprise_agent.worker.checkpoint import checkpoint
 from reprise_agent.worker.failures import ended_first
+from reprise_agent.worker.rehearsal import rehearse
 from reprise_agent.worker.restore import restore
 from reprise_agent.worker.task import Task
 from reprise_agent.worker.undo import undo
@@ -20,7 +21,7 @@ from reprise_proto.v1.agent_pb2 import ReleaseResponse
 from reprise_proto.v1.worker_pb2 import Order
 
 LONGEST_ORDER = 1 << 17
-_OPERATIONS = {"checkpoint": checkpoint, "restore": restore, "thaw": undo}
+_OPERATIONS = {"checkpoint": checkpoint, "restore": restore, "thaw": undo, "rehearse": rehearse}
 _ENDINGS = {Wrecked: ReleaseResponse.ENDING_WRECKED, Superseded: ReleaseResponse.ENDING_SUPERSEDED}
 
 

@@ -195,7 +195,7 @@ class Homecoming:
 
 @contextlib.contextmanager
 def rolled_back(task: Task, reader: Reader, before: LastRun) -> Iterator[Homecoming]:
-    with view_of(task.shim.pid, task.user) as view:
+    with view_of(task.place.pid, task.user) as view:
         if task.user.contained:
             container.repeat_changes(task, view, reader)
         else:

@@ -33,6 +33,8 @@ class Habitat:
     network: int
     apart: Sequence[int]
     """The namespaces that the job does not share with its shim."""
+    has_addresses: bool
+    """It has those that the job had, so no socket needs another."""
 
     def enter(self, entry: Entry) -> None:
         """After the shim's own namespaces."""
@@ -75,7 +77,7 @@ def made(
             apart = [network, kept(namespaces.new_host_name(names[board.index][0]))]
             apart.append(kept(namespaces.new_mounts(mounts, _covers(task, names))))
         _names_file(task).write_text(" ".join(names[board.index]))
-        yield Habitat(network, apart)
+        yield Habitat(network, apart, has_addresses=bool(apart))
         undo.pop_all()
 
 

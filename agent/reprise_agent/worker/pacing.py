@@ -78,6 +78,8 @@ def _wish(order: Order, journal: Journal) -> Wish:
     """Asked again and again, since a stop takes over the checkpoint that is under way."""
     if order.HasField("restore"):
         return Wish(Lease.NEED_AWAITED, order.run.checkpoints[0].stored_bytes)
+    if order.HasField("rehearse"):
+        return Wish(Lease.NEED_ROUTINE, order.run.checkpoints[0].stored_bytes)
     size, stop = order.checkpoint.expected_bytes, journal.stop()
     if stop and (run := journal.run()).HasField("evicted_by"):
         return Wish(Lease.NEED_DEADLINE, size, run.evicted_by)

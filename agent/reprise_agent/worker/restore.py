@@ -84,7 +84,7 @@ def _restore_from(task: Task, reader: Reader, homing: Homing) -> None:
         files.rolled_back(task, reader, before) as homecoming,
         homing.housed(reader) as home,
         task.gpus.restoring(part.gpu, task.run.request.devices, journal_gpu) as gpus,
-        _held(task, reader, homecoming, home, gpus.criu_arguments, gpus.descriptors) as job,
+        held(task, reader, homecoming, home, gpus.criu_arguments, gpus.descriptors) as job,
     ):
         homing.await_restored()
         task.journal.save_keeper(job.keeper)
@@ -114,12 +114,12 @@ def _refuse_misfits(task: Task, part: Part) -> None:
         )
 
 
-def _adapted(task: Task, reader: Reader, homecoming: files.Homecoming, apart: bool) -> Edited:
+def _adapted(task: Task, reader: Reader, homecoming: files.Homecoming, rehome: bool) -> Edited:
     """The image, made to suit this node and this allocation."""
     image, listed = Edited(reader), Image.parse(reader.read_bytes(FILES), File)
     homecoming.edit(listed.entries, image)
-    if not apart:  # Otherwise it has taken its addresses along.
-        sockets.rehome(task.shim, task.run.request.group, listed.entries)
+    if rehome:
+        sockets.rehome(task.place, task.run.request.group, listed.entries)
     limits.follow_shim(task.shim, reader.manifest.parts[0].process.init_pid, reader, image)
     image.replace(FILES, bytes(listed))
     tree = Image.parse(reader.read_bytes(TREE), Process)
@@ -130,7 +130,7 @@ def _adapted(task: Task, reader: Reader, homecoming: files.Homecoming, apart: bo
 
 
 @contextlib.contextmanager
-def _held(
+def held(
     task: Task,
     reader: Reader,
     homecoming: files.Homecoming,
@@ -156,7 +156,7 @@ def _held(
             entry.alias_folder(old, new)
         try:
             with task.phase("restore"):
-                image = _adapted(task, reader, homecoming, bool(home and home.apart))
+                image = _adapted(task, reader, homecoming, not (home and home.has_addresses))
                 job = stack.enter_context(
                     restored(
                         task.toolkit,

@@ -4,7 +4,7 @@ import contextlib
 import socket
 import subprocess
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -34,6 +34,8 @@ class Task:
         self.descriptors = descriptors
         self.user = user_of(order.run)
         self.shim = process_of(order.run.shim)
+        self.place = self.shim
+        """Whose files and network a restored job gets."""
         self.init = process_of(order.run.init)
         self.journal = Journal(Path(order.folder))
         self.outcome = Outcome(operation_id=order.operation_id, thawed=order.HasField("thaw"))
@@ -43,6 +45,8 @@ class Task:
         self.gpus = gpus_of(self.shim, self.user, order.cuda_checkpoint, order.gpu_memory_headroom)
         self.lifetime = contextlib.ExitStack()
         self.expected_bytes = 0
+        self.check_wanted: Callable[[], None] = lambda: None
+        """Called now and then while bytes move, and may raise."""
         self._agent = agent
         self._reported = time.monotonic()
 
@@ -65,6 +69,7 @@ class Task:
         """Returns a count that also grows while the pacer lets only a trickle through."""
         if time.monotonic() - self._reported > _PROGRESS_SECONDS:
             self._reported = time.monotonic()
+            self.check_wanted()
             done = max(total, bytes_paced())  # `total` moves in blocks, which can take long.
             whole = max(done, self.expected_bytes)
             self._report(Event(kind=Event.KIND_PROGRESS, bytes=done, total_bytes=whole))
