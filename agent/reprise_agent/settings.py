@@ -17,6 +17,7 @@ from pydantic import ConfigDict, ValidationError
 from reprise_agent import xdg
 from reprise_agent.addresses import is_bucket, is_mistyped_bucket
 from reprise_agent.options.api import ApiOptions
+from reprise_agent.options.drill import DrillOptions
 from reprise_agent.options.group import GroupOptions
 from reprise_agent.options.kubernetes import KubernetesOptions
 from reprise_agent.options.limits import LimitOptions
@@ -44,6 +45,7 @@ SITE_FILE = Path("/etc/reprise/reprise.toml")
 
 class Settings(
     ApiOptions,
+    DrillOptions,
     GroupOptions,
     KubernetesOptions,
     LimitOptions,

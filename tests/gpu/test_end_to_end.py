@@ -1,6 +1,7 @@
 """GPU jobs under the real `reprise run`, as an ordinary user."""
 
 import contextlib
+import json
 import shlex
 
 import psutil
@@ -94,6 +95,21 @@ def test_workers_and_a_monitor_move_between_nodes(desks, nodes, standin, new_des
     job.assert_continued(new_desk, desks[0].read("out"))
     counted = Scrape.of(desks[0].host)  # The first host has the port, and made the second restore.
     assert counted("saved_gpu_seconds_total") == counted("saved_seconds_total") > 0
+
+
+@pytest.mark.slow
+def test_a_drill_of_a_stored_checkpoint_takes_no_gpu_and_says_so(desks, nodes, standin, new_desk):
+    desk, job = desks[0], Training(desks[0], standin, "--workers=1", "--monitor")
+    running = job.reach(job.run(desk, 1), 1)
+    desk.checkpoint()
+    calls = nodes[0].calls()
+    (drilled,) = desk.json("drill", "--stored", desk.name)["jobs"]
+    assert drilled["why"].endswith("and was not run.")
+    assert "CUDA's restore" in drilled["untried"][0]
+    assert nodes[0].calls() == calls
+    job.allow(6)
+    running.expect(0)
+    job.assert_continued(new_desk, desk.read("out"))
 
 
 @pytest.mark.parametrize("user", ["root", "alice"])
@@ -277,3 +293,17 @@ def test_slurm_requeues_it_onto_another_gpu(standin, new_desk):
         cluster.wait_for_state(job_id, "COMPLETED", timeout=PATIENCE)
         assert job.gpus() == nodes[1].uuids[1:]
         job.assert_continued(new_desk, desk.read("out"))
+
+
+@pytest.mark.slow
+@pytest.mark.slurm
+def test_a_clusters_drill_with_gpus_finds_that_two_models_do_not_mix(standin, new_desk):
+    with Cluster(REPRISE, agent_env=standin.env) as cluster, with_gpus(cluster.nodes) as nodes:
+        nodes[1].configure(models=["Another GPU"] * 2)
+        words = ("drill", "--cluster=slurm", "--with-gpu", "--nodes=n1,n2", "--json")
+        result = new_desk(cluster.login).reprise(*words, env=standin.env, check=False, timeout=280)
+        cells = json.loads(result.stdout)["cells"]
+        verdicts = [cell["verdict"] for cell in cells]
+        assert verdicts == ["passed", "misfit", "misfit", "passed"], result.stdout
+        assert "Another GPU" in cells[1]["why"]
+        assert all("restore" in [call.name for call in node.calls()] for node in nodes)

@@ -38,6 +38,15 @@ def test_damage_to_one_part_takes_all_back_to_an_older_checkpoint(group, hosts):
     assert all("fell back" in part.said for part in group.parts)
 
 
+@pytest.mark.slow
+def test_a_drill_rebuilds_each_part_on_one_node_while_the_job_goes_on(group, hosts):
+    group.start(hosts[:2]).advance().desk.checkpoint()
+    (job,) = group.advance().desk.json("drill", "--stored", group.desk.name)["jobs"]
+    assert (job["verdict"], job["processes"]) == ("passed", 2)
+    assert "Joining the parts" in job["untried"][0]
+    group.advance().finish()
+
+
 def test_a_part_that_never_comes_is_named_and_the_checkpoint_is_kept(group, hosts):
     group.start(hosts[:2]).advance().evict()
     for index, missing in ((0, "part 1"), (1, "part 0")):

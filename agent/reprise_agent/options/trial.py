@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, PlainValidator
 
-from reprise_agent.options.values import PATH, Duration, Location, Switch, Text, listed, text_of
+from reprise_agent.options.values import PATH, Duration, Location, Names, Switch, Text
 
 
 def _delimiter(value: object) -> str:
@@ -19,11 +19,6 @@ def _date_order(value: object) -> str:
     if order not in ("dmy", "mdy"):
         raise ValueError("expected dmy (day first) or mdy (month first)")
     return order
-
-
-def _names(value: object) -> tuple[str, ...]:
-    names = (name.strip() for item in listed(value) for name in text_of(item).split(","))
-    return tuple(filter(None, names))
 
 
 def _period(value: object) -> tuple[datetime.date, datetime.date]:
@@ -47,7 +42,7 @@ class TrialOptions(BaseModel):
     last: Duration = 90 * 86400.0
     resubmit_within: Duration = 72 * 3600.0
     overhead: Duration = 60.0
-    long_qos: Annotated[tuple[str, ...], PlainValidator(_names)] = ()
+    long_qos: Names = ()
     before_days: Period | None = None
     after_days: Period | None = None
     anonymize: Switch = False

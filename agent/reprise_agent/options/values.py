@@ -115,6 +115,12 @@ def _texts(value: object) -> tuple[str, ...]:
     return tuple(map(text_of, listed(value)))
 
 
+def _names(value: object) -> tuple[str, ...]:
+    names = (name.strip() for item in listed(value) for name in text_of(item).split(","))
+    return tuple(filter(None, names))
+
+
+Names = Annotated[tuple[str, ...], PlainValidator(_names)]
 Size = Annotated[int, PlainValidator(_size)]
 Texts = Annotated[tuple[str, ...], PlainValidator(_texts)]
 Duration = Annotated[float, PlainValidator(_duration)]

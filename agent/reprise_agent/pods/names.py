@@ -23,6 +23,16 @@ CHECKPOINTED = "reprise.dev/Checkpointed"
 INTERRUPTED = "reprise.dev/Interrupted"
 """Its end is not the job's failure. An exit code could not say so: the job may use any."""
 
+LIKENESS = (
+    "kubernetes.io/arch",
+    "node.kubernetes.io/instance-type",
+    "nvidia.com/gpu.product",
+    "nvidia.com/cuda.driver-version.full",
+    "cloud.google.com/gke-accelerator",
+    "cloud.google.com/gke-gpu-driver-version",
+)
+"""Labels that nodes have anyway, even those that an autoscaler has yet to make."""
+
 PAYLOAD_VOLUME = "reprise"
 PAYLOAD_FOLDER = "/.reprise"
 PRIVATE_FOLDER = f"{PAYLOAD_FOLDER}/private"

@@ -25,15 +25,6 @@ from reprise_proto.errors import RepriseError
 from reprise_proto.v1.agent_pb2 import Event
 from reprise_proto.v1.record_pb2 import CheckpointSummary
 
-_LIKENESS = (
-    "kubernetes.io/arch",
-    "node.kubernetes.io/instance-type",
-    "nvidia.com/gpu.product",
-    "nvidia.com/cuda.driver-version.full",
-    "cloud.google.com/gke-accelerator",
-    "cloud.google.com/gke-gpu-driver-version",
-)
-"""Labels that nodes have anyway, even those that an autoscaler has yet to make."""
 _REASONS = {
     Event.KIND_CHECKPOINTED: ("Normal", "Checkpointed"),
     Event.KIND_RESTORED: ("Normal", "Restored"),
@@ -92,7 +83,7 @@ class Reporter:
     @cached_property
     def _likeness(self) -> dict[str, str]:
         labels = self._own_node().metadata.labels
-        return {label: labels[label] for label in _LIKENESS if label in labels}
+        return {label: labels[label] for label in names.LIKENESS if label in labels}
 
     def _annotations(self, tenant: Tenant) -> dict[str, str]:
         wanted = {names.CHECKPOINT_ANSWER: tenant.answer} if tenant.answer else {}

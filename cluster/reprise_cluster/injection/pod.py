@@ -39,7 +39,8 @@ def inject_pod(pod: Json, shim: Shim) -> list[str]:
     flags = list(map(literal, options.flags_for(annotations)))
     if names.PART in annotations:  # The kubelet fills in its variables.
         flags.append(f"--part={annotations[names.PART]}")
-    container["command"] = [LAUNCHER, "run", *flags, "--", *_own(container["command"])]
+    if seen.command[:2] != [LAUNCHER, "rm"]:  # A job that runs cannot be removed.
+        container["command"] = [LAUNCHER, "run", *flags, "--", *_own(container["command"])]
     put(container, "env", {"name": "REPRISE_CONFIG", "value": f"{names.PAYLOAD_FOLDER}/pod.toml"})
     wrap_probes(container, seen)
     for name, path in _VOLUMES.items():

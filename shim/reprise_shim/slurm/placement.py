@@ -54,8 +54,7 @@ class Partition:
         options = ("--noheader", "--Node", f"--partition={job.partition}")
         for line in command("sinfo", *options, "--format=%N|%c|%G|%f").splitlines():
             name, cpus, gres, features = line.split("|", 3)
-            gpu_types = frozenset(re.findall(r"(?:^|,)gpu:([^:,(]+):", gres))
-            self.nodes[name] = Hardware(frozenset(features.split(",")), gpu_types, cpus)
+            self.nodes[name] = Hardware(frozenset(features.split(",")), gpu_types(gres), cpus)
         lists = command(
             "squeue", "--noheader", "--all", f"--jobs={job.address}", "--format=%x|%n|%D"
         )
@@ -67,6 +66,11 @@ class Partition:
     def can_spare(self, names: set[str]) -> bool:
         left = self.nodes.keys() - self.excluded - names
         return len(left) >= self._needed and self._required.isdisjoint(names)
+
+
+def gpu_types(gres: str) -> frozenset[str]:
+    """As `sinfo` lists a node's resources."""
+    return frozenset(re.findall(r"(?:^|,)gpu:([^:,(]+):", gres))
 
 
 def hosts(listed: str) -> set[str]:

@@ -1,11 +1,15 @@
 import json
+from xml.etree import ElementTree
 
 from tests.desk import PYTHON
 
 
 def test_the_built_in_job_passes_and_leaves_nothing(any_desk):
-    result = any_desk.json("drill", "--store", "store")
+    result = any_desk.json("drill", "--store", "store", "--junit", "report.xml")
+    assert list(result) == ["verdict", "why", "checkpoint", "restore"]
     assert result["verdict"] == "passed"
+    (case,) = ElementTree.parse(any_desk.folder / "report.xml").iter("testcase")
+    assert [child.tag for child in case] == ["system-out"]
     assert result["checkpoint"]["logical_bytes"] > 64 << 20
     assert "dump" in result["checkpoint"]["phases"]
     assert "restore" in result["restore"]["phases"]

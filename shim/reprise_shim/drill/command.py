@@ -1,41 +1,36 @@
-"""`reprise drill`: run a command plainly, then again with an eviction halfway, and compare."""
+"""The drill of a command: run it plainly, then again with an eviction halfway, and compare."""
 
 import contextlib
-import json
 import os
-import re
 import secrets
 import signal
 import subprocess
-import sys
-import sysconfig
 import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import IO, Any
 
 from reprise_agent.settings import Settings
 from reprise_proto.errors import EXIT_STOPPED, Cause, RepriseError
-from reprise_proto.v1.agent_pb2 import JobName, RemoveRequest
-from reprise_shim import asking, drill_job, inheritance, launch
+from reprise_proto.v1.agent_pb2 import JobName
+from reprise_shim import launch
+from reprise_shim.drill import runs
+from reprise_shim.drill.interruptions import deferred
+from reprise_shim.drill.verdicts import Verdict
 from reprise_shim.voice import Voice
-
-_MESSAGE = re.compile(rb'\{"reprise": .*\}$', re.M)
 
 
 @dataclass
 class Result:
-    verdict: str
-    """"passed", "failed", or "inconclusive" if the command cannot show it either way."""
+    verdict: Verdict
     why: str
     checkpoint: dict[str, Any] = field(default_factory=dict)
     restore: dict[str, Any] = field(default_factory=dict)
 
 
 def drill(settings: Settings, command: Sequence[str], say: Voice) -> Result:
-    command = command or [sys.executable, "-I", drill_job.__file__]
+    command = command or runs.BUILT_IN
     if unstartable := launch.why_unstartable(command):
         raise RepriseError(unstartable.why, cause=Cause.INVALID_ARGUMENT)
     job = JobName(name=f"drill-{secrets.token_hex(4)}", store=settings.store_location)
@@ -45,11 +40,10 @@ def drill(settings: Settings, command: Sequence[str], say: Voice) -> Result:
     halfway = (time.monotonic() - began) / 2
     say("running it again, to evict it halfway and continue it.")
     try:
-        return _evicted(_wrapped(settings, job, command), command, expected, halfway)
+        return _evicted(runs.wrapped(settings, job, command), command, expected, halfway)
     finally:
-        with contextlib.suppress(RepriseError):  # It may never have reached the store.
-            request = RemoveRequest(job=job)
-            asking.ask(settings, lambda agent: agent.call(agent.stub.Remove, request))
+        with deferred():
+            runs.remove(settings, [job.name], say)
 
 
 def _evicted(
@@ -83,28 +77,13 @@ def _evicted(
     return Result("failed", "It continued, but printed something else.", checkpoint, restore)
 
 
-def _environment() -> dict[bytes, bytes]:
-    """Outside any allocation, or the eviction would requeue the job that runs the drill."""
-    unwanted = (b"SLURM_JOB_ID", b"REPRISE_TIME_LIMIT")
-    return {k: v for k, v in inheritance.job_environment().items() if k not in unwanted}
-
-
 def _plain(command: Sequence[str]) -> tuple[int, bytes]:
     streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
     try:
-        result = subprocess.run(command, env=_environment(), **streams)
+        result = subprocess.run(command, env=runs.environment(), **streams)
     except OSError as error:
         raise RepriseError(f"cannot run {command[0]}: {error.strerror}.") from None
     return 128 - result.returncode if result.returncode < 0 else result.returncode, result.stdout
-
-
-def _wrapped(settings: Settings, job: JobName, command: Sequence[str]) -> list[str]:
-    own = Path(sys.argv[0]).with_name("reprise")
-    reprise = own if own.exists() else Path(sysconfig.get_path("scripts"), "reprise")
-    flags = ["--json", "--no-fresh", "--every=never", f"--name={job.name}", f"--store={job.store}"]
-    flags += [f"--config={settings.site}"] if settings.site else []
-    flags += [f"--max-bandwidth={settings.max_bandwidth:f}"] if settings.max_bandwidth else []
-    return [str(reprise), "run", *flags, "--", *command]
 
 
 class _Attempt:
@@ -118,7 +97,7 @@ class _Attempt:
         self._messages: list[dict[str, Any]] = []
         self._process = subprocess.Popen(
             argv,
-            env=_environment(),
+            env=runs.environment(),
             stdin=subprocess.DEVNULL,
             stdout=self._files[0],
             stderr=self._files[1],
@@ -158,7 +137,7 @@ class _Attempt:
         self._listen()
 
     def _listen(self) -> None:
-        self._messages = list(map(json.loads, _MESSAGE.findall(self._read(1))))
+        self._messages = runs.messages(os.fsdecode(self._read(1)))
 
     def _read(self, index: int) -> bytes:
         fd = self._files[index].fileno()
