@@ -41,7 +41,7 @@ def _requirements():
     """Resolved by uv, because pip would judge their markers by the Python that runs it."""
     target = f"--python-platform={platform.machine()}-manylinux_2_{GLIBC}"
     return _run(
-        *(BIN / "uv", "pip", "compile", "--quiet", "pyproject.toml", "--all-extras"),
+        *(BIN / "uv", "pip", "compile", "--quiet", "pyproject.toml", "--extra=gpu"),
         *(f"--python-version={PYTHON}", target, "--only-binary=:all:"),
         *("--constraints=locks/packages.txt", "--no-header", "--no-annotate"),
     ).splitlines()
