@@ -1,6 +1,6 @@
 """The drill of a command: run it plainly, then again with an eviction halfway, and compare."""
 
-import contextlib
+import math
 import os
 import secrets
 import signal
@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from reprise_agent.settings import Settings
 from reprise_proto.errors import EXIT_STOPPED, Cause, RepriseError
@@ -29,6 +29,13 @@ class Result:
     restore: dict[str, Any] = field(default_factory=dict)
 
 
+class _Halfway(NamedTuple):
+    """Whichever comes first."""
+
+    seconds: float
+    printed_bytes: float
+
+
 def drill(settings: Settings, command: Sequence[str], say: Voice) -> Result:
     command = command or runs.BUILT_IN
     if unstartable := launch.why_unstartable(command):
@@ -37,7 +44,9 @@ def drill(settings: Settings, command: Sequence[str], say: Voice) -> Result:
     say("running the command without interruption.")
     began = time.monotonic()
     expected = _plain(command)
-    halfway = (time.monotonic() - began) / 2
+    # The built-in job prints at an even pace, and on a busy machine two runs differ in length.
+    printed = len(expected[1]) / 2 if command is runs.BUILT_IN else math.inf
+    halfway = _Halfway((time.monotonic() - began) / 2, printed)
     say("running it again, to evict it halfway and continue it.")
     try:
         return _evicted(runs.wrapped(settings, job, command), command, expected, halfway)
@@ -47,10 +56,10 @@ def drill(settings: Settings, command: Sequence[str], say: Voice) -> Result:
 
 
 def _evicted(
-    wrapped: list[str], command: Sequence[str], expected: tuple[int, bytes], halfway: float
+    wrapped: list[str], command: Sequence[str], expected: tuple[int, bytes], halfway: _Halfway
 ) -> Result:
     with _Attempt(wrapped) as first:
-        first.evict_after(halfway)
+        first.evict_at(halfway)
     if failure := first.failure():
         return Result("failed", failure)
     if first.status != EXIT_STOPPED or not first.told("stopped"):
@@ -117,11 +126,14 @@ class _Attempt:
     def wait(self) -> None:
         self._process.wait()
 
-    def evict_after(self, seconds: float) -> None:
+    def evict_at(self, moment: _Halfway) -> None:
         while self._process.poll() is None and not self.told("started"):
             self._pause()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(seconds)
+        deadline = time.monotonic() + moment.seconds
+        while self._process.poll() is None and time.monotonic() < deadline:
+            if os.fstat(self._files[0].fileno()).st_size >= moment.printed_bytes:
+                break
+            time.sleep(0.02)
         self._process.send_signal(signal.SIGTERM)
         while self._process.poll() is None and not self.failure():
             self._pause()
