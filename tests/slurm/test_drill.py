@@ -13,7 +13,7 @@ from testbed import Cluster, wait_until
 from tests.desk import REPRISE
 from tests.slurm.batch import PATIENCE, new_desk, submit
 
-pytestmark = [pytest.mark.slurm, pytest.mark.slow, pytest.mark.xdist_group("slurm-drill")]
+pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm-drill")]
 DRILL = ("drill", "--cluster=slurm")
 
 
@@ -60,6 +60,7 @@ def test_the_matrix_says_which_kinds_restore_each_other_and_why_not(desk):
     assert [suite.get(count) for count in ("tests", "skipped", "failures")] == ["4", "1", "0"]
 
 
+@pytest.mark.slow
 def test_nodes_that_only_look_alike_fail_their_kind(cluster, desk):
     """Slurm takes the lighter node first."""
     control = cluster.login.run
@@ -72,6 +73,7 @@ def test_nodes_that_only_look_alike_fail_their_kind(cluster, desk):
     assert "n1 and n2 look alike to the scheduler, but cpu-features" in result.stdout
 
 
+@pytest.mark.slow
 def test_it_gives_up_on_a_drained_node_and_on_a_busy_one(cluster, desk):
     cluster.login.run(["scontrol", "update", "NodeName=n1", "State=DRAIN", "Reason=test"])
     taker = submit(cluster, "sleep infinity", "--nodelist=n3", "--exclusive")
@@ -88,6 +90,7 @@ def test_it_gives_up_on_a_drained_node_and_on_a_busy_one(cluster, desk):
     assert "n3 had no room to continue in 15" in cells["n2n3"]["why"]
 
 
+@pytest.mark.slow
 def test_a_store_that_the_nodes_do_not_share_fails(cluster, desk):
     report, cells = drilled(desk, "--nodes=n2,n3", "--store=/tmp/store", status=1)
     assert report["verdict"] == "failed"
@@ -95,6 +98,7 @@ def test_a_store_that_the_nodes_do_not_share_fails(cluster, desk):
     assert "store" in cells["n2n3"]["why"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_it_cleans_up_when_it_is_interrupted(cluster, desk, number):
     argv = ["env", "--default-signal", REPRISE, *DRILL, "--nodes=n2", "--junit=report.xml"]
@@ -109,6 +113,7 @@ def test_it_cleans_up_when_it_is_interrupted(cluster, desk, number):
     assert ElementTree.parse(desk.folder / "report.xml").getroot().get("errors") == "1"
 
 
+@pytest.mark.slow
 def test_what_slurm_does_not_have_is_refused(desk):
     assert "no partition 'gpu'" in desk.refused(*DRILL, "--partition=gpu")
     assert "'n9'" in desk.refused(*DRILL, "--nodes=n9")
