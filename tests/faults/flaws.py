@@ -1,0 +1,94 @@
+"""Ways to spoil the campaign's agents and workers on purpose. Its checks must catch each."""
+
+import os
+from types import SimpleNamespace
+
+
+def unsynced_packs():
+    real = os.fsync
+    os.fsync = lambda fd: "/packs/" in os.readlink(f"/proc/self/fd/{fd}") or real(fd)
+
+
+def unsynced_files():
+    from reprise_agent.worker import files
+
+    files.Written.flush = lambda _: None
+
+
+def unsynced_results():
+    from reprise_agent.jobs import run
+
+    run.flush_results = lambda _: None
+
+
+def forgotten_keeper():
+    from reprise_agent.worker.journal import Journal
+
+    Journal.save_keeper = lambda *_: None
+
+
+def no_rollback():
+    from reprise_agent.carried.changes import Changes
+
+    Changes.cut = lambda _, path, *rest: path
+
+
+def no_thaw():
+    from reprise_agent.worker.journal import Journal
+
+    Journal.needs_undoing = lambda _: False
+
+
+def unchecked_claim():
+    from reprise_agent.history import records
+    from reprise_agent.history.claim import Claim
+
+    Claim._own_record = lambda claim: records.newest(claim._folder)
+
+
+def unswept_packs():
+    from reprise_agent.history import claim
+    from reprise_agent.store.protocol import UNFINISHED
+
+    real = claim.garbage
+    claim.garbage = lambda *facts: [name for name in real(*facts) if UNFINISHED not in name]
+
+
+def unswept_drafts():
+    from reprise_agent.carried.changes import Changes
+
+    Changes._new_draft = lambda _, folder: b"%s/.reprise-%d" % (folder, os.getpid())
+
+
+def lasting_scratch():
+    from reprise_agent.criu import invocation
+
+    real = invocation.on_node
+    invocation.on_node = lambda _, furniture: real("/run/reprise/criu", furniture)
+
+
+def unnoticed_thaw():
+    from reprise_agent.linux import processes
+    from reprise_agent.worker import checkpoint
+
+    itself = SimpleNamespace(tracer=lambda _: processes.Process.find(os.getpid()))
+    checkpoint.processes = SimpleNamespace(**vars(processes) | vars(itself))
+
+
+def forgotten_run():
+    from reprise_agent.worker.journal import Journal
+
+    Journal.astir = lambda _: False
+
+
+def no_second_try():
+    from reprise_agent.worker import restore
+
+    restore.Again = type("Never", (Exception,), {"of": staticmethod(lambda error: error)})
+
+
+def leaked_descriptor():
+    from reprise_agent.jobs.workers import Workers
+
+    real = Workers.carry_out
+    Workers.carry_out = lambda *arguments: os.dup(2) and real(*arguments)

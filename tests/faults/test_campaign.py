@@ -1,0 +1,83 @@
+"""A seeded sample of `make faults`, and proof that its checks can fail."""
+
+import random
+
+import pytest
+
+from tests import desk
+from tests.faults import rig as rigs
+from tests.faults import runs
+from tests.faults.faults import RIVAL
+from tests.faults.rig import Rig
+from tests.faults.runs import Case, carry_out, rehearse
+
+pytestmark = [pytest.mark.faults, pytest.mark.xdist_group("campaign")]
+
+SEED = 1
+POWER, WORKER, BOTH = "cut the power", "kill the worker", "kill the agent and the worker"
+AFTER_A_STOP = "restore after a stop"
+
+FLAWS = {
+    "unsynced_packs": (("retention", "agent: collect garbage #1", POWER), "damaged"),
+    "unsynced_files": (("retention", "agent: collect garbage #1", POWER), "have changed"),
+    "unsynced_results": (("finish", "agent: collect garbage #1", POWER), "output differs"),
+    "no_rollback": (("checkpoint", "worker: begin dump #1", "kill the shim"), "differs"),
+    "unnoticed_thaw": (("stop", "worker: note outcome #1", "kill CRIU"), "differs"),
+    "forgotten_run": ((AFTER_A_STOP, "worker: CRIU is released #1", WORKER), "differs"),
+    "no_second_try": (("restore", "worker: CRIU holds the job #1", "kill CRIU"), "fell back"),
+    "no_thaw": (("GPU checkpoint", "worker: CUDA: after checkpoint #1", WORKER), "for 'stage"),
+    "unchecked_claim": (("checkpoint", "worker: store: write a record #1", RIVAL), "has committed"),
+    "forgotten_keeper": (("restore", "worker: note outcome #1", BOTH), "copies run|differs"),
+    "unswept_packs": (("checkpoint", "worker: store: sync a pack #1", WORKER), "garbage"),
+    "unswept_drafts": (("restore", "worker: wrote a file's draft #2", WORKER), "user's files"),
+    "lasting_scratch": (("checkpoint", "worker: CRIU holds the job #1", WORKER), "come to rest"),
+}
+"""For each of `flaws`, a case that meets it, and the complaint."""
+
+QUICK = ("unsynced_files", "unnoticed_thaw", "forgotten_run", "forgotten_keeper", "unswept_drafts")
+ONCE_FAILED = [
+    *(FLAWS[flaw][0] for flaw in ("no_second_try", "lasting_scratch", "unsynced_results")),
+    ("checkpoint", "worker: begin capture #1", "kill the shim, then cut the power"),
+    ("checkpoint", "worker: begin dump #1", "kill the shim"),
+    ("restore", "worker: CRIU holds the job #1", "kill the job"),
+    ("checkpoint", "CRIU: ptrace #1", "kill CRIU"),
+    ("stop", "agent: store: write a record #1", "cut the store off"),
+    ("finish", "agent: store: delete a manifest #1", POWER),
+]
+
+
+@pytest.fixture(scope="module")
+def rig(kit):
+    with Rig(kit) as rig:
+        yield rig
+
+
+@pytest.mark.parametrize("operation", ["checkpoint", "restore"])
+def test_a_seeded_sample(rig, operation):
+    cases = sorted(rehearse(rig, operation))
+    assert len(cases) > 100
+    sample = random.Random(SEED).sample(cases, 3)
+    struck = [carry_out(rig, case) for case in sample]
+    assert any(struck), sample
+
+
+@pytest.mark.parametrize(
+    "case",
+    [FLAWS[flaw][0] for flaw in QUICK]
+    + [pytest.param(case, marks=pytest.mark.slow) for case in ONCE_FAILED],
+    ids=", ".join,
+)
+def test_a_case_that_once_failed(rig, case):
+    assert carry_out(rig, Case(*case))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flaw", FLAWS)
+def test_a_planted_flaw_is_caught(kit, monkeypatch, flaw):
+    case, complaint = FLAWS[flaw]
+    with Rig(kit, flaw) as rig:
+        rig.new_job(gpu=case[0].startswith("GPU"))
+        for module in (desk, rigs, runs):
+            monkeypatch.setattr(module, "PATIENCE", 40)
+        with pytest.raises((AssertionError, TimeoutError), match=complaint):
+            carry_out(rig, Case(*case))
