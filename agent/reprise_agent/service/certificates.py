@@ -24,6 +24,7 @@ ROLE_PREFIX = "reprise-"
 """A certificate's role is this and the role's name, as a unit (OU) of its subject."""
 
 _LARGEST = 16 << 20
+_MALFORMED = (ValueError, TypeError, KeyError, x509.InvalidVersion)
 _CURE = "On the node that has the authority, `reprise agent certify` writes the folder anew."
 
 
@@ -86,14 +87,16 @@ def withdrawn_serials(folder: Path) -> frozenset[str]:
         return _serials(_obeyed(folder / WITHDRAWN))
     except FileNotFoundError:
         return frozenset()
-    except ValueError:
+    except _MALFORMED:
         raise _damaged(folder / WITHDRAWN, "one revocation list in PEM form") from None
 
 
 def parse_certificates(text: bytes, path: Path) -> list[x509.Certificate]:
     try:
-        return x509.load_pem_x509_certificates(text)
-    except ValueError:
+        certificates = x509.load_pem_x509_certificates(text)
+        Facts.of(certificates[0])  # The library reads a name only when it is asked for.
+        return certificates
+    except _MALFORMED:
         raise _damaged(path, "a certificate in PEM form") from None
 
 
