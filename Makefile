@@ -6,12 +6,12 @@ APT_INSTALL = $(SUDO) apt-get update -qq && \
 	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
 # The locks only constrain: pyproject.toml says what is installed, and they say which files.
 LOCKED := --constraints locks/packages.txt --build-constraints locks/build.txt
-OWN_MICROMAMBA := $(CURDIR)/build/micromamba/bin/micromamba
-MICROMAMBA := $(or $(shell command -v micromamba),$(OWN_MICROMAMBA))
+MICROMAMBA = $(or $(shell command -v micromamba),$(error $@ needs micromamba on the PATH, \
+	to install programs from conda-forge: see https://mamba.readthedocs.io))
 # Makes the target's folder anew, with the packages that it is called with.
 CONDA_CREATE = umask 022 && rm -rf $(@D) && \
 	$(MICROMAMBA) create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge $(1)
-CONDA_INSTALL = $(MAKE) --silent $(MICROMAMBA) && $(SUDO) sh -c "$(CONDA_CREATE)"
+CONDA_INSTALL = $(SUDO) sh -c "$(CONDA_CREATE)"
 
 # The testbed's users cannot be expected to read this checkout.
 TESTBED ?= /opt/reprise-test
@@ -33,10 +33,6 @@ $(BIN)/uv: locks/uv.txt
 	$(BIN)/pip install --quiet --requirement $<
 	touch $@
 
-$(OWN_MICROMAMBA): | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirements locks/rattler.txt
-	$(BIN)/python tests/tools/micromamba.py build/micromamba
-
 install: $(BIN)/uv
 	$(BIN)/uv pip install --quiet $(LOCKED) --python $(BIN)/python --editable '.[all]'
 
@@ -51,12 +47,11 @@ lock: $(BIN)/uv
 	$(BIN)/python -c 'import sys, tomllib; project = tomllib.load(sys.stdin.buffer); print(*project["build-system"]["requires"], sep="\n")' < pyproject.toml \
 		| $(COMPILE) - -o locks/build.txt
 	echo uv | $(COMPILE) - -o locks/uv.txt
-	echo py-rattler | $(COMPILE) - -o locks/rattler.txt
 
 # conda-forge's Python runs on an old glibc. OpenSSL in it would obey files in the folder where it
 # was installed, so it is told of one that only root could make.
 build/python/ready: export CONDA_OVERRIDE_GLIBC := 2.28
-build/python/ready: | $(MICROMAMBA)
+build/python/ready:
 	$(call CONDA_CREATE,--always-copy --relocate-prefix /nonexistent python=3.12 libstdcxx packaging)
 	touch $@
 

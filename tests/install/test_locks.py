@@ -19,7 +19,6 @@ REQUIRED = {
     ],
     "build": FILE["build-system"]["requires"],
     "uv": ["uv"],
-    "rattler": ["py-rattler"],
 }
 
 
