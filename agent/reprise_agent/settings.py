@@ -85,6 +85,10 @@ class Settings(
         return self.api_certificates or (self.site or SITE_FILE).with_name("tls")
 
     @property
+    def drain_file(self) -> Path:
+        return self.runtime_dir / "drain"
+
+    @property
     def authority_dir(self) -> Path:
         return (self.site or SITE_FILE).with_name("authority")
 

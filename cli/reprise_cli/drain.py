@@ -35,6 +35,8 @@ def undrain(context: typer.Context, config: options.Config = None) -> None:
     """Let this node take jobs again."""
     from reprise_agent.settings import load_settings
     from reprise_proto.scheduler import Scheduler
+    from reprise_shim.voice import Voice
 
     with Scheduler.local(load_settings(config or context.obj).runtime_dir) as node:
         node.undrain()
+        Voice()(f"{node.jobs().node} takes jobs.")

@@ -1,6 +1,7 @@
 """A store's jobs at one moment, as a table and as JSON."""
 
 import os
+import pwd
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -51,6 +52,9 @@ class Listing:
         rows = [_HEADINGS, *map(self._row, self.jobs)]
         if not any(job.description.scheduling.job_id for job in self.jobs):
             rows = [(row[0], *row[2:]) for row in rows]
+        if self.request.all_users or self.request.stranded_by_driver:
+            owners = ["OWNER", *(_user_name(job.owner) for job in self.jobs)]
+            rows = [(owner, *row) for owner, row in zip(owners, rows, strict=True)]
         problems = (
             report.indented(f"{job.name} (uid {job.owner}): {problem.what}")
             for job in self.jobs
@@ -71,6 +75,13 @@ class Listing:
             format_size(report.stored_bytes(job)) if last else "-",
             report.command_of(job)[:60],
         )
+
+
+def _user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
 
 
 def is_absent(store: str) -> bool:

@@ -55,6 +55,8 @@ def _print(status: "StatusResponse", in_slurm: str | None) -> None:
     ]
     if account.job_id:
         rows.insert(1, ("Job", f"{account.scheduler} {account.job_id} {in_slurm or ''}"))
+    if job.description.parts:
+        rows.append(("Parts", f"{job.description.parts}, the first on {job.node}"))
     for checkpoint in job.checkpoints:
         when = f"{report.ago(checkpoint.created)} on {checkpoint.node} ({checkpoint.reason})"
         phases = (f"{phase.name} {format_duration(phase.seconds)}" for phase in checkpoint.phases)

@@ -108,7 +108,10 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=790)
     parser.add_argument("--slots", type=int, default=1, help="on each node")
     parser.add_argument("--turn", type=float, default=3600, help="in seconds")
-    share = Share(parser.parse_args())
+    try:
+        share = Share(parser.parse_args())
+    except (KeyError, OSError, tomllib.TOMLDecodeError, RepriseError) as error:
+        parser.error(str(error))
     share.run()
     sys.exit(1 if share.failed else 0)
 

@@ -182,6 +182,9 @@ class Scheduler:
 
 class _Tls(Link):
     def __init__(self, address: str, folder: Path, node_name: str | None) -> None:
+        if not address.rpartition(":")[2].isdigit():
+            cure = f"Give that of the agent's api-listen, as in {address}:790."
+            raise RepriseError(f"{address} names no port.", cure, Cause.INVALID_ARGUMENT)
         self._address = address
         try:
             files = [(folder / name).read_bytes() for name in (AUTHORITY, KEY, CERTIFICATE)]
@@ -199,7 +202,8 @@ class _Tls(Link):
     def _lost(self, details: str) -> Unreachable:
         return Unreachable(
             f"cannot reach the agent at {self._address}: {details}.",
-            "Check its api-listen, and that both certificates are in date and from one authority.",
+            "Check its api-listen, that both certificates are in date and from one authority, and "
+            "that the node's has this name: see `certify --alias`, or pass node_name.",
             Cause.UNAVAILABLE,
         )
 

@@ -13,6 +13,7 @@ from reprise_proto.v1.scheduler_pb2 import JobRef, LiveJob, WatchEventsRequest
 from testbed import wait_until
 from tests.api.centre import ALICE, BOB, PORT, begin, begin_slow, listed, refusal
 from tests.desk import PATIENCE, PRODUCT, PYTHON, stages
+from tests.monitoring.scraping import get
 from tests.slurm.batch import enrich
 
 pytestmark = pytest.mark.xdist_group("api")
@@ -105,8 +106,12 @@ def test_a_drain_stops_every_job_and_lets_none_in_until_it_is_undone(centre, nod
         assert (warned.expect(85), bob.read("out")) == (warned, "saved\n")
         assert node.jobs().draining.caller == "sched"
         assert "drained, and takes no jobs" in desk.start(stages(1)).expect(125).said
+        assert "drained" in desk.reprise("doctor", check=False).stdout
+        assert "reprise_drained 1" in get(centre.a, "/metrics")[1]
+        drilled = desk.reprise("drill", "--", "true", check=False)
+        assert "INCONCLUSIVE: The job could not start: a is drained" in drilled.stdout
     finally:
-        centre.admin("undrain")
+        assert "a takes jobs" in centre.admin("undrain").stderr
     assert not node.jobs().HasField("draining")
     heard = kinds_until(node.events(cursor, name="none"), "UNDRAINED")
     assert heard == ["DRAINING", "DRAINING", "UNDRAINED"]

@@ -54,6 +54,8 @@ def test_no_other_certificate_gets_in(centre, tmp_path):
 def test_a_client_checks_the_nodes_name(centre):
     with Scheduler.remote(centre.port(), centre.operator, "b") as node, refusal("UNAVAILABLE"):
         node.jobs(timeout=0.5)
+    with refusal("INVALID_ARGUMENT", "names no port"):
+        Scheduler.remote("a", centre.operator)
 
 
 def test_a_withdrawal_holds_at_once_also_for_a_watcher(centre):

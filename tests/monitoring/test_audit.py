@@ -6,7 +6,7 @@ import pytest
 
 from reprise_agent.monitoring.audit import LONGEST_TEXT, AuditLog
 from reprise_agent.settings import Settings
-from tests.desk import PRODUCT, stages
+from tests.desk import PRODUCT, REPRISE, stages
 from tests.monitoring.scraping import Scrape, audit
 
 pytestmark = pytest.mark.xdist_group("monitoring")
@@ -60,6 +60,15 @@ def test_a_denial_is_logged_and_a_look_at_ones_own_jobs_is_not(host, desk, news)
     assert (denied["audit"], denied["outcome"]) == ("List", "PERMISSION_DENIED")
     assert denied["who"]["uid"] == desk.folder.stat().st_uid
     assert desk.run(["cat", "/var/log/reprise/audit.log"], check=False).returncode
+
+
+def test_a_watch_of_every_user_names_owners_and_is_logged_once(host, desk, news):
+    watcher = host.popen([REPRISE, "ls", "--watch", "--all-users"], stdout=-1)
+    desk.started.append(watcher)
+    watcher.stdout.readline()
+    desk.start(stages(1))
+    assert any(line.split()[:2] == ["alice", desk.name] for line in watcher.stdout)
+    assert [line["audit"] for line in news()].count("List") == 1
 
 
 def test_a_users_text_forges_nothing(desk, news):

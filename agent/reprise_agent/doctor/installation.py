@@ -65,6 +65,9 @@ def privileges(node: Node) -> Finding:
                 f"{error.strerror or error}",
                 f"As root, start the service reprise-agent, or `reprise agent --config {site}`.",
             )
+        if node.settings.drain_file.exists():
+            found = f"site agent at {door}, which is drained and takes no jobs"
+            return Finding("warn", found, "As root, `reprise agent undrain`.")
         return Finding("ok", f"site agent at {door}")
     if node.is_root:
         return Finding("ok", "root, with an embedded agent")

@@ -62,7 +62,7 @@ class Catalog:
         if name not in self.names():
             raise RepriseError(
                 f'there is no job "{name}" in the store {self._store.location}.',
-                "`reprise ls` lists the jobs; --store names another store.",
+                "Only your own count, which `reprise ls` lists; --store names another store.",
                 Cause.NOT_FOUND,
             )
         self._refuse_if_live(name)

@@ -46,7 +46,7 @@ class Node:
         self.events = Events()
         self.workers = Workers()
         self.agenda = Agenda()
-        self.drain = Drain(settings.runtime_dir / "drain", self.agenda.wake_all)
+        self.drain = Drain(settings.drain_file, self.agenda.wake_all)
         self.places = Places(settings.max_checkpoints)
         self.quota = Quota(settings.quota_bytes)
 

@@ -142,7 +142,7 @@ class StoredJobs:
     def _missing(self, name: str) -> RepriseError:
         return RepriseError(
             f'there is no job "{name}" in the store {self._store}.',
-            "`reprise ls` lists the jobs; --store names another store.",
+            "Only your own count, which `reprise ls` lists; --store names another store.",
             Cause.NOT_FOUND,
         )
 

@@ -1,10 +1,13 @@
 """What goes into the audit log: the calls that ask for something, and what the agent then does."""
 
+from collections import deque
+
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from reprise_agent.jobs.node import Caller
 from reprise_agent.jobs.observer import Ending, operation_of
+from reprise_agent.linux.processes import Process
 from reprise_agent.monitoring.audit import AuditLog, Facts, by_kernel, verdict
 from reprise_agent.service.calls import Call, Remote
 from reprise_proto.errors import Cause
@@ -26,11 +29,13 @@ _FIELDS = {
 }
 """Not the command, which may hold a secret."""
 _AGENT = {"by": "agent"}
+_LOOKS_KEPT = 64
 
 
 class Auditor:
     def __init__(self, log: AuditLog) -> None:
         self._log = log
+        self._looks: deque[tuple[Process, Facts]] = deque(maxlen=_LOOKS_KEPT)
 
     def began(self, call: Call) -> None:
         if call.method in _LENGTHY:
@@ -38,7 +43,7 @@ class Auditor:
 
     def answered(self, call: Call, error: Exception | None) -> None:
         outcome, why = verdict(error)
-        if call.method not in _ROUTINE or outcome in _DENIALS or _of_every_user(call.request):
+        if call.method not in _ROUTINE or outcome in _DENIALS or self._is_new_look(call):
             self._log.write(call.method, _who(call.caller), _asked(call.request), outcome, why)
 
     def operated(self, run: Run, outcome: Outcome) -> None:
@@ -53,6 +58,16 @@ class Auditor:
 
     def ended(self, run: Run, ending: Ending) -> None:
         self._log.write("end", _AGENT, {**_job(run), "ending": ending}, "OK")
+
+    def _is_new_look(self, call: Call) -> bool:
+        """At every user's jobs. `ls --watch` repeats its own every few seconds."""
+        if not _of_every_user(call.request):
+            return False
+        if isinstance(call.caller, Caller):
+            if (look := (call.caller.process, _asked(call.request))) in self._looks.copy():
+                return False
+            self._looks.append(look)
+        return True
 
 
 def _who(caller: Caller | Remote | None) -> Facts:

@@ -43,6 +43,8 @@ class Gauges(Collector):
         build.add_metric([self._version], 1)
         yield build
         yield GaugeMetricFamily("reprise_jobs", "Jobs that run here.", len(running))
+        drained = self._registry.node.drain.state is not None
+        yield GaugeMetricFamily("reprise_drained", "1 while the node takes no jobs.", drained)
         yield GaugeMetricFamily(
             "reprise_operations", "Checkpoints and restores under way.", sum(r.busy for r in runs)
         )

@@ -60,6 +60,8 @@ def _evicted(
 ) -> Result:
     with _Attempt(wrapped) as first:
         first.evict_at(halfway)
+    if first.failure() and not first.told("started"):
+        return Result("inconclusive", f"The job could not start: {first.failure()}")
     if failure := first.failure():
         return Result("failed", failure)
     if first.status != EXIT_STOPPED or not first.told("stopped"):
