@@ -11,6 +11,8 @@ from tests.desk import PATIENCE, REPRISE, stages
 pytestmark = pytest.mark.faults
 
 INCOMPRESSIBLE = "memory = bytearray(os.urandom(20 << 20)); print('one'); pause(0); print('two')"
+# Beyond what a worker's buffers hold, so that CRIU is at work for as long as the store is slow.
+GROWING = "pause(0); memory = os.urandom(200 << 20); print('one'); pause(1); print('two')"
 
 
 @pytest.fixture
@@ -145,7 +147,7 @@ def test_a_second_copy_is_refused_here_and_elsewhere(desk, elsewhere):
 
 @pytest.mark.parametrize("victim", ["criu", "worker"])
 def test_a_kill_in_mid_write_leaves_the_job_and_its_last_checkpoint(desk, victim):
-    job = desk.script("pause(0); " + INCOMPRESSIBLE.replace("pause(0)", "pause(1)"))
+    job = desk.script(GROWING)
     running = desk.reach(desk.start(job, "--max-bandwidth", "4MB/s"), 0)
     desk.checkpoint()
     desk.reach(running, 1)
@@ -164,7 +166,7 @@ def test_a_kill_in_mid_write_leaves_the_job_and_its_last_checkpoint(desk, victim
 
 def test_killing_the_whole_node_in_mid_write_leaves_the_last_checkpoint(own_host, new_desk):
     desk = new_desk(own_host[0])
-    job = desk.script("pause(0); " + INCOMPRESSIBLE.replace("pause(0)", "pause(1)"))
+    job = desk.script(GROWING)
     running = desk.reach(desk.start(job, "--max-bandwidth", "4MB/s"), 0)
     desk.checkpoint()
     desk.reach(running, 1)

@@ -1,7 +1,15 @@
 import pytest
 
-from testbed import Site
-from tests.desk import REPRISE
+from testbed import Site, wait_until
+from tests.desk import PATIENCE, REPRISE
+from tests.monitoring.scraping import audit
+
+
+def all_ended(lines):
+    changes = [
+        one for one in lines if one["audit"] in ("Register", "end") and one["outcome"] == "OK"
+    ]
+    return "Register" not in {one["what"]["job"]["name"]: one["audit"] for one in changes}.values()
 
 
 @pytest.fixture(scope="session")
@@ -14,7 +22,10 @@ def watched_site():
 
 @pytest.fixture
 def host(watched_site):
-    return watched_site.hosts["a"]
+    """Once its agent has written down the end of an earlier test's jobs."""
+    host = watched_site.hosts["a"]
+    wait_until(lambda: all_ended(audit(host)), PATIENCE, "an idle agent")
+    return host
 
 
 @pytest.fixture
