@@ -30,7 +30,8 @@ class Installation:
         found = subprocess.check_output([PRODUCT / "bin/python", "-I", "-c", WHERE], text=True)
         libraries, *self._sources = map(Path, found.splitlines())
         (self.packages,) = folder.glob("lib/*/site-packages")
-        (self.packages / "borrowed.pth").write_text(f"{libraries}\n")
+        for library in set(libraries.iterdir()) - {*self._sources, *libraries.glob("*.pth")}:
+            (self.packages / library.name).symlink_to(library)
         self.reprise = folder / "bin/reprise"
         script = folder / "bin/_reprise"
         script.write_text(f"#!{folder}/bin/python\nfrom reprise_cli.main import main\nmain()\n")
