@@ -1,9 +1,11 @@
 """Bytes go in through pipes, files and memory, and come out the same."""
 
+import fcntl
 import os
 import random
 import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,8 +14,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reprise_agent.criu.stream import feed
 from reprise_agent.image import pump
 from reprise_agent.image.packer import Method
+from reprise_agent.store.protocol import LOAN
 from reprise_proto.errors import Cause
 from reprise_proto.v1.image_pb2 import Part, Phase
 from tests.storage.scene import MIB, Scene, checkpoint, in_child, noise, piped, quick, refused
@@ -181,3 +185,30 @@ def test_a_name_is_used_once(scene):
             writer.add_stream("a", read_end)
         with pytest.raises(BrokenPipeError):
             pipe.write(b"x")
+
+
+@pytest.mark.parametrize("changed_every", [None, 300_000, 3 * MIB])
+def test_pages_that_are_lent_to_a_pipe_stay_as_they_are_until_it_is_read(scene, changed_every):
+    """Changes scatter a stream over packs, and so make the reads short."""
+    claim, data = scene.claim(), bytearray(noise(40 * MIB) + bytes(MIB) + noise(100_000))
+    sequence = checkpoint(claim, **{"pages-1.img": data})
+    if changed_every:
+        for offset in range(0, len(data), changed_every):
+            data[offset] ^= 1
+        sequence = checkpoint(claim, **{"pages-1.img": data})
+    out, pipe = os.pipe()
+    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, LOAN)
+
+    def feed_all():
+        with scene.reader(sequence) as reader, open(pipe, "wb"):
+            for chunk in reader.read("pages-1.img"):
+                feed(pipe, "pages-1.img", chunk)
+
+    with ThreadPoolExecutor() as pool, open(out, "rb", buffering=0) as file:
+        feeding, got = pool.submit(feed_all), bytearray()
+        while piece := file.read(128 << 10):
+            got += piece
+            time.sleep(0.002)  # So that the pipe is always full.
+        feeding.result()
+    same = got == data
+    assert same

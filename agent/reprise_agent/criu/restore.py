@@ -123,10 +123,8 @@ class _Feeders:
         try:
             with contextlib.suppress(BrokenPipeError):  # CRIU need not read a file to its end.
                 for chunk in self._source.read(name):
-                    done = 0
-                    while done < len(chunk):
-                        done += os.write(pipe, chunk[done:])
-                    self._bytes += done
+                    stream.feed(pipe, name, chunk)
+                    self._bytes += len(chunk)
         except BaseException as error:
             # CRIU would take a closed pipe for the end of the file, and go on with part of it.
             self._error = error

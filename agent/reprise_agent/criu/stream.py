@@ -2,17 +2,20 @@
 
 import contextlib
 import fcntl
+import mmap
 import os
 import socket
 import struct
 
 from reprise_agent.criu.images import decoded
+from reprise_agent.linux import syscalls
+from reprise_agent.store.protocol import LOAN, address_of
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.criu_pb2 import StreamReply, StreamRequest
 
 _LENGTH = struct.Struct("=I")
 _LONGEST_REQUEST = 4096
-_PIPE_BYTES = 1 << 20
+_PAGES = "pages-"
 
 
 def next_name(connection: socket.socket) -> str | None:
@@ -37,7 +40,18 @@ def receive_pipe(connection: socket.socket, name: str) -> int:
     _, fds, _, _ = socket.recv_fds(connection, 1, 1, socket.MSG_CMSG_CLOEXEC)
     if not fds:
         raise RepriseError(f"CRIU sent no pipe for {name}.", cause=Cause.INTERNAL)
-    if name.startswith("pages-"):
+    if name.startswith(_PAGES):
         with contextlib.suppress(PermissionError):  # Past the user's allowance it is only slower.
-            fcntl.fcntl(fds[0], fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+            fcntl.fcntl(fds[0], fcntl.F_SETPIPE_SZ, LOAN)
     return fds[0]
+
+
+def feed(pipe: int, name: str, chunk: memoryview) -> None:
+    """Pages are lent, since CRIU copies them out. Other files it may splice on into the job."""
+    lends = name.startswith(_PAGES) and isinstance(chunk.obj, mmap.mmap)
+    done = 0
+    while done < len(chunk):
+        if lends:
+            done += syscalls.lend_to_pipe(pipe, address_of(chunk) + done, len(chunk) - done)
+        else:
+            done += os.write(pipe, chunk[done:])

@@ -19,7 +19,7 @@ from reprise_agent.image.folder import JobFolder
 from reprise_agent.image.keys import too_new
 from reprise_agent.image.manifest import DAMAGED, PACKS, load_manifest, load_part, manifest_path
 from reprise_agent.store.background import Background
-from reprise_agent.store.protocol import ALIGNMENT, Missing
+from reprise_agent.store.protocol import ALIGNMENT, LOAN, Missing
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.image_pb2 import Part
 
@@ -67,7 +67,10 @@ class Reader:
         return self._stream(name).size
 
     def read(self, name: str) -> Iterator[memoryview]:
-        """A stream's chunks. Each is valid only until the next is asked for: copy, never splice."""
+        """A stream's chunks. Each is valid only until the next is asked for.
+
+        One that lies in an mmap may be lent to a pipe: its pages outlast `LOAN` more bytes.
+        """
         return self._read(self.manifest.parts[0], self._stream(name))
 
     def read_bytes(self, name: str) -> bytes:
@@ -99,24 +102,30 @@ class Reader:
         runs = _runs(stream.index)
         run = next(runs, None)
         ahead: deque[tuple[memoryview, Background[list[memoryview]]]] = deque()
+        lent: list[memoryview] = []
         try:
             while run or ahead:
                 while run and len(ahead) < _AHEAD and (buffer := self._pool.take(wait=False)):
                     ahead.append((buffer, Background(partial(self._fetch, part, run, buffer))))
                     run = next(runs, None)
                 if ahead:
-                    for view in ahead[0][1].result():
+                    views = ahead[0][1].result()
+                    displaces = sum(map(len, views)) >= LOAN
+                    for view in views:
                         yield view
                         view.release()  # Whoever kept it gets an error, not another chunk's bytes.
-                    self._pool.give_back(ahead.popleft()[0])
+                    if lent:
+                        self._pool.give_back(lent.pop(), reusable=displaces)
+                    lent.append(ahead.popleft()[0])
                 elif run:
                     for chunk in run:
                         own = aligned_buffer(chunk.stored_length + 2 * ALIGNMENT + chunk.length)
                         yield from self._fetch(part, [chunk], own)
                     run = next(runs, None)
         finally:
-            for buffer, _ in ahead:
-                self._pool.give_back(buffer, reusable=False)  # A fetch may still write to it.
+            # A pipe may still hold it, or a fetch write to it.
+            for buffer in (*lent, *(buffer for buffer, _ in ahead)):
+                self._pool.give_back(buffer, reusable=False)
 
     def _fetch(self, part: Part, run: Sequence[Chunk], buffer: memoryview) -> list[memoryview]:
         stored = [chunk for chunk in run if chunk.codec != Codec.ZEROS]

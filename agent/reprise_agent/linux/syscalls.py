@@ -8,7 +8,7 @@ import platform
 import socket
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -29,10 +29,24 @@ _REMOUNT, _PRIVATE = 0x20, 0x40000
 _SET_FLAGS, _UP = 0x8914, 1
 _SET_TUN, _BARE_TAP = 0x400454CA, 0x1002
 _ADD_PORT, _REMOVE_PORT = 0x89A2, 0x89A3
+_MMAP_THRESHOLD = -3
 
 
 def sync_file_system(fd: int) -> None:
     _checked(_libc.syncfs(fd))
+
+
+def lend_to_pipe(pipe: int, address: int, size: int) -> int:
+    """A write that copies nothing: the reader gets the pages as they are when it reads."""
+    vector = (ctypes.c_size_t * 2)(address, size)
+    while True:
+        with suppress(InterruptedError):
+            return _checked(_libc.vmsplice(pipe, vector, ctypes.c_size_t(1), 0))
+
+
+def return_large_blocks() -> None:
+    """To the kernel, once freed. glibc would keep the largest for each thread that had one."""
+    _libc.mallopt(_MMAP_THRESHOLD, 128 << 10)
 
 
 def set_thread_groups(groups: Sequence[int]) -> None:

@@ -13,6 +13,9 @@ Buffer = bytes | bytearray | memoryview
 ALIGNMENT = 4096
 """Transfers whose address, offset and length are multiples of this can skip the page cache."""
 
+LOAN = 1 << 20
+"""What a pipe may hold. Bytes that are lent to one must not change until this many follow them."""
+
 UNFINISHED = ".part"
 """A killed write may leave an object named by its key, then anything, then this."""
 
