@@ -17,6 +17,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from reprise_agent.jobs.node import Node
 from reprise_agent.jobs.observer import Observer
 from reprise_agent.jobs.registry import Registry
+from reprise_agent.linux import syscalls
 from reprise_agent.planning.notices import Notices
 from reprise_agent.service import bounds
 from reprise_agent.service.door import Door, open_to_all
@@ -100,6 +101,7 @@ def _for_schedulers(registry: Registry, stack: contextlib.ExitStack) -> Addition
 def _set_up_process() -> None:
     os.chdir("/")
     os.umask(0o022)
+    syscalls.return_large_blocks()
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     structlog.configure(
