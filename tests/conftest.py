@@ -3,12 +3,20 @@ import contextlib
 import pytest
 
 from testbed import Site
-from tests.desk import REPRISE, Desk
+from tests.desk import PRODUCT, REPRISE, Desk
 
 
 def add_hosts(site):
     for name in "ab":
         site.add_host(name).run(["mount", "-t", "tmpfs", "tmpfs", "/tmp"])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def libraries_stay_as_installed():
+    """One that is rewritten in place crashes whichever other test's processes have it loaded."""
+    written = {library: library.stat().st_mtime_ns for library in PRODUCT.glob("lib/**/*.so")}
+    yield
+    assert [library for library, at in written.items() if library.stat().st_mtime_ns != at] == []
 
 
 @pytest.fixture(scope="session")

@@ -41,8 +41,9 @@ class Installation:
         """Each release's programs have other bytes, and another size."""
         for source in self._sources:
             shutil.copytree(source, self.packages / source.name)
-        native = self.packages / "reprise_agent/linux/reprise-native"
-        for program in (native, *self.packages.rglob("*.so")):
+        agent = self.packages / "reprise_agent"
+        native = agent / "linux/reprise-native"
+        for program in (native, *agent.rglob("*.so")):
             program.write_bytes(program.read_bytes() + bytes([release]) * 5000 * release)
         shutil.copy(native, self.reprise)
 
