@@ -6,11 +6,8 @@ APT_INSTALL = $(SUDO) apt-get update -qq && \
 	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
 # The locks only constrain: pyproject.toml says what is installed, and they say which files.
 LOCKED := --constraints locks/packages.txt --build-constraints locks/build.txt
-MICROMAMBA = $(or $(shell command -v micromamba),$(error $@ needs micromamba on the PATH, \
-	to install programs from conda-forge: see https://mamba.readthedocs.io))
-# Makes the target's folder anew, with the packages that it is called with.
-CONDA_CREATE = umask 022 && rm -rf $(@D) && \
-	$(MICROMAMBA) create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge $(1)
+# Makes the target's folder anew, with the packages of conda-forge that it is called with.
+CONDA_CREATE = umask 022 && $(BIN)/python integration/conda_create.py $(@D) $(1)
 CONDA_INSTALL = $(SUDO) sh -c "$(CONDA_CREATE)"
 
 # The testbed's users cannot be expected to read this checkout.
@@ -51,8 +48,8 @@ lock: $(BIN)/uv
 # conda-forge's Python runs on an old glibc. OpenSSL in it would obey files in the folder where it
 # was installed, so it is told of one that only root could make.
 build/python/ready: export CONDA_OVERRIDE_GLIBC := 2.28
-build/python/ready:
-	$(call CONDA_CREATE,--always-copy --relocate-prefix /nonexistent python=3.12 libstdcxx packaging)
+build/python/ready: | develop
+	$(call CONDA_CREATE,--relocated /nonexistent python=3.12 libstdcxx packaging)
 	touch $@
 
 bundle: $(BIN)/uv build/python/ready

@@ -1,7 +1,7 @@
 # grpcurl, and buf to find a breaking change in the .proto files.
 test-tools: $(TESTBED)/grpc/ready
 
-$(TESTBED)/grpc/ready:
+$(TESTBED)/grpc/ready: | develop
 	$(call CONDA_INSTALL,grpcurl buf)
 	$(SUDO) touch $@
 

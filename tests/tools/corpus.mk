@@ -11,7 +11,7 @@ corpus-tools: gromacs $(TESTBED)/workloads/trainer $(TESTBED)/apptainer/ready $(
 $(TESTBED)/workloads/trainer: tests/corpus/requirements.txt $(TESTBED)/workloads/ready
 	$(SUDO) sh -c 'umask 022 && $(@D)/bin/pip install --quiet -r tests/workloads.txt -r $< && touch $@'
 
-$(TESTBED)/apptainer/ready:
+$(TESTBED)/apptainer/ready: | develop
 	$(call CONDA_INSTALL,apptainer)
 	$(SUDO) touch $@
 

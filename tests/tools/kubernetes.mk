@@ -10,7 +10,7 @@ test-tools: kubernetes-tools
 kubernetes-tools: $(TESTBED)/kubernetes/ready $(TESTBED)/containerd/ready
 	dpkg --status $(NODE_PACKAGES) >/dev/null 2>&1 || { $(APT_INSTALL) $(NODE_PACKAGES); }
 
-$(TESTBED)/kubernetes/ready:
+$(TESTBED)/kubernetes/ready: | develop
 	$(call CONDA_INSTALL,$(KUBERNETES_PACKAGES))
 	$(SUDO) touch $@
 

@@ -1,7 +1,7 @@
 # SeaweedFS, a real S3 server.
 test-tools: $(TESTBED)/s3/ready
 
-$(TESTBED)/s3/ready:
+$(TESTBED)/s3/ready: | develop
 	$(call CONDA_INSTALL,seaweedfs)
 	$(SUDO) touch $@
 
@@ -11,7 +11,7 @@ slow-test-tools: azurite
 TOOLS_faults += azurite
 azurite: $(TESTBED)/azurite/ready
 
-$(TESTBED)/azurite/ready:
+$(TESTBED)/azurite/ready: | develop
 	$(call CONDA_INSTALL,'nodejs>=22')
 	$(SUDO) sh -c "umask 022 && PATH=$(@D)/bin:\$$PATH npm install --global \
 		--prefix $(@D) --silent --no-audit --no-fund --ignore-scripts azurite@3.37.0 && touch $@"
