@@ -43,7 +43,7 @@ class Cluster(Site):
                 f"The testbed needs {', '.join(missing)}: apt-get install --no-install-recommends "
                 "slurmd slurmctld slurm-client munge iproute2"
             )
-        cgroups.require_v1()
+        cgroups.require()
         super().__init__(reprise, agent_config=agent_config, agent_env=agent_env, keep=keep)
         self._slurm_conf = slurm_conf + (f"\nPluginDir={release}/plugins" if release else "")
         names = (*slurm_config.NODES, *[slurm_config.SPARE] * own_networks)

@@ -14,16 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from testbed import syscalls
+from testbed.cgroups import joining
 from testbed.daemon import Daemon
 
 Argv = Sequence[str | Path]
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
-
-def joining(cgroups: Sequence[Path]) -> list[str]:
-    """A prefix that runs a command in these cgroups."""
-    script = 'while [ "$1" != -- ]; do echo 0 >"$1/cgroup.procs"; shift; done; shift; exec "$@"'
-    return ["sh", "-ec", script, "sh", *map(str, cgroups), "--"]
 
 
 def entering(pid: int) -> list[str]:

@@ -16,7 +16,7 @@ from typing import IO, Any, Self
 
 from testbed import cgroups, switch, users
 from testbed.daemon import Daemon
-from testbed.host import SYSTEM_PATH, Argv, Host, entering, joining, spawning_beside
+from testbed.host import SYSTEM_PATH, Argv, Host, entering, spawning_beside
 
 _DOOR = "/run/reprise/door"
 _HOURS_BETWEEN_CLOCKS = 7
@@ -127,7 +127,7 @@ class Site:
             raise RuntimeError(f"{self.state.name} was not cleaned up")
 
     def add_host(self, name: str, *, own_cgroups: bool = False, own_network: bool = False) -> Host:
-        """Boot a host, and its agent. With `own_cgroups` it sees a v1 subtree as the whole tree."""
+        """Boot a host, and its agent. With `own_cgroups` it sees a subtree as the whole tree."""
         groups = cgroups.create(self.state.name, name) if own_cgroups else {}
         number = len(self.hosts)
         address = switch.address_of(number) if own_network else "127.0.0.1"
@@ -136,9 +136,10 @@ class Site:
             script += shlex.join(["mount", "--bind", str(group), str(mount)]) + "\n"
         offset = (len(self.hosts) + 1) * _HOURS_BETWEEN_CLOCKS * 3600
         prefix = [
-            *joining([*groups.values()]),
+            *cgroups.joining([*groups.values()]),
             *entering(self._namespaces),
-            *("unshare", "--mount", "--uts", "--ipc", *(["--cgroup"] if groups else [])),
+            *cgroups.rooted_at([*groups.values()]),
+            *("unshare", "--mount", "--uts", "--ipc"),
             *(["--net"] if own_network else []),
             *("--time", f"--monotonic={offset}", f"--boottime={offset}"),
         ]

@@ -5,6 +5,8 @@ import stat
 from collections.abc import Mapping
 from pathlib import Path
 
+from testbed import cgroups
+
 NODES = ("n1", "n2")
 SPARE = "n3"
 
@@ -45,7 +47,7 @@ PartitionName=high Nodes=ALL PriorityTier=10 PreemptMode=OFF
 """
 
 _CGROUP_CONF = """\
-CgroupPlugin=cgroup/v1
+CgroupPlugin={plugin}
 ConstrainRAMSpace=yes
 """
 
@@ -81,7 +83,8 @@ def write(etc: Path, folder: Path, logs: Path, extra: str, nodes: Mapping[str, s
     )
     text = _SLURM_CONF.format(folder=folder, logs=logs, nodes="\n".join(lines))
     (etc / "slurm.conf").write_text(f"{text}{extra}\n")
-    (etc / "cgroup.conf").write_text(_CGROUP_CONF)
+    plugin = "cgroup/v2\nIgnoreSystemd=yes" if cgroups.only_v2() else "cgroup/v1"
+    (etc / "cgroup.conf").write_text(_CGROUP_CONF.format(plugin=plugin))
     (etc / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-1]\n")
 
 

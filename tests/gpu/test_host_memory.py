@@ -8,7 +8,7 @@ from reprise_agent.gpu import room
 from reprise_agent.gpu.cgroups import memory_limits
 from reprise_proto.errors import RepriseError
 from testbed import cgroups, wait_until
-from testbed.host import joining
+from testbed.cgroups import joining
 
 pytestmark = pytest.mark.gpu
 
@@ -19,13 +19,16 @@ BIG = "--megabytes=200"
 @pytest.fixture
 def limit():
     """The limit of a real memory cgroup."""
-    (memory,) = (each for each in cgroups.hierarchies() if "memory" in each.controllers)
-    group = memory.own / f"reprise-gpu-{os.getpid()}"
-    group.mkdir()
-    (group / "memory.limit_in_bytes").write_text(str(LIMIT))
-    yield group / "memory.limit_in_bytes"
-    wait_until(lambda: not (group / "cgroup.procs").read_text())
-    group.rmdir()
+    name = f"reprise-gpu-{os.getpid()}"
+    files = [
+        group / limit
+        for group in cgroups.create(name, "job").values()
+        for limit in ("memory.limit_in_bytes", "memory.max")
+    ]
+    (file,) = (file for file in files if file.exists())
+    file.write_text(str(LIMIT))
+    yield file
+    wait_until(lambda: cgroups.remove(name))
 
 
 @pytest.mark.parametrize("pid_offset", [0, 1 << 23], ids=["host", "container"])

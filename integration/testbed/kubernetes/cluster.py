@@ -46,7 +46,7 @@ class Kubernetes:
     def started(cls, *, keep: bool = False) -> Iterator[Self]:
         """A new cluster, with the images of `images` but without Reprise."""
         tools.require()
-        cgroups.require_v1()
+        cgroups.require()
         with Site(keep=keep) as site:
             host = site.add_host("control")
             host.search_path = tools.SEARCH_PATH

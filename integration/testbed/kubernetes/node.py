@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from testbed import cgroups
-from testbed.host import Host, entering, joining, spawning_beside
+from testbed.host import Host, entering, spawning_beside
 from testbed.kubernetes.images import Image, pause
 from testbed.kubernetes.tools import NETWORK_PLUGINS, SEARCH_PATH
 from testbed.waiting import wait_until
@@ -24,7 +24,7 @@ GATEWAY = "10.200.0.1"
 SHUTDOWN_SECONDS = 15
 """What ordinary pods get when the node shuts down, and then critical ones, as on GKE Spot."""
 
-_CPU_SHARES = 8 * 1024
+_CPU_WEIGHTS = {"cpu.shares": 8 * 1024, "cpu.weight": 8 * 100}
 _CONTAINERD = "/run/containerd/containerd.sock"
 _CTR = ("ctr", "--namespace=k8s.io")
 
@@ -123,9 +123,10 @@ class Node:
         )
         offset = self.number * 86400
         command = [
-            *joining(self._cgroups()),
+            *cgroups.joining(self._cgroups()),
             *entering(self.control.pid),
-            *("unshare", "--net", "--mount", "--pid", "--ipc", "--uts", "--cgroup", "--time"),
+            *cgroups.rooted_at(self._cgroups()),
+            *("unshare", "--net", "--mount", "--pid", "--ipc", "--uts", "--time"),
             *(f"--monotonic={offset}", f"--boottime={offset}"),
             *("--fork", "--kill-child", "--mount-proc", "sh", "-ec", script),
         ]
@@ -157,6 +158,9 @@ class Node:
         select.select([init], [], [], 60)
         os.close(init)
         (self._folder / "pid").unlink()
+        if cgroups.only_v2():  # No process can join one that has passed its controllers on.
+            wait_until(lambda: cgroups.remove(f"{self.state.name}/{self.name}"), 60, "its cgroups")
+            (self._folder / "cgroups").unlink()
 
     def announce_shutdown(self) -> None:
         """Tells the kubelet what logind does when the machine is asked to power off."""
@@ -191,8 +195,9 @@ class Node:
             groups = cgroups.create(self.state.name, self.name, everywhere=True)
             # Or all of the cluster would get the time of one busy process beside it.
             for group in groups.values():
-                if (shares := group.parent / "cpu.shares").exists():
-                    shares.write_text(str(_CPU_SHARES))
+                for name, weight in _CPU_WEIGHTS.items():
+                    if (group.parent / name).exists():
+                        (group.parent / name).write_text(str(weight))
             record.write_text("\n".join(map(str, groups.values())))
         return [Path(line) for line in record.read_text().splitlines()]
 
@@ -235,4 +240,4 @@ class Node:
 
 def _cgroup_mount(hierarchy: cgroups.Hierarchy) -> str:
     kind = f"cgroup -o {','.join(hierarchy.controllers)}" if hierarchy.controllers else "cgroup2"
-    return f"mkdir {hierarchy.mount}; mount -t {kind} cgroup {hierarchy.mount}"
+    return f"mkdir -p {hierarchy.mount}; mount -t {kind} cgroup {hierarchy.mount}"
