@@ -33,6 +33,7 @@ from reprise_agent.options.values import (
     DriverVersion,
     Flag,
     Location,
+    Series,
     Switch,
     Text,
     listed,
@@ -69,6 +70,8 @@ class Settings(
     mirror: Text | None = None
     export: Annotated[Location | None, PATH] = None
     prefix: Annotated[Location | None, PATH] = None
+    as_user: Text | None = None
+    criu_version: Annotated[Series | None, AGENT_ONLY] = None
     runtime_dir: Annotated[Location, PATH, AGENT_ONLY] = Path("/run/reprise")
 
     site: Path | None = None

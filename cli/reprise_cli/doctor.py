@@ -18,11 +18,14 @@ def doctor(
     name: Annotated[Text, typer.Argument(help="A job that runs on this node.")] = None,
     store: options.Store = None,
     prefix: Annotated[Text, flag("DIR", "Where the private CRIU is.")] = None,
+    as_user: options.AsUser = None,
     config: options.Config = None,
     as_json: options.Json = None,
 ) -> None:
     """Say whether this node, or a running job, can be checkpointed. Exits 1 if not."""
-    settings = load_settings(config, name=name, store=store, prefix=prefix, as_json=as_json)
+    settings = load_settings(
+        config, name=name, store=store, prefix=prefix, as_user=as_user, as_json=as_json
+    )
     if not (_node(settings) if name is None else _job(settings, store)):
         raise typer.Exit(1)
 

@@ -18,17 +18,19 @@ def setup(
         Text, typer.Option("--from", metavar="FILE", help="Take CRIU from an export.")
     ] = None,
     prefix: Annotated[Text, flag("DIR", "Where to keep the private CRIU.")] = None,
+    as_user: options.AsUser = None,
     config: options.Config = None,
     as_json: options.Json = None,
 ) -> None:
-    """Get a CRIU that works on this node, and prove it with a dump and a restore."""
+    """Get a CRIU that works on this node, and prove it by stopping and continuing a job."""
     from reprise_agent.criu.setup import set_up
     from reprise_agent.criu.version import format_version
+    from reprise_agent.doctor.acceptance import accept
 
-    settings = load_settings(
-        config, mirror=mirror, export=export, source=source, prefix=prefix, as_json=as_json
-    )
-    outcome = set_up(settings, Voice())
+    where = {"mirror": mirror, "export": export, "source": source, "prefix": prefix}
+    settings = load_settings(config, **where, as_user=as_user, as_json=as_json)
+    outcome = set_up(settings, say := Voice())
+    proof = accept(settings, outcome.criu, say) if outcome.proven else "it could not be tried here"
     version, home = format_version(outcome.criu.version), outcome.criu.home
     if settings.as_json:
         report = {
@@ -41,7 +43,6 @@ def setup(
         }
         print_json(report)
         return
-    proof = "it dumps and restores" if outcome.proven else "it could not be tried here"
     print(f"{outcome.action.capitalize()} CRIU {version} ({home}); {proof}.")
     if settings.export:
         print(f"Exported it to {settings.export}.")

@@ -61,7 +61,7 @@ def test_a_user_of_a_site_agent_needs_only_the_agent(tmp_path, monkeypatch):
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as door:
         door.bind("door")
         door.listen()
-        for check in ("criu", "dump-restore", "user-namespaces", "privileges"):
+        for check in ("criu", "user-namespaces", "privileges"):
             assert CHECKS[check](node).status != "fail"
     assert "Connection refused" in CHECKS["privileges"](node).found
 

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import tarfile
 from pathlib import Path
 
@@ -18,11 +17,12 @@ from reprise_agent.criu.prefix import current_build, installed, is_intact, new_b
 from reprise_agent.criu.program import Criu
 from reprise_agent.criu.setup import set_up
 from reprise_agent.criu.trial import prove
-from reprise_agent.criu.version import why_too_old
+from reprise_agent.criu.version import series, why_too_old
 from reprise_agent.doctor.checks import examine
 from reprise_agent.settings import Settings
 from reprise_cli.setup import setup
 from reprise_proto.errors import RepriseError
+from tests.desk import REPRISE
 
 NOBODY = 65534
 
@@ -142,9 +142,8 @@ def test_an_unsigned_mirror_is_refused(tmp_path):
 def as_ordinary_user(home, *arguments):
     """The JSON report of the installed command, on a machine with no site."""
     os.chown(home, NOBODY, NOBODY)
-    product = Path(os.environ.get("TESTBED_PRODUCT", sys.prefix))
     output = subprocess.check_output(
-        [product / "bin/reprise", *arguments, "--json"],
+        [REPRISE, *arguments, "--json"],
         cwd=home,
         env={"HOME": str(home), "PATH": "/usr/bin:/bin"},
         user=NOBODY,
@@ -172,13 +171,25 @@ def test_an_ordinary_user_downloads_from_a_named_mirror(open_folder):
 
 
 def test_root_is_told_of_a_prefix_that_users_cannot_enter(export, open_folder):
-    said = []
-    settings = Settings(prefix=open_folder / "criu", source=export)
-    set_up(settings, said.append)
-    assert not any("closed" in line for line in said)
+    command = [REPRISE, "setup", "--prefix", open_folder / "criu", "--from", export]
+    told = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "closed" not in told.stderr
+    assert "spawn pool and an open deleted file was stopped and continued as user" in told.stdout
     open_folder.chmod(0o700)
-    set_up(settings, said.append)
-    assert f"{open_folder} is closed" in said[-1]
+    told = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert f"{open_folder} is closed" in told.stderr
+    assert "continued as root" in told.stdout
+
+
+def test_a_site_keeps_to_one_series_of_criu(prefix, export, tmp_path):
+    own = series(installed(prefix).version)
+    assert run_setup(prefix=prefix, criu_version=own, mirror=tmp_path).action == "kept"
+    with pytest.raises(RepriseError, match=r"(?s)criu-version is 3\.19.*--export"):
+        run_setup(prefix=tmp_path / "new", source=export, criu_version="3.19")
+    assert installed(tmp_path / "new") is None
+    for pinned, status in ((own, "ok"), (None, "warn"), ("3.19", "fail")):
+        settings = Settings(site=tmp_path / "site", prefix=prefix, criu_version=pinned)
+        assert examine(settings)["criu-version"].status == status
 
 
 def rewritten(export, change):

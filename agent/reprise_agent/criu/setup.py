@@ -8,10 +8,10 @@ from typing import Literal
 
 from reprise_agent.criu import archive, debian, locate
 from reprise_agent.criu.build import LIBRARIES, OUTLET, Manifest
-from reprise_agent.criu.prefix import closed_to_others, current_build, is_intact, new_build
+from reprise_agent.criu.prefix import current_build, is_intact, new_build
 from reprise_agent.criu.program import Criu
 from reprise_agent.criu.trial import NoTrial, prove
-from reprise_agent.criu.version import ask_version, format_version, why_too_old
+from reprise_agent.criu.version import ask_version, format_version, require_series, why_too_old
 from reprise_agent.settings import Settings
 from reprise_proto.errors import Cause, RepriseError
 
@@ -36,19 +36,17 @@ def set_up(settings: Settings, say: Say) -> Outcome:
         )
     prefix = settings.prefix or locate.default_prefix()
     if settings.source:
-        outcome = _import(Path(os.path.expanduser(settings.source)), prefix, say)
+        outcome = _import(Path(os.path.expanduser(settings.source)), settings, prefix, say)
     else:
-        outcome = _keep(settings, say) or _download(settings.mirror, prefix, say)
+        outcome = _keep(settings, say) or _download(settings, prefix, say)
         if (
             outcome.criu.home == prefix
             and not (current_build(prefix) / LIBRARIES / OUTLET).exists()
         ):
             try:
-                outcome = _download(settings.mirror, prefix, say)
+                outcome = _download(settings, prefix, say)
             except RepriseError as error:
                 say(f"only jobs on several nodes need the {OUTLET} that is missing: {error.what}")
-    if os.geteuid() == 0 and (closed := closed_to_others(Path(outcome.criu.command[0]))):
-        say(f"only root's jobs can use this CRIU, because {closed} is closed to other users")
     if settings.export:
         archive.pack(current_build(outcome.criu.home), settings.export)
     return outcome
@@ -58,6 +56,7 @@ def _keep(settings: Settings, say: Say) -> Outcome | None:
     """The CRIU that jobs would get now, if it will do."""
     try:
         criu = locate.find_criu(settings.prefix)
+        require_series(criu.version, settings.criu_version)
     except RepriseError as error:
         say(error.what)
         return None
@@ -77,22 +76,22 @@ def _keep(settings: Settings, say: Say) -> Outcome | None:
     return Outcome(criu, "kept", proven) if proven or private else None
 
 
-def _download(mirror: str | None, prefix: Path, say: Say) -> Outcome:
+def _download(settings: Settings, prefix: Path, say: Say) -> Outcome:
     with new_build(prefix) as build:
-        debian.fetch(build, mirror, say)
-        return _accept(build, prefix, "downloaded", say)
+        debian.fetch(build, settings.mirror, say)
+        return _accept(build, settings, prefix, "downloaded", say)
 
 
-def _import(file: Path, prefix: Path, say: Say) -> Outcome:
+def _import(file: Path, settings: Settings, prefix: Path, say: Say) -> Outcome:
     manifest, present = archive.read_manifest(file), current_build(prefix)
     if is_intact(prefix) and Manifest.read(present) == manifest:
-        return _accept(present, prefix, "kept", say)
+        return _accept(present, settings, prefix, "kept", say)
     with new_build(prefix) as build:
         archive.unpack(file, build)
-        return _accept(build, prefix, "imported", say)
+        return _accept(build, settings, prefix, "imported", say)
 
 
-def _accept(build: Path, prefix: Path, action: Action, say: Say) -> Outcome:
+def _accept(build: Path, settings: Settings, prefix: Path, action: Action, say: Say) -> Outcome:
     criu = Manifest.read(build).criu(build.resolve(), prefix)
     if not ask_version(criu.command):
         raise RepriseError(
@@ -104,6 +103,7 @@ def _accept(build: Path, prefix: Path, action: Action, say: Say) -> Outcome:
             f"CRIU {format_version(criu.version)} is too old; {reason}.",
             "Use an up-to-date mirror or export.",
         )
+    require_series(criu.version, settings.criu_version)
     try:
         return Outcome(criu, action, _try(criu, say))
     except RepriseError as error:

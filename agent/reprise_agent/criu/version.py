@@ -6,6 +6,8 @@ import subprocess
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from reprise_proto.errors import RepriseError
+
 Version = tuple[int, ...]
 
 
@@ -29,6 +31,21 @@ def parse_version(text: str) -> Version:
 
 def format_version(version: Version) -> str:
     return ".".join(map(str, version))
+
+
+def series(version: Version) -> str:
+    """Releases within one restore each other's images."""
+    return format_version(version[:2])
+
+
+def require_series(version: Version, pinned: str | None) -> None:
+    """A node with a newer one would write checkpoints that the rest of its site refuses."""
+    if pinned not in (None, series(version)):
+        raise RepriseError(
+            f"this is CRIU {format_version(version)}, and the site's criu-version is {pinned}.",
+            "Run `reprise setup --export FILE` on a node that has the site's, and `reprise setup "
+            "--from FILE` here. To move the whole site on, change criu-version first.",
+        )
 
 
 def ask_version(command: Sequence[str]) -> Version:

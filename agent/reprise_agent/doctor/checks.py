@@ -10,6 +10,7 @@ from reprise_proto.errors import RepriseError
 
 CHECKS: dict[str, Callable[[Node], Finding]] = {
     "criu": installation.criu,
+    "criu-version": installation.criu_version,
     "dump-restore": installation.dump_and_restore,
     "kernel": kernel.version,
     "checkpoint-restore": kernel.checkpoint_restore,

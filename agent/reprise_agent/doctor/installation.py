@@ -1,5 +1,6 @@
 """Checks of what Reprise itself needs here: CRIU, an agent and a store."""
 
+import errno
 import os
 import socket
 import stat
@@ -9,8 +10,12 @@ from pathlib import Path
 from reprise_agent.criu.locate import find_criu
 from reprise_agent.criu.prefix import closed_to_others
 from reprise_agent.criu.trial import prove
-from reprise_agent.criu.version import format_version
+from reprise_agent.criu.version import format_version, require_series, series
 from reprise_agent.doctor.node import Finding, Node
+from reprise_agent.doctor.trial import Account, closed_to_users, try_job, try_job_apart
+from reprise_agent.linux.credentials import acting_as
+from reprise_agent.settings import Settings
+from reprise_agent.store.failures import shared_folder_cure
 from reprise_proto.errors import RepriseError
 
 _ASK_ROOT = "Ask root to run `reprise doctor` on this node."
@@ -42,15 +47,60 @@ def criu(node: Node) -> Finding:
     return Finding("ok", summary)
 
 
-def dump_and_restore(node: Node) -> Finding:
-    if _agent_runs_criu(node):
-        return Finding("ok", "left to the site agent; `reprise drill` tries it")
+def criu_version(node: Node) -> Finding:
+    pinned = node.settings.criu_version
+    if node.settings.site is None or node.settings.kubernetes:
+        return Finding("ok", "no other node's is known")
     try:
-        found = find_criu(node.settings.prefix)
-    except RepriseError as error:
-        return Finding("fail", "not tried, for want of a CRIU", error.cure)
-    prove(found)
-    return Finding("ok", "a process with a TCP socket survived")
+        found = find_criu(node.settings.prefix).version
+    except RepriseError:
+        return Finding("ok", "there is none to compare")
+    if pinned is None:
+        return Finding(
+            "warn",
+            "the site names none, and a node refuses the checkpoints of a newer series",
+            f'Add criu-version = "{series(found)}" to {node.settings.site} on every node.',
+        )
+    require_series(found, pinned)
+    return Finding("ok", f"{pinned}, as on every node of the site")
+
+
+def dump_and_restore(node: Node) -> Finding:
+    settings, account = node.settings, Account.ordinary(node.settings.as_user)
+    if not _agent_runs_criu(node):
+        try:
+            found = find_criu(settings.prefix)
+        except RepriseError as error:
+            return Finding("fail", "not tried, for want of a CRIU", error.cure)
+        prove(found)
+    if settings.kubernetes:
+        return Finding("ok", "a process survived; `reprise drill --cluster kubernetes` tries a pod")
+    if settings.site is None:
+        proved = try_job(settings, Account.own())
+        if node.is_root and not closed_to_users(found):
+            try_job_apart(settings, account)
+            proved += f", and as {account.name} under a temporary site agent"
+        return Finding("ok", proved)
+    if not takes_jobs(settings):
+        status = privileges(node).status
+        return Finding(status, "not tried, since the site agent takes no job", "See `privileges`.")
+    proved = try_job(settings, account)
+    if settings.store is None and not os.path.isdir(account.home):
+        return Finding(
+            "warn",
+            f"{proved}, but in no real store, for want of a home",
+            "Name a user who has one with --as-user.",
+        )
+    return Finding("ok", proved)
+
+
+def takes_jobs(settings: Settings) -> bool:
+    """Whether a site agent answers, and is not drained."""
+    try:
+        _knock(settings.runtime_dir / "door")
+    except OSError:
+        return False
+    return settings.site is not None and not settings.drain_file.exists()
 
 
 def privileges(node: Node) -> Finding:
@@ -79,22 +129,27 @@ def privileges(node: Node) -> Finding:
 
 
 def store(node: Node) -> Finding:
-    location = node.settings.store_location
+    settings = node.settings
+    location = settings.store_location
     if not os.path.isabs(location):
-        return Finding("warn", "a URL, which is not checked here", "Try it with `reprise drill`.")
-    # A store that does not exist yet is made on first use, and looking must not make it.
+        return Finding("ok", f"{location} is a bucket, which only dump-restore tries")
+    # A file server may well refuse root, whose jobs are not what a site's store is for.
+    shared = settings.site and settings.store and not settings.kubernetes
+    account = Account.ordinary(settings.as_user) if shared else Account.own()
     path = Path(location)
-    nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
-    try:
-        with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:
-            file.write(bytes(4096))
-            os.fsync(file.fileno())  # NFS reports a full quota only now.
-    except OSError as error:
-        return Finding(
-            "fail",
-            f"cannot write to {location}: {error.strerror}",
-            f"Make {nearest} a folder that you can write to, or choose another with --store.",
-        )
+    with acting_as(account.user):
+        nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
+        try:
+            with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:
+                file.write(bytes(4096))
+                os.fsync(file.fileno())  # NFS reports a full quota only now.
+        except OSError as error:
+            own = f"Make {nearest} a folder that you can write to, or choose another with --store."
+            return Finding(
+                "fail",
+                f"{account.name} cannot write to {location}: {error.strerror}",
+                shared_folder_cure(location) if shared and error.errno == errno.EACCES else own,
+            )
     return Finding("ok", f"{location} {'is writable' if nearest == path else 'can be created'}")
 
 

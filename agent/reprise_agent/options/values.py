@@ -100,6 +100,12 @@ def _driver_version(value: object) -> str:
     return version
 
 
+def _series(value: object) -> str:
+    if not (isinstance(value, str) and re.fullmatch(r"[0-9]+\.[0-9]+", value.strip())):
+        raise ValueError('expected two numbers in quotes, such as "4.2"')
+    return value.strip()
+
+
 def _size(value: object) -> int:
     return int(_positive(parse_size, value))
 
@@ -130,4 +136,5 @@ Text = Annotated[str, PlainValidator(text_of)]
 Name = Annotated[str, PlainValidator(_name)]
 Location = Annotated[Path, PlainValidator(_path)]
 DriverVersion = Annotated[str, PlainValidator(_driver_version)]
+Series = Annotated[str, PlainValidator(_series)]
 Switch = Annotated[bool, PlainValidator(_switch)]

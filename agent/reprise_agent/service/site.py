@@ -7,12 +7,15 @@ import signal
 from dataclasses import dataclass
 from pathlib import Path
 
+from reprise_agent.criu.locate import find_criu
+from reprise_agent.criu.version import series
 from reprise_agent.image.keys import RootKey
 from reprise_agent.monitoring.gauges import by_owner
 from reprise_agent.monitoring.monitor import Monitor, Vitals
 from reprise_agent.service.calls import WITNESSES
 from reprise_agent.service.server import leave, serving
 from reprise_agent.settings import Settings, load_site_settings, site_path, store_from_flag
+from reprise_agent.store.failures import shared_folder_cure
 from reprise_agent.store.location import check_location
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.scheduler import AUTHORITY, CERTIFICATE, KEY
@@ -66,8 +69,7 @@ def initialize(named: Path | None, store: str | None) -> Site:
     try:
         if not config.exists():
             config.parent.mkdir(parents=True, exist_ok=True)
-            line = f"store = {json.dumps(store, ensure_ascii=False)}" if store else '# store = ""'
-            config.write_text(f"# Where checkpoints go. Every node must reach it.\n{line}\n")
+            config.write_text(_configuration(store))
         settings = load_site_settings(config)
         if store and settings.store != store:
             raise RepriseError(
@@ -75,14 +77,35 @@ def initialize(named: Path | None, store: str | None) -> Site:
                 "Edit that file to change it.",
                 Cause.ALREADY_EXISTS,
             )
-        if settings.store and os.path.isabs(settings.store) and not os.path.exists(settings.store):
-            os.makedirs(settings.store)
-            os.chmod(settings.store, 0o1777)  # Each user makes a private folder in it.
+        RootKey.create(settings.key_file)
         authority = _certify_this_node(settings)
     except OSError as error:
         raise RepriseError(f"cannot write {error.filename}: {error.strerror}.") from None
-    RootKey.create(settings.key_file)
+    if settings.store and os.path.isabs(settings.store):
+        _make_store(settings.store)
     return Site(config, settings.key_file, settings.store, settings.certificates_dir, authority)
+
+
+def _configuration(store: str | None) -> str:
+    line = f"store = {json.dumps(store, ensure_ascii=False)}" if store else '# store = ""'
+    text = f"# Where checkpoints go. Every node must reach it.\n{line}\n"
+    with contextlib.suppress(RepriseError):  # A login node has none.
+        pin = f'criu-version = "{series(find_criu().version)}"'
+        text += f"\n# A node with a newer CRIU would write checkpoints that others refuse.\n{pin}\n"
+    return text
+
+
+def _make_store(store: str) -> None:
+    try:
+        if not os.path.exists(store):  # To a squashed root, NFS denies even one that exists.
+            os.makedirs(store)
+            os.chmod(store, 0o1777)  # Each user makes a private folder in it.
+    except OSError as error:
+        raise RepriseError(
+            f"the site's files are written, but its store {store} cannot be made: "
+            f"{error.strerror}.",
+            shared_folder_cure(store),
+        ) from None
 
 
 def _certify_this_node(settings: Settings) -> Path | None:

@@ -1,6 +1,7 @@
 """What a file system's errors mean to someone who only named a store."""
 
 import errno
+import shlex
 
 from reprise_proto.errors import Cause, RepriseError
 
@@ -33,6 +34,13 @@ _MEANINGS = {
     errno.ELOOP: _NO_FOLDER,
 }
 _OTHER = ("its file system failed", f"Check that file system, {_ELSEWHERE}", Cause.UNAVAILABLE)
+
+
+def shared_folder_cure(location: str) -> str:
+    return (
+        f"Run `install -d -m 1777 {shlex.quote(location)}`. If its file server squashes root, run "
+        "that on the server, with the path that the folder has there."
+    )
 
 
 def explain(error: OSError, action: str, location: str, key: str, uid: int) -> RepriseError:
