@@ -11,7 +11,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 NATIVE = "agent/reprise_agent/linux/reprise-native"
 PLUGINS = [f"agent/reprise_agent/criu/plugins/{name}.so" for name in ("leftovers", "waits")]
-CONFINEMENT = "agent/reprise_agent/criu/confinement.so"
+LOADED_INTO_CRIU = [f"agent/reprise_agent/criu/{name}.so" for name in ("confinement", "preload")]
 PLANES = "agent/reprise_agent/image/planes.so"
 
 
@@ -24,10 +24,10 @@ class Build(BuildHookInterface):
             build_data["shared_scripts"] = {str(root / "native/reprise.py"): "reprise"}
             return
         compile_native(root)
-        for library in (*PLUGINS, CONFINEMENT):
+        for library in (*PLUGINS, *LOADED_INTO_CRIU):
             compile_library(root, library, "-Os")
         compile_library(root, PLANES, "-O3", "-nostdlib")
-        build_data["artifacts"] += [NATIVE, *PLUGINS, CONFINEMENT, PLANES]
+        build_data["artifacts"] += [NATIVE, *PLUGINS, *LOADED_INTO_CRIU, PLANES]
         build_data["shared_scripts"] = {str(root / NATIVE): "reprise"}
         musl = importlib.resources.files("ziglang") / "lib/libc/musl/COPYRIGHT"
         build_data["extra_metadata"] = {str(musl): "LICENSE.musl"}  # It is linked into NATIVE.

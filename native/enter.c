@@ -3,6 +3,7 @@
  *     -c FD              join the cgroup whose cgroup.procs is open as FD
  *     -x                 the job is in a container; the program must be confined by an audit library
  *     -n FD              join the namespace open as FD
+ *     -f                 one of them is a PID namespace, which only a child enters
  *     -r N:SOFT:HARD     set a resource limit
  *     -a CPU             allow this CPU
  *     -o SCORE           set oom_score_adj
@@ -75,15 +76,16 @@ int enter_main(int argc, char **argv) {
     long uid = -1, gid = -1, link = -1, init = 0, own_root = -1;
     int group_count = 0, alias_count = 0;
     char **aliases = calloc(argc, sizeof *aliases);
-    bool joined = false;
+    bool joined = false, forks = false;
     uint64_t capabilities = 0;
     const char *last_pid = "1", *offsets = NULL, *private_folder = NULL;
     cpu_set_t *cpus = calloc(1, CPU_ALLOC_SIZE(8192));
-    for (int option; (option = getopt(argc, argv, "c:xn:r:a:o:u:g:G:NUC:k:i:l:t:p:m:")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "c:xn:fr:a:o:u:g:G:NUC:k:i:l:t:p:m:")) != -1;) {
         switch (option) {
         case 'c': join_cgroup(atoi(optarg)); break;
         case 'x': own_root = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC); break;
         case 'n': join_namespace(atoi(optarg), own_root >= 0), joined = true; break;
+        case 'f': forks = true; break;
         case 'r': set_limit(optarg); break;
         case 'a': CPU_SET_S(atoi(optarg), CPU_ALLOC_SIZE(8192), cpus); break;
         case 'o': write_file("/proc/self/oom_score_adj", optarg); break;
@@ -107,7 +109,7 @@ int enter_main(int argc, char **argv) {
         die("cannot move to the job's CPUs");
 
     bool contained = own_root >= 0;
-    if (contained || (joined && link < 0))
+    if (contained || forks || (joined && link < 0))
         continue_in_child();
     if (link >= 0)
         start_keeper(offsets, last_pid, contained);

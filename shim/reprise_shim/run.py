@@ -55,6 +55,8 @@ def run(
                 break
             _survive_wreck(request, end, wrecks, say)
             request.process.CopyFrom(settings.process_policy())
+        if end.ending == api.ReleaseResponse.ENDING_OWN and end.HasField("problem"):
+            raise from_problem(end.problem)
         if end.ending == api.ReleaseResponse.ENDING_SUPERSEDED:
             status = _leave_abandoned(end, requeue, say)
         if end.ending == api.ReleaseResponse.ENDING_STOPPED:

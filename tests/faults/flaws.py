@@ -10,15 +10,15 @@ def unsynced_packs():
 
 
 def unsynced_files():
-    from reprise_agent.worker import files
+    from reprise_agent.worker import written
 
-    files.Written.flush = lambda _: None
+    written.Written.flush = lambda _: None
 
 
 def unsynced_results():
     from reprise_agent.jobs import run
 
-    run.flush_results = lambda _: None
+    run.flush_results = lambda *_: None
 
 
 def forgotten_keeper():

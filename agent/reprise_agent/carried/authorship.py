@@ -23,17 +23,22 @@ _LONGEST_PATH = 4096
 
 
 def working_files(
-    view: View, places: Places, folders: set[bytes], since_ns: int, known: set[bytes]
+    view: View,
+    places: Places,
+    folders: set[bytes],
+    since_ns: int,
+    known: set[bytes],
+    seconds: float = _SEARCH_SECONDS,
 ) -> Iterator[tuple[bytes, os.stat_result, bytes]]:
     """Each with its path from its working folder. The newest folders are searched first."""
-    deadline, seen = time.monotonic() + _SEARCH_SECONDS, set(folders)
+    deadline, seen = time.monotonic() + seconds, set(folders)
     pending = [(-time.time_ns(), folder, folder) for folder in sorted(folders - {b"/"})]
     while pending and time.monotonic() < deadline:
         _, folder, top = heapq.heappop(pending)
         for path, status in view.entries(folder, deadline):
             if status.st_uid != view.user.uid or path in seen or places.is_excluded(path):
                 continue
-            fresh = status.st_ctime_ns >= since_ns or path in known
+            fresh = path in known or view.changed_since(path, status, since_ns)
             if stat.S_ISDIR(status.st_mode) and (fresh or folder == top):
                 heapq.heappush(pending, (-status.st_mtime_ns, path, top))
             elif stat.S_ISREG(status.st_mode) and fresh:

@@ -142,7 +142,7 @@ def _described(scene: Scene, path: bytes, status: os.stat_result) -> SavedFile:
 
 
 def _role(scene: Scene, path: bytes, use: Use | None) -> SavedFile.Role.ValueType:
-    if use and (use.nameless or inside(path, [scene.private])):
+    if use and (path in scene.view.nameless or inside(path, [scene.private])):
         return SavedFile.ROLE_PRIVATE
     if (use and use.written) or scene.places.is_own(path):
         return SavedFile.ROLE_OWN

@@ -115,7 +115,7 @@ class Changes:
         view.do(os.unlink, view.at(beside))
 
     def _write_new(self, path: bytes, chunks: Iterable[bytes | memoryview]) -> None:
-        view, draft = self._view, self._new_draft(os.path.dirname(path))
+        view, draft = self._view, self.new_draft(os.path.dirname(path))
         try:
             with view.opened(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as fd:
                 view.write(fd, 0, chunks)
@@ -127,8 +127,8 @@ class Changes:
                 view.do(os.unlink, view.at(draft))
             raise
 
-    def _new_draft(self, folder: bytes) -> bytes:
-        """Removes those that a restore which was killed has left there."""
+    def new_draft(self, folder: bytes) -> bytes:
+        """A free name. Removes the drafts that a restore which was killed has left there."""
         view = self._view
         if folder not in self._swept:
             self._swept.add(folder)

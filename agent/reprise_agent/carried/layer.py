@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reprise_agent.carried.places import inside
+from reprise_agent.carried.skew import Skew
 from reprise_agent.carried.view import View
 from reprise_agent.linux.mounts import mounts
 from reprise_proto.errors import RepriseError
@@ -56,7 +57,7 @@ class Layer:
                     if stat.S_ISCHR(status.st_mode) and not status.st_rdev:
                         removed.append(path)
                     elif path not in self.mounted and (
-                        status.st_ctime_ns >= since_ns or path in known
+                        Skew().may_be_after(status.st_ctime_ns, since_ns) or path in known
                     ):
                         written.add(path)
                         removed += [path] if _is_opaque(fd, name) else []

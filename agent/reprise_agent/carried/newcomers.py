@@ -17,9 +17,8 @@ from reprise_proto.v1.process_pb2 import SavedFiles
 
 class Newcomers:
     def __init__(
-        self, view: View, saved: SavedFiles, may_be_jobs: Callable[[bytes, int], bool]
+        self, view: View, saved: SavedFiles, may_be_jobs: Callable[[bytes, os.stat_result], bool]
     ) -> None:
-        """`may_be_jobs` is asked with a path and the time of its last change."""
         self._view = view
         self._saved = saved
         self._may_be_jobs = may_be_jobs
@@ -41,7 +40,8 @@ class Newcomers:
         held = {(file.size, file.mtime_ns) for file in self._saved.files if file.stream}
         for folder in sorted({os.path.dirname(log) for log in logs}):
             for path, status in self._view.entries(folder):
-                later = status.st_mtime_ns >= self._saved.taken_ns > 0
+                skew, taken = self._view.skew(path, status.st_dev), self._saved.taken_ns
+                later = taken and skew.may_be_after(status.st_mtime_ns, taken)
                 ours = later or (status.st_size, status.st_mtime_ns) in held
                 if ours and rotated_from(path) in logs and self._is_new(path, status):
                     yield path
@@ -54,4 +54,4 @@ class Newcomers:
 
     def _is_new(self, path: bytes, status: os.stat_result) -> bool:
         known = self._view.at(path) in self._known or self._places.is_excluded(path)
-        return not known and not is_beside(path) and self._may_be_jobs(path, status.st_mtime_ns)
+        return not known and not is_beside(path) and self._may_be_jobs(path, status)

@@ -107,7 +107,7 @@ def closed_files(
             others = not own and not_the_jobs
             if others or path in roots or places.is_excluded(path):
                 continue
-            if own or status.st_ctime_ns >= since_ns or path in known:
+            if own or path in known or view.changed_since(path, status, since_ns):
                 yield path, status
             elif (old_entries := old_entries + 1) > _MOST_OLD_ENTRIES:
                 continue

@@ -19,7 +19,8 @@ from reprise_proto.errors import RepriseError
 from reprise_proto.units import format_size
 from reprise_proto.v1.process_pb2 import SavedFile, SavedFiles
 
-_CLOCK_SLACK = 0.1
+_BETWEEN_NODES = 0.05
+"""Seconds by which the clocks of two nodes may differ."""
 _MOST_NAMED = 10
 
 
@@ -37,9 +38,12 @@ class LastRun:
     ended_by: float = 0
     company: Company | None = None
 
-    def others_wrote(self, path: bytes, mtime_ns: int) -> bool:
-        later = bool(self.ended_by) and mtime_ns / 1e9 > self.ended_by + _CLOCK_SLACK
-        return later or bool(self.company and self.company.writes(path))
+    def others_wrote(self, view: View, path: bytes, mtime_ns: int) -> bool:
+        if self.ended_by and (status := view.status(path)):
+            ended_ns = int(1e9 * (self.ended_by + _BETWEEN_NODES))
+            if view.skew(path, status.st_dev).is_after(mtime_ns, ended_ns):
+                return True
+        return bool(self.company and self.company.writes(path))
 
 
 def saved_files(reader: Reader) -> SavedFiles:
@@ -127,13 +131,17 @@ class Rollback:
     ) -> Since:
         last_run, others = self._last_run, False
         if found is not Found.SAME and (file.appending or is_jobs):
-            others = last_run.others_wrote(file.path, status.st_mtime_ns if status else 0)
+            mtime_ns = status.st_mtime_ns if status else 0
+            others = last_run.others_wrote(self._view, file.path, mtime_ns)
         if is_jobs and not file.rotated and last_run.company:
             others = others or last_run.company.shares_folder()
         return Since(last_run.ran_on, others, is_jobs)
 
     def _meet_newcomers(self, saved: SavedFiles, replaced_logs: set[bytes]) -> None:
-        new = Newcomers(self._view, saved, lambda *facts: not self._last_run.others_wrote(*facts))
+        def may_be_jobs(path: bytes, status: os.stat_result) -> bool:
+            return not self._last_run.others_wrote(self._view, path, status.st_mtime_ns)
+
+        new = Newcomers(self._view, saved, may_be_jobs)
         unwanted = (*new.in_own_folders(), *new.rotations(replaced_logs))
         self._unwanted = list({self._view.at(path): path for path in unwanted}.values())
         if left := [shown(p) for p in new.in_working_folders() if not inside(p, self._unwanted)]:

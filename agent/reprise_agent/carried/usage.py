@@ -2,17 +2,22 @@
 
 import contextlib
 import os
+import re
 import stat
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from reprise_agent.carried.view import View
+from reprise_agent.carried.view import View, shown
 from reprise_agent.linux import maps
+from reprise_proto.errors import RepriseError
 from reprise_proto.v1.criu_pb2 import File, Regular, Remap
 
 LINKED, GHOST = 0, 1
 _KERNELS = (b"/proc/", b"/sys/")
+_WRITES = os.O_WRONLY | os.O_RDWR
+_SILLY_NAME = re.compile(rb"/\.nfs[0-9a-f]{24}\Z")
+"""NFS keeps a deleted file under such a name, but only until the job ends."""
 
 
 @dataclass
@@ -20,8 +25,6 @@ class Use:
     writers: list[Regular] = field(default_factory=list)
     mapped: bool = False
     mapped_for_writing: bool = False
-    nameless: bool = False
-    """The path is a link that CRIU made, and will remove."""
 
     @property
     def written(self) -> bool:
@@ -37,38 +40,49 @@ class Use:
         )
 
 
-@contextlib.contextmanager
-def links_resolved(view: View, files: list[File], remaps: list[Remap]) -> Iterator[set[bytes]]:
+def resolve_links(
+    view: View, files: list[File], remaps: list[Remap], link_remaps: Mapping[int, int]
+) -> None:
     """Renames files that lost the name they were opened by, as semaphores do, and have another.
 
-    CRIU's way is to leave a link of its own in the job's folder until the restore. Yields those
-    of its links for which no other name was found, and removes them afterwards.
+    One for which no other is found is named as CRIU's link to it would be, and only `view` has it.
     """
     by_id = {file.id: file.regular for file in files}
     linked = [remap for remap in remaps if remap.kind == LINKED]
-    links = {by_id[remap.stand_in].name for remap in linked}
     names: dict[int, bytes] = {}
-    for folder in {os.path.dirname(link) for link in links}:
+    silly: Counter[int] = Counter()
+    for folder in {os.path.dirname(by_id[remap.stand_in].name) for remap in linked}:
         for path, status in view.entries(folder):
-            # NFS keeps a deleted file under such a name, but only until the job ends.
-            if path not in links and not os.path.basename(path).startswith(b".nfs"):
+            if _SILLY_NAME.search(path):
+                silly[status.st_ino] += 1
+            else:
                 names.setdefault(status.st_ino, path)
     for remap in linked:
-        link = by_id[remap.stand_in].name
-        by_id[remap.file].name = names.setdefault(view.do(os.lstat, view.at(link)).st_ino, link)
+        file, link = by_id[remap.file], by_id[remap.stand_in].name
+        status = view.do(os.fstat, link_remaps[remap.stand_in])
+        if names.setdefault(status.st_ino, link) == link:
+            view.nameless[link] = link_remaps[remap.stand_in]
+        # Only a copy can travel, which would no longer be the file that its other name shows.
+        if names[status.st_ino] in view.nameless and (
+            not stat.S_ISREG(status.st_mode)
+            or (file.flags & _WRITES and status.st_nlink > silly[status.st_ino])
+        ):
+            raise RepriseError(
+                f"the job uses {shown(file.name)}, which now has a name only in another folder.",
+                "Have it open the file by that name, or rename the file instead of linking it.",
+            )
+        file.name = names[status.st_ino]
     stand_ins = {remap.stand_in for remap in linked}
     files[:] = [file for file in files if file.id not in stand_ins]
     remaps[:] = [remap for remap in remaps if remap.kind != LINKED]
-    nameless = links & set(names.values())
-    for link in links - nameless:
-        view.do(os.unlink, view.at(link))
-    yield nameless
-    for link in nameless:
-        view.do(os.unlink, view.at(link))
+
+
+def is_nameless(path: bytes) -> bool:
+    return os.path.basename(path).startswith(b"link_remap.")
 
 
 def find_uses(
-    view: View, pids: list[int], files: list[File], remaps: list[Remap], nameless: set[bytes]
+    view: View, pids: list[int], files: list[File], remaps: list[Remap]
 ) -> dict[bytes, Use]:
     remapped = {remap.file for remap in remaps}
     uses: dict[bytes, Use] = defaultdict(Use)
@@ -81,8 +95,7 @@ def find_uses(
         ):
             continue
         use = uses[entry.name]
-        use.nameless = entry.name in nameless
-        if entry.flags & (os.O_WRONLY | os.O_RDWR) and stat.S_ISREG(entry.mode):
+        if entry.flags & _WRITES and stat.S_ISREG(entry.mode):
             use.writers.append(entry)
     by_inode = defaultdict(list)
     for path in uses:

@@ -4,6 +4,7 @@ Rights are taken for one call at a time, since reading or writing the image star
 """
 
 import contextlib
+import errno
 import hashlib
 import math
 import os
@@ -13,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import ParamSpec, TypeVar
 
+from reprise_agent.carried.skew import Skew
 from reprise_agent.linux import processes
 from reprise_agent.linux.credentials import User, acting_as, rooted_at
 from reprise_agent.linux.entry import privileged
@@ -31,6 +33,10 @@ class View:
         self.user = user
         self.moved: dict[bytes, bytes] = {}
         """Folders that the job will see at another path than they have here, by that path."""
+        self.nameless: dict[bytes, int] = {}
+        """Descriptors of files that have no path, by one that stands in for it."""
+        self._skews: dict[int, Skew] = {}
+        self._probed: set[bytes] = set()
         self._inside = partial(rooted_at, root) if apart else contextlib.nullcontext
         self._prefix = b"" if apart else b"/proc/self/fd/%d" % root
 
@@ -48,6 +54,8 @@ class View:
         return self._prefix + path
 
     def status(self, path: bytes) -> os.stat_result | None:
+        if path in self.nameless:
+            return self.do(os.fstat, self.nameless[path])
         try:
             return self.do(os.lstat, self.at(path))
         except (FileNotFoundError, NotADirectoryError):
@@ -71,10 +79,42 @@ class View:
     def may_write(self, folder: bytes) -> bool:
         """Not os.access, which under a root agent would ask for root."""
         try:
-            os.close(self.do(os.open, self.at(folder), os.O_TMPFILE | os.O_WRONLY, 0o600))
-        except OSError:
-            return False
+            self._probe(folder)
+        except OSError as error:
+            return error.errno in (errno.EDQUOT, errno.ENOSPC)
         return True
+
+    def changed_since(self, path: bytes, status: os.stat_result, moment_ns: int) -> bool:
+        """Whether it may have. The moment is by this node's clock."""
+        return self.skew(path, status.st_dev).may_be_after(status.st_ctime_ns, moment_ns)
+
+    def skew(self, path: bytes, device: int) -> Skew:
+        """Of the file system that holds `path`, by a file that is made beside it."""
+        folder = os.path.dirname(path)
+        if device not in self._skews and folder not in self._probed:
+            self._probed.add(folder)
+            with contextlib.suppress(OSError):
+                before, probe = time.time_ns(), self._probe(folder)
+                if probe.st_dev == device:
+                    self._skews[device] = Skew.measured(before, probe.st_ctime_ns, time.time_ns())
+        return self._skews.get(device, Skew())
+
+    def _probe(self, folder: bytes) -> os.stat_result:
+        """Of a new file there, which is gone again."""
+        name = None
+        try:
+            fd = self.do(os.open, self.at(folder), os.O_TMPFILE | os.O_WRONLY, 0o600)
+        except OSError as error:
+            if error.errno != errno.EOPNOTSUPP:  # As on NFS, Lustre and most of FUSE.
+                raise
+            name = self.at(os.path.join(folder, b".reprise-" + os.urandom(8).hex().encode()))
+            fd = self.do(os.open, name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600)
+        try:
+            return self.do(os.fstat, fd)
+        finally:
+            os.close(fd)
+            if name:
+                self.do(os.unlink, name)
 
     @contextlib.contextmanager
     def opened(self, path: bytes, flags: int = os.O_RDONLY) -> Iterator[int]:
@@ -82,8 +122,12 @@ class View:
         status = self.status(path)
         if status and not stat.S_ISREG(status.st_mode):  # Opening a device can have effects.
             raise OSError(0, "it is not a regular file")
-        flags |= os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-        fd = self.do(os.open, self.at(path), flags, 0o600)
+        flags |= os.O_NONBLOCK | os.O_NOCTTY
+        if path in self.nameless:
+            with acting_as(self.user):
+                fd = os.open(f"/proc/self/fd/{self.nameless[path]}", flags)
+        else:
+            fd = self.do(os.open, self.at(path), flags | os.O_NOFOLLOW, 0o600)
         try:
             yield fd
         finally:

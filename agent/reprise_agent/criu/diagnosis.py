@@ -5,7 +5,7 @@ import re
 _ERROR = re.compile(r"(?:Error \([^)]*\): |^reprise: )(.*)", re.M)
 _HARMLESS = re.compile(
     r"Can't setup RLIMIT_NOFILE|net: Unexpected error|Could not process rule|stats-"
-    r"|Dumping FAILED|Restoring FAILED"
+    r"|failed removing policy dir|Dumping FAILED|Restoring FAILED"
 )
 
 # The first that matches wins: (what CRIU logs, what it means, the cure).

@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
@@ -31,6 +32,14 @@ class CriuKilled(CriuFailed):
     """It had no chance to take its code, registers and signal masks out of the job."""
 
 
+@dataclass(frozen=True)
+class Dump:
+    images: dict[str, bytes]
+    """The files that describe descriptors, to be edited. All others went to the sink."""
+    link_remaps: dict[int, int]
+    """Descriptors of files that have lost the name they were opened by. See preload.c."""
+
+
 class Sink(Protocol):
     def add_stream(self, name: str, fd: int) -> None: ...
     def drain(self) -> None: ...
@@ -48,10 +57,8 @@ def dumped(
     arguments: Sequence[str],
     sink: Sink,
     once_frozen: Callable[[], None],
-) -> Iterator[dict[str, bytes]]:
+) -> Iterator[Dump]:
     """Inside, the job is frozen and the image is whole. Afterwards the job runs again.
-
-    The files that describe descriptors are yielded, to be edited; all others went to `sink`.
 
     `once_frozen` is called before any byte is read, and may refuse. CRIU is never told to end the
     job: it cleans up after itself only when it lets one go. To stop the job, kill it inside.
@@ -80,7 +87,8 @@ def dumped(
                 criu.serve_until_held(listener, on_request, casualties.progress)
                 held = True
                 sink.drain()  # The pipes refer to the job's live pages.
-                yield {name: reading.result() for name, reading in editable.items()}
+                images = {name: reading.result() for name, reading in editable.items()}
+                yield Dump(images, criu.link_remaps)
             except BaseException:
                 sink.abandon()
                 raise

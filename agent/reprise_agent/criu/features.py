@@ -18,10 +18,12 @@ from reprise_agent.linux.entry import Entry, privileged
 
 CACHE_NAME = "criu.kdat"
 _PROBE_SECONDS = 60
+_ANY_FEATURE = "--feature=mnt_id"
+"""Every release knows this one. At a name that it does not know, CRIU leaves before it probes."""
 
 
 def kernel_features(criu: Criu, folder: Path) -> bytes:
-    """Empty if they could not be learnt, in which case CRIU will probe, and say what is wrong."""
+    """Empty if they could not be learnt."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text()
     program = [(word, os.stat(word).st_mtime_ns) for word in criu.command if os.path.isfile(word)]
     kept = folder / f"features-{hashlib.blake2s(repr((boot, program)).encode()).hexdigest()[:16]}"
@@ -45,7 +47,7 @@ def _probe(criu: Criu) -> bytes:
         if not privileged():
             entry.make_user_namespace()
         entry.keep_capabilities(CAPABILITIES)
-        check = ["check", "--unprivileged", "--no-default-config", "--feature=pagemap_scan"]
+        check = ["check", "--unprivileged", "--no-default-config", _ANY_FEATURE]
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         environment = {"PATH": SEARCH_PATH, "XDG_RUNTIME_DIR": scratch}
         with entry.spawn([*criu.command, *check], environment, (), **quiet) as probe:

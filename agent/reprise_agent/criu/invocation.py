@@ -1,5 +1,7 @@
 """One run of CRIU: its log, its requests for image files, and its hook."""
 
+import os
+import re
 import secrets
 import select
 import socket
@@ -15,14 +17,18 @@ from reprise_agent.criu.covers import refuse_covers
 from reprise_agent.criu.features import kernel_features
 from reprise_agent.criu.program import SEARCH_PATH, Criu
 from reprise_agent.criu.quarters import Furniture, in_container, on_node
-from reprise_agent.linux.entry import Entry
+from reprise_agent.linux.entry import Entry, privileged
 from reprise_proto.errors import Cause, RepriseError
 
 STALL_SECONDS = 120.0
 """How long CRIU may go without asking for, or moving, a byte."""
 
 _LONGEST_LOG = 4 << 20
+_LONGEST_READ = 1 << 18
+"""More than the log's socket holds, so that no message is read in halves."""
 _SOCKETS = {"dump": "streamer-capture.sock", "restore": "streamer-serve.sock"}
+_PRELOAD = Path(__file__).with_name("preload.so")
+_LINK_REMAP = re.compile(rb"link_remap\.(\d+)\n\Z")
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,8 @@ class CriuFailed(RepriseError):
 class Invocation:
     def __init__(self, process: "subprocess.Popen[bytes]", log: socket.socket, word: str) -> None:
         self.process = process
+        self.link_remaps: dict[int, int] = {}
+        """The files that preload.c has handed over, by CRIU's id for the link that it wanted."""
         self._log_socket = log
         self._hold_line = f"{word}\n".encode()
         self._log = b""
@@ -121,9 +129,11 @@ class Invocation:
 
     def _read_log(self) -> bool:
         try:
-            text = self._log_socket.recv(1 << 16)
+            text, fds, _, _ = socket.recv_fds(self._log_socket, _LONGEST_READ, 1)
         except ConnectionResetError:
             return False
+        if fds and (named := _LINK_REMAP.search(text)):  # Its message ends a read.
+            self.link_remaps[int(named[1])] = fds[0]
         self._log = (self._log + text)[-_LONGEST_LOG:]
         return bool(text)
 
@@ -137,6 +147,11 @@ def invoked(
     with ExitStack() as stack:
         listener = stack.enter_context(socket.socket(socket.AF_UNIX))
         features = kernel_features(toolkit.criu, toolkit.folder)
+        if not features and privileged():  # It would probe with capabilities, and the job's shell.
+            raise RepriseError(
+                "CRIU cannot learn what this node's kernel can do.",
+                "Have root run `reprise doctor` where the node's agent runs.",
+            )
         furniture = Furniture(features, plugins.LOAD in arguments, listener, _SOCKETS[verb])
         quarters = stack.enter_context(
             in_container(entry.user, furniture)
@@ -148,6 +163,7 @@ def invoked(
 
         log, criu_log = socket.socketpair()
         stack.enter_context(log)
+        criu_log.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _LONGEST_READ // 4)
         word = secrets.token_hex(16)
         command = [
             *(*toolkit.criu.command, verb, "--stream", f"--images-dir={quarters.folder}"),
@@ -158,8 +174,16 @@ def invoked(
         ]
         environment = {"PATH": SEARCH_PATH, "XDG_RUNTIME_DIR": quarters.folder}
         environment |= quarters.environment | {"REPRISE_HOLD": word}
+        if verb == "dump":  # By descriptor, since the job's mounts decide what a path means.
+            preload = stack.enter_context(_PRELOAD.open("rb")).fileno()
+            environment["LD_PRELOAD"], fds = f"/proc/self/fd/{preload}", [*fds, preload]
         entry.keep_capabilities(quarters.capabilities)
         with criu_log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": criu_log, "stderr": criu_log}
             process = entry.spawn(command, environment, [quarters.handle, *fds], **streams)
-        yield Invocation(process, log, word), listener
+        criu = Invocation(process, log, word)
+        try:
+            yield criu, listener
+        finally:
+            for fd in criu.link_remaps.values():
+                os.close(fd)

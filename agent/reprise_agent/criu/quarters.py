@@ -19,7 +19,6 @@ from reprise_agent.criu.program import CAPABILITIES
 from reprise_agent.linux import syscalls
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.native import NATIVE
-from reprise_proto.errors import RepriseError
 
 _CONFINEMENT = Path(__file__).with_name("confinement.so")
 _SYS_CHROOT = 18
@@ -62,8 +61,6 @@ def in_container(user: User, furniture: Furniture) -> Iterator[Quarters]:
     """No path there can be trusted, and its root could follow a descriptor out to the agent's
     files. So all that CRIU needs is on a file system of its own, which is mounted nowhere.
     """
-    if not furniture.features:  # CRIU would probe the kernel with the container's shell.
-        raise RepriseError("CRIU does not work on this node.", "Run `reprise doctor` in its agent.")
     with syscalls.detached_tmpfs() as (handle, seal):
         folder = _furnish(handle, furniture)
         shutil.copy(NATIVE, folder / "hook")

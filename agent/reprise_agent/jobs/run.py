@@ -391,7 +391,12 @@ class Run:
         failed = self.in_group and request.exit_status and not request.interrupted
         if failed and (loss := fellowship.await_loss(self.board, self.node.settings.heartbeat)):
             return self._abandoned(loss)
-        return ReleaseResponse(ending=ReleaseResponse.ENDING_OWN)
+        ending = ReleaseResponse(ending=ReleaseResponse.ENDING_OWN)
+        at_stake = self.state.checkpoints or self.journal.failed_syncs()
+        lost = _finishes(request) and at_stake and flush_results(self.state, self.journal)
+        if lost and request.exit_status == 0:
+            ending.problem.CopyFrom(to_problem(lost))
+        return ending
 
     def _abandoned(self, error: RepriseError) -> ReleaseResponse:
         again = isinstance(error, Again)
@@ -428,16 +433,18 @@ class Run:
                 self.claim.release(stopped=still, requeued=ending.requeue)
             elif (
                 ending.ending == ReleaseResponse.ENDING_OWN
-                and request.HasField("exit_status")
-                and not request.interrupted
+                and _finishes(request)
+                and not ending.HasField("problem")
             ):
-                if self.state.checkpoints:
-                    flush_results(self.state)
                 self.claim.finish(request.exit_status)
             else:
                 never_ran = not self.state.HasField("init")
                 stopped = never_ran and still and self.state.request.process.was_stopped
                 self.claim.release(stopped=stopped, never_ran=never_ran)
+
+
+def _finishes(request: ReleaseRequest) -> bool:
+    return request.HasField("exit_status") and not request.interrupted
 
 
 def _succeeded(outcome: Outcome) -> Outcome:

@@ -1,6 +1,7 @@
 """Finding a process's cgroups in the file system, under v1 and v2 alike."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -42,6 +43,45 @@ def foreign_cgroups(pid: int) -> list[Path]:
     """The folders of the cgroups that `pid` is in and this process is not."""
     own, mounted = cgroups_of("self"), mounts()
     return [_folder(group, mounted) for group in cgroups_of(pid) if group not in own]
+
+
+def own_folders(pid: int) -> list[bytes]:
+    """Where the process finds its own cgroups, in each hierarchy that it has mounted."""
+    return [bytes(folders[0]) for folders in _lineages(pid)]
+
+
+class Move:
+    """From the cgroups that a job had to those of another process. Their names hold a job's id.
+
+    Go, for one, keeps its cgroup's `cpu.max` open for life.
+    """
+
+    def __init__(self, former: list[bytes], pid: int) -> None:
+        """`former` is as `own_folders` gave it, or empty if that is not known."""
+        self._former = [Path(os.fsdecode(folder)) for folder in former]
+        self._present = _lineages(pid)
+        self._mounts = tuple(bytes(folders[-1]) + b"/" for folders in self._present)
+
+    def counterpart(self, name: bytes, exists: Callable[[bytes], object]) -> bytes | None:
+        """For a file of one of the former cgroups, or of one above it."""
+        if not name.startswith(self._mounts):
+            return None
+        path = Path(os.fsdecode(name))
+        present = next(folders for folders in self._present if path.is_relative_to(folders[-1]))
+        former = next((f for f in self._former if f.is_relative_to(path.parent)), None)
+        if path.parent in present or (not former and exists(name)):
+            return None
+        above = len(former.parts) - len(path.parent.parts) if former else 0
+        # A controller need not be enabled as far down as it was.
+        for folder in (*present[above:], *reversed(present[:above])):
+            if exists(found := bytes(folder / path.name)):
+                return found
+        return None
+
+
+def _lineages(pid: int) -> list[list[Path]]:
+    mounted = mounts(process=pid)
+    return [folders for group in cgroups_of(pid) if (folders := group.folders(mounted))]
 
 
 def _folder(group: Cgroup, mounted: list[Mount]) -> Path:

@@ -15,8 +15,9 @@ from reprise_agent.linux.processes import Process
 from reprise_proto.errors import Cause, RepriseError
 
 # The user namespace comes first, since it gives the right to join the others.
-SHARED_NAMESPACES = ("user", "cgroup", "ipc", "uts", "net", "mnt")
-ALL_NAMESPACES = ("user", "cgroup", "ipc", "uts", "net", "pid", "time", "mnt")
+# A restored job's own PID namespace lies inside its shim's, to end with it and be seen from it.
+SHARED_NAMESPACES = ("user", "pid", "cgroup", "ipc", "uts", "net", "mnt")
+ALL_NAMESPACES = ("user", "pid", "cgroup", "ipc", "uts", "net", "time", "mnt")
 
 CONTAINER_CURE = (
     "Put Reprise inside the container, without /etc/reprise: `apptainer exec --underlay --bind "
@@ -84,17 +85,18 @@ class Entry:
     def join_namespaces(self, process: Process, kinds: Sequence[str]) -> None:
         if self.user.contained:
             self._options.append("-x")
-            # A restored job must end with its container, and be seen from it.
-            kinds = ["pid", *(kind for kind in kinds if kind != "pid")]
         for kind in kinds:
             if namespace(process.pid, kind) == namespace("self", kind):
                 continue
             if kind == "user" and privileged():
                 raise RepriseError(
                     "the job is in a user namespace of its own, where root's agent cannot work.",
-                    CONTAINER_CURE,
+                    "If Slurm made it, have CLONE_NEWUSER taken out of namespace.yaml. If a "
+                    f"container did:\n{CONTAINER_CURE}",
                 )
             self._open("-n", Path(f"/proc/{process.pid}/ns/{kind}"), os.O_RDONLY)
+            if kind == "pid":
+                self._options.append("-f")
             if kind == "mnt":
                 self.mounts = self._opened[-1]
         check_owned(process, self.user)

@@ -109,6 +109,18 @@ def inner_pid(pid: int) -> int:
     return int(status(pid).get("NSpid", ["0"])[-1])
 
 
+def outer_pid(inner: int, beside: int) -> int:
+    """Of the process that has this number in the PID namespace of `beside`. 0 if there is none."""
+    namespace = os.readlink(f"/proc/{beside}/ns/pid")
+    if namespace == os.readlink("/proc/self/ns/pid"):
+        return inner
+    for pid in everyone():
+        with contextlib.suppress(OSError):
+            if os.readlink(f"/proc/{pid}/ns/pid") == namespace and inner_pid(pid) == inner:
+                return pid
+    return 0
+
+
 def name(pid: int) -> str:
     """Empty if it has been reaped."""
     return " ".join(status(pid).get("Name", []))

@@ -53,9 +53,11 @@ def open_store(location: str, owner: User, buckets: Path | None = None) -> Store
 
 def looks_local(location: str) -> bool:
     """Whether the file system is of a type that other nodes do not usually see."""
-    if is_bucket(location):
-        return False
-    return bool(_LOCAL.fullmatch(file_system_type(os.path.realpath(location), mounts())))
+    return not is_bucket(location) and is_local(os.path.realpath(location), mounts())
+
+
+def is_local(path: str, mounted: list[Mount]) -> bool:
+    return bool(_LOCAL.fullmatch(file_system_type(path, mounted)))
 
 
 def file_system_type(path: str, mounted: list[Mount]) -> str:

@@ -8,7 +8,7 @@ from functools import partial
 from reprise_agent.carried.neighbours import find_neighbours
 from reprise_agent.criu import plugins
 from reprise_agent.criu.connections import Unsettled
-from reprise_agent.criu.dump import CriuKilled, dumped
+from reprise_agent.criu.dump import CriuKilled, Dump, dumped
 from reprise_agent.criu.images import FILES, Image
 from reprise_agent.criu.invocation import CriuFailed
 from reprise_agent.fit import portable
@@ -26,10 +26,12 @@ from reprise_agent.worker.failures import ended_first, explained
 from reprise_agent.worker.identity import describe_tree
 from reprise_agent.worker.journal import process_of
 from reprise_agent.worker.task import Task
+from reprise_agent.worker.written import Written, written_by
 from reprise_proto.errors import Again, Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import ReleaseResponse
 from reprise_proto.v1.criu_pb2 import File
 from reprise_proto.v1.image_pb2 import Part
+from reprise_proto.v1.process_pb2 import SavedFile
 
 _PAUSES = (0.0, 0.1, 0.3, 1.0)
 """Before each try. A process that is starting, or connecting, can spoil one."""
@@ -60,15 +62,15 @@ def _checkpoint(task: Task, cut: Alone) -> None:
 
     with (
         cut.new_writer() as writer,
-        files.written_by(task) as written,
+        written_by(task.init, task.user, task.journal) as written,
         contextlib.ExitStack() as rescue,
     ):
         commit = partial(_commit, task, cut, writer, part, written)
         with task.gpus.suspended(task.init.tree, journal_gpu, task.phase, devices) as gpus:
             part.gpu.CopyFrom(gpus.state)
-            with cut.isolated(), _frozen(task, writer, part, gpus.criu_arguments) as images:
+            with cut.isolated(), _frozen(task, writer, part, gpus.criu_arguments) as dump:
                 cut.await_frozen()
-                written.paths += _capture(task, writer, part, images)
+                written.add(_capture(task, writer, part, dump), part.process.outputs)
                 if cut.stops():
                     commit()
                     _end(task, part)
@@ -126,9 +128,7 @@ def _refuse_strangers(task: Task) -> None:
 
 
 @contextlib.contextmanager
-def _frozen(
-    task: Task, writer: Writer, part: Part, for_gpus: list[str]
-) -> Iterator[dict[str, bytes]]:
+def _frozen(task: Task, writer: Writer, part: Part, for_gpus: list[str]) -> Iterator[Dump]:
     pids, last = task.init.tree(), max((c.created for c in task.run.checkpoints), default=0)
     arguments = [
         *files.DUMP_ARGUMENTS,
@@ -141,13 +141,14 @@ def _frozen(
     sink, check = _Sink(task, writer), partial(_refuse_strangers, task)
     with contextlib.ExitStack() as stack:
         with task.phase("dump"):
-            dump = dumped(task.toolkit, task.init, task.user, arguments, sink, check)
-            images = stack.enter_context(dump)
-        yield images
+            dumping = dumped(task.toolkit, task.init, task.user, arguments, sink, check)
+            dump = stack.enter_context(dumping)
+        yield dump
 
 
-def _capture(task: Task, writer: Writer, part: Part, images: dict[str, bytes]) -> list[bytes]:
+def _capture(task: Task, writer: Writer, part: Part, dump: Dump) -> list[SavedFile]:
     """What CRIU leaves out, as it is at the moment of the image. Returns the files to flush."""
+    images = dump.images
     with task.phase("capture"), _whole_throughout(task) as pids:
         listed = Image.parse(images[FILES], File)
         neighbours = find_neighbours(task.user.uid, task.shim.pid, pids)
@@ -156,7 +157,7 @@ def _capture(task: Task, writer: Writer, part: Part, images: dict[str, bytes]) -
         sockets.settle(task.init, task.run.request.group, listed.entries, images)
         channels.capture_input(task.init, task.shim, part.process)
         outputs.capture(task, writer, part.process, neighbours)
-        written = files.carry(task, writer, part, listed.entries, images, neighbours)
+        written = files.carry(task, writer, part, listed.entries, dump, neighbours)
         for name, data in (images | {FILES: bytes(listed)}).items():
             writer.add_bytes(name, data)
     return written
@@ -178,7 +179,7 @@ def _whole_throughout(task: Task) -> Iterator[list[int]]:
         raise Again("a process of the job ended as it was being frozen.", cause=Cause.ABORTED)
 
 
-def _commit(task: Task, cut: Alone, writer: Writer, part: Part, written: files.Written) -> None:
+def _commit(task: Task, cut: Alone, writer: Writer, part: Part, written: Written) -> None:
     part.phases.extend(task.outcome.phases)
     task.expected_bytes = writer.bytes_read
     with task.phase("commit"):

@@ -97,14 +97,15 @@ def start(task: Task, habitat: Habitat) -> Process:
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         process = entry.spawn(command, {}, fds, **pipes)
     try:
-        pid, complaint = process.communicate(timeout=_START_SECONDS)
+        inner, complaint = process.communicate(timeout=_START_SECONDS)
     except subprocess.TimeoutExpired:
         process.kill()
         raise RepriseError(f"the job did not start within {_START_SECONDS} s.") from None
     if process.returncode:
         raise RepriseError(f"cannot start the job: {complaint.decode(errors='replace').strip()}.")
-    if (init := Process.find(int(pid))) is None:
-        return Process(int(pid), 0)  # It has ended already, and the shim has its status.
+    pid = processes.outer_pid(int(inner), task.shim.pid)
+    if (init := Process.find(pid)) is None:
+        return Process(pid, 0)  # It has ended already, and the shim has its status.
     if processes.status(init.pid):
         check_owned(init, task.user)
     return init

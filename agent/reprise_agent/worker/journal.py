@@ -12,7 +12,7 @@ from pathlib import Path
 
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.processes import Process
-from reprise_proto.v1.worker_pb2 import Outcome, ProcessId, Run
+from reprise_proto.v1.worker_pb2 import FailedSync, FailedSyncs, Outcome, ProcessId, Run
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,12 @@ class Journal:
 
     def astir(self) -> bool:
         return bool(self._read("astir"))
+
+    def save_failed_syncs(self, failed: list[FailedSync]) -> None:
+        self._write("failed-syncs", FailedSyncs(files=failed).SerializeToString())
+
+    def failed_syncs(self) -> list[FailedSync]:
+        return list(FailedSyncs.FromString(self._read("failed-syncs")).files)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[int]:

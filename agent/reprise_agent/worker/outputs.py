@@ -70,9 +70,9 @@ def _cut_repeats(task: Task, output: OutputFile, before: LastRun) -> list[str]:
     if not before.ran_on or found is None or found.size <= output.size:
         return []
     name = shown(output.path)
-    if output.shared or before.others_wrote(output.path, found.mtime_ns):
-        return [f"others write to {name} too, so it was not cut: lines may repeat."]
     with view_of(task.shim.pid, task.user) as view, Changes(view, task.author) as changes:
+        if output.shared or before.others_wrote(view, output.path, found.mtime_ns):
+            return [f"others write to {name} too, so it was not cut: lines may repeat."]
         beside = changes.cut(output.path, output.size, found.size)
     size = format_size(found.size - output.size)
     return [f"cut {size} of later writing off {name}, into {shown(beside)}."]

@@ -24,6 +24,7 @@ from reprise_agent.image.reader import Reader
 from reprise_agent.linux.entry import privileged
 from reprise_agent.linux.processes import Process
 from reprise_agent.worker import files
+from reprise_agent.worker.homecoming import Homecoming, rolled_back
 from reprise_agent.worker.identity import filter_misfits, identity_misfits
 from reprise_agent.worker.isolation import Isolation, Streams, Unfit, isolated
 from reprise_agent.worker.restore import held
@@ -194,7 +195,7 @@ def _room_to_write(reader: Reader, written: dict[bytes, int], caller: Process) -
 @contextlib.contextmanager
 def _rolled_back(
     task: Task, reader: Reader, place: Isolation, written: dict[bytes, int], record: JobRecord
-) -> Iterator[files.Homecoming]:
+) -> Iterator[Homecoming]:
     """As if the job had just died."""
     before = LastRun(ran_on=record.state != JobRecord.STOPPED)
     needed = [file.path for file in reader.manifest.parts[0].fingerprint.mapped_files]
@@ -205,7 +206,7 @@ def _rolled_back(
     with contextlib.ExitStack() as stack:
         try:
             _detach(task, written)
-            homecoming = stack.enter_context(files.rolled_back(task, reader, before))
+            homecoming = stack.enter_context(rolled_back(task, reader, before))
         except RepriseError as error:
             raise error if isinstance(error, Unfit) else Again.of(error) from None
         yield homecoming

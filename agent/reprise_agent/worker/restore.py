@@ -18,6 +18,7 @@ from reprise_agent.worker import channels, files, limits, outputs, sockets
 from reprise_agent.worker.company import last_run
 from reprise_agent.worker.failures import explained
 from reprise_agent.worker.habitat import Habitat
+from reprise_agent.worker.homecoming import Homecoming, rolled_back
 from reprise_agent.worker.identity import former_self
 from reprise_agent.worker.journal import identity_of
 from reprise_agent.worker.reunions import Homing, Party, Reunion, gathered
@@ -81,7 +82,7 @@ def _restore_from(task: Task, reader: Reader, homing: Homing) -> None:
     journal_gpu = partial(task.journal.save_undo, "gpu")
     homing.await_files()
     with (
-        files.rolled_back(task, reader, before) as homecoming,
+        rolled_back(task, reader, before) as homecoming,
         homing.housed(reader) as home,
         task.gpus.restoring(part.gpu, task.run.request.devices, journal_gpu) as gpus,
         held(task, reader, homecoming, home, gpus.criu_arguments, gpus.descriptors) as job,
@@ -114,7 +115,7 @@ def _refuse_misfits(task: Task, part: Part) -> None:
         )
 
 
-def _adapted(task: Task, reader: Reader, homecoming: files.Homecoming, rehome: bool) -> Edited:
+def _adapted(task: Task, reader: Reader, homecoming: Homecoming, rehome: bool) -> Edited:
     """The image, made to suit this node and this allocation."""
     image, listed = Edited(reader), Image.parse(reader.read_bytes(FILES), File)
     homecoming.edit(listed.entries, image)
@@ -133,7 +134,7 @@ def _adapted(task: Task, reader: Reader, homecoming: files.Homecoming, rehome: b
 def held(
     task: Task,
     reader: Reader,
-    homecoming: files.Homecoming,
+    homecoming: Homecoming,
     home: Habitat | None,
     for_gpus: list[str],
     fds: list[int],
@@ -155,7 +156,7 @@ def held(
         for old, new in homecoming.moved.items():
             entry.alias_folder(old, new)
         try:
-            with task.phase("restore"):
+            with task.phase("restore"), homecoming.nameless_files_named():
                 image = _adapted(task, reader, homecoming, not (home and home.has_addresses))
                 job = stack.enter_context(
                     restored(

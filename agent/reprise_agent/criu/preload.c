@@ -1,0 +1,64 @@
+/* Preloaded into `criu dump`, which takes for granted that it may write anywhere, and may not.
+ *
+ * A file that has lost the name it was opened by, but has another, CRIU links into the job's
+ * folder as link_remap.ID. That needs a capability that opens any file, and room in the folder. The
+ * name collides with other jobs', and outlives a power cut. So no link is made: the worker is
+ * handed the file itself, over CRIU's log, which is a socket. */
+#include <fcntl.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Or CRIU's children would look for it under a descriptor that they do not have. */
+__attribute__((constructor)) static void stay_here(void) {
+    unsetenv("LD_PRELOAD");
+}
+
+static const char *link_remap(const char *path) {
+    const char *name = strrchr(path, '/');
+    return name && !strncmp(name, "/link_remap.", strlen("/link_remap.")) ? name + 1 : NULL;
+}
+
+static int hand_over(int file, const char *name) {
+    char path[32], line[64];
+    _Alignas(struct cmsghdr) char rights[CMSG_SPACE(sizeof file)] = {0};
+
+    /* Not the job's own descriptor, closing which would write its pages back. */
+    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+    if ((file = open(path, O_PATH | O_CLOEXEC)) < 0)
+        return -1;
+    struct iovec text = {line, snprintf(line, sizeof line, "%.32s\n", name)};
+    struct msghdr message = {
+        .msg_iov = &text, .msg_iovlen = 1, .msg_control = rights, .msg_controllen = sizeof rights};
+    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+    header->cmsg_len = CMSG_LEN(sizeof file);
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    memcpy(CMSG_DATA(header), &file, sizeof file);
+    ssize_t sent = sendmsg(STDERR_FILENO, &message, MSG_NOSIGNAL);
+    close(file);
+    return sent < 0 ? -1 : 0;
+}
+
+int linkat(int from_folder, const char *from, int to_folder, const char *to, int flags) {
+    if (flags & AT_EMPTY_PATH && link_remap(to))
+        return hand_over(from_folder, link_remap(to));
+    return syscall(SYS_linkat, from_folder, from, to_folder, to, flags);
+}
+
+int unlinkat(int folder, const char *path, int flags) {
+    return link_remap(path) ? 0 : syscall(SYS_unlinkat, folder, path, flags);
+}
+
+/* On a kernel with AppArmor, every dump makes a folder for policies in CRIU's own, which must not
+ * be the user's to write. It is used only for a job in an AppArmor namespace, which then fails. */
+char *mkdtemp(char *template) {
+    static const char policies[] = ".criu.temp-aa-policy.";
+    bool wanted = strncmp(template, policies, strlen(policies));
+    return !wanted || (*mktemp(template) && mkdir(template, 0700) == 0) ? template : NULL;
+}
