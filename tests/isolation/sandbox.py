@@ -22,10 +22,10 @@ def with_mounts(*commands):
     return ["unshare", "--mount", "--propagation=slave", "sh", "-ec", script, "sh"]
 
 
-def start_under(desk, sandbox, command, groups="--init-groups", name=None):
+def start_under(desk, sandbox, command, groups="--init-groups", name=None, flags=()):
     """`sandbox` is a prefix that root runs."""
     become = ["setpriv", f"--reuid={desk.user}", f"--regid={desk.user}", groups]
-    run = [REPRISE, "run", "--name", name or desk.name, "--", *command]
+    run = [REPRISE, "run", "--name", name or desk.name, *flags, "--", *command]
     out, err = desk.folder / "out", desk.write(f"err-{len(desk.started)}")
     if not out.exists():
         desk.write("out")

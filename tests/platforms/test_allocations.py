@@ -5,8 +5,9 @@ import shlex
 import pytest
 
 from testbed import cgroups
-from tests.desk import REPRISE, stages
+from tests.desk import PYTHON, REPRISE, stages
 from tests.isolation.sandbox import start_under
+from tests.multinode.group import Group
 
 OWN_PIDS = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
 
@@ -59,3 +60,25 @@ def test_a_user_namespace_is_refused_by_name_before_the_job_starts(desk):
     assert ended.returncode == 125
     assert "CLONE_NEWUSER" in ended.stderr
     assert not (desk.folder / "ran").exists()
+
+
+def test_a_job_on_several_nodes_inside_pid_namespaces(own_site, new_desk):
+    hosts = [own_site.add_host(name, own_network=True) for name in "ab"]
+    group = Group(new_desk(hosts[0]))
+
+    def start(hosts):
+        group.parts = []
+        for index, host in enumerate(hosts):
+            command = [PYTHON, "ring.py", str(index), "2"]
+            script = ["sh", "-c", f'exec "$@" >>out-{index}', "sh"]
+            part = f"--part={index}/2"
+            group.parts.append(
+                start_under(group.desk.at(host), [*OWN_PIDS, *script], command, flags=[part])
+            )
+        return group
+
+    for index in range(2):
+        group.desk.write(f"out-{index}")
+    start(hosts).advance().desk.checkpoint("--stop")
+    group.expect(85)
+    start(hosts[::-1]).advance(continued=True).finish()

@@ -28,15 +28,14 @@ _NEWS_SECONDS = 2.0
 
 def check_part(request: RegisterRequest, caller: Caller, criu: Criu) -> None:
     member, shim, contained = request.group, caller.process.pid, caller.user.contained
-    # Outside a pod the agent starts the job, which would so escape them.
-    confined = processes.seccomp_filters(shim) > 0
-    confined |= namespace(shim, "pid") != namespace("self", "pid")
+    # Outside a pod the agent starts the job, which would so escape it.
+    filtered = processes.seccomp_filters(shim) > 0
     refusals = {
         f"it has from 2 to {MOST_PARTS} parts": not member.index < member.count <= MOST_PARTS,
         "it needs a site agent on each node": not privileged(),
         "it cannot use --notify or --from": request.source
         or request.description.scheduling.notify_signal,
-        "it cannot run in a container or under a seccomp filter": confined and not contained,
+        "it cannot run under a seccomp filter": filtered and not contained,
         "its pods cannot have hostNetwork": contained
         and namespace(shim, "net") == namespace(1, "net"),
     }
