@@ -57,7 +57,7 @@ def unswept_packs():
 def unswept_drafts():
     from reprise_agent.carried.changes import Changes
 
-    Changes._new_draft = lambda _, folder: b"%s/.reprise-%d" % (folder, os.getpid())
+    Changes.new_draft = lambda _, folder: b"%s/.reprise-%d" % (folder, os.getpid())
 
 
 def lasting_scratch():
