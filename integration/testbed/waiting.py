@@ -8,7 +8,10 @@ T = TypeVar("T")
 
 
 def wait_until(
-    condition: Callable[[], T | None], timeout: float = 60, what: str = "a condition"
+    condition: Callable[[], T | None],
+    timeout: float = 60,
+    what: str = "a condition",
+    longest_pause: float = 0.5,
 ) -> T:
     """Return the first true value of `condition`, or raise TimeoutError."""
     deadline = time.monotonic() + timeout
@@ -18,5 +21,5 @@ def wait_until(
             raise TimeoutError(f"waited {timeout:g} s for {what}")
         time.sleep(pause)
         # Many conditions start a process, and would starve what they wait for.
-        pause = min(pause * 1.5, 0.5)
+        pause = min(pause * 1.5, longest_pause)
     return value

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import Entry
 from reprise_proto.errors import RepriseError
 from testbed.users import USERS
-from tests.desk import REPRISE
+from tests.desk import PATIENCE, REPRISE
 
 SQUASHED = ["setpriv", "--bounding-set=-dac_override"]
 
@@ -85,3 +86,14 @@ def test_criu_never_probes_the_kernel_beside_a_job(tmp_path):
         invoked(toolkit, entry, "dump", []),
     ):
         pass
+
+
+def test_systemd_hears_that_the_agent_is_ready_only_once_it_is(own_site):
+    host = own_site.add_host("a")
+    host.agent.stop()
+    (door := host.path("/run/reprise/door")).unlink(missing_ok=True)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(address := str(own_site.state / "notify"))
+        systemd.settimeout(PATIENCE)
+        host.popen([REPRISE, "agent"], env={"NOTIFY_SOCKET": address})
+        assert (systemd.recv(99), door.is_socket()) == (b"READY=1", True)

@@ -13,9 +13,8 @@ IMAGES = TOOLS / "site"
 
 @pytest.fixture(scope="package")
 def installed():
-    assert (IMAGES / "site.img").exists(), "make site-tools"
+    assert (IMAGES / "installed").exists(), "make site-tools"
     with VirtualSite.started(IMAGES, keep=bool(os.environ.get("TESTBED_SITE_KEEP"))) as site:
-        site.install()
         yield site
 
 

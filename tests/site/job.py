@@ -1,5 +1,6 @@
 """One of `programs/`, in a folder of alice's home on NFS."""
 
+import itertools
 import json
 import secrets
 import shlex
@@ -7,9 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from testbed import wait_until
 from testbed.vm.disks import WORKLOADS
-from testbed.vm.guest import PATIENCE
+from testbed.vm.guest import wait_for
 from tests.slurm.batch import ENDED
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -36,17 +36,18 @@ class Job:
 
     def read(self, name):
         """From the server's own disk, which no client's cache stands before."""
-        path = f"/srv/home/alice/{self.name}/{name}"
-        return self.site.head.run(f"cat {path}", check=False).stdout
+        return self.site.head.read(f"/srv/home/alice/{self.name}/{name}")
 
     def wait_for(self, text, file="out", times=1):
+        looks = itertools.count(1)
+
         def seen():
-            ended = self._has_ended()
+            ended = next(looks) % 20 == 0 and self._has_ended()
             found = self.read(file).count(text) >= times
             assert found or not ended, f"it ended without {text!r} in {file}"
             return found
 
-        wait_until(seen, PATIENCE, f"{text!r} in {file}")
+        wait_for(seen, f"{text!r} in {file}")
         return self
 
     def reach(self, pause):
@@ -92,7 +93,7 @@ class Job:
 
     def ends(self):
         """Returns Slurm's state, or the exit status of a run without it."""
-        return wait_until(self._has_ended, PATIENCE, f"{self.name} to end")
+        return wait_for(self._has_ended, f"{self.name} to end")
 
     def finishes(self):
         """The proof: what an uninterrupted run prints, from a single start."""

@@ -26,7 +26,7 @@ def workstation():
     assert (IMAGES / "workstation.img").exists(), "make site-tools"
     with isolated_host() as (host, folder):
         hardware = Hardware(cores=2, megabytes=6144)
-        guest = Guest("workstation", 10, host, folder, IMAGES / "workstation.img", hardware)
+        guest = Guest("workstation", 10, host, folder, [IMAGES / "workstation.img"], hardware)
         guest.power_on()
         guest.wait_until_up()
         assert guest.run("findmnt -n -t cgroup,cgroup2 -o FSTYPE").stdout == "cgroup2\n"

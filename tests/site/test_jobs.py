@@ -2,8 +2,7 @@
 
 import pytest
 
-from testbed import wait_until
-from testbed.vm.guest import PATIENCE
+from testbed.vm.guest import wait_for
 from tests.multinode.group import PROGRAMS
 from tests.site.job import MARKS
 
@@ -15,7 +14,7 @@ def test_pytorch_meets_its_limit_on_one_node_and_loses_power_on_the_other(vms, n
     first = job.reach(0)
     vms.head.run(f"scontrol update NodeName={first.name} State=DRAIN Reason=test")
     vms.head.run(f"scontrol update JobId={job.id} EndTime=now+180")
-    wait_until(lambda: job.slurm("RestartCnt") == "1", PATIENCE, "its time limit")
+    wait_for(lambda: job.slurm("RestartCnt") == "1", "its time limit")
     vms.head.run(f"scontrol update JobId={job.id} TimeLimit=60")
     job.wait_for("continuing", "err")
     assert job.show(vms.head)["checkpoints"][0]["reason"] == "deadline"
@@ -72,7 +71,7 @@ def test_a_job_on_both_nodes(vms, new_job):
     job.submit("--nodes=2", "--ntasks-per-node=1", launcher="srun")
     job.wait_for("\n", "log-1", 20)
     vms.head.run(f"scontrol update JobId={job.id} EndTime=now+150")
-    wait_until(lambda: job.slurm("RestartCnt") == "1", PATIENCE, "its time limit")
+    wait_for(lambda: job.slurm("RestartCnt") == "1", "its time limit")
     vms.head.run(f"scontrol update JobId={job.id} TimeLimit=60")
     job.wait_for("continuing", "err")
     job.wait_for("\n", "log-1", job.read("log-1").count("\n") + 200).write("go")
@@ -105,7 +104,7 @@ def test_a_file_server_whose_clock_differs(vms, new_job, seconds):
         job.checkpoint(node)
         job.reach(1)
         node.run(f"pkill -KILL --oldest --uid alice --full '_reprise run --name {job.name}'")
-        wait_until(lambda: job.show(node)["state"] == "interrupted", PATIENCE, "its release")
+        wait_for(lambda: job.show(node)["state"] == "interrupted", "its release")
         if seconds > 0:
             job.shell(vms.head, "sleep 3; echo other >>log")
         job.start(node).finishes()

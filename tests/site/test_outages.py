@@ -3,8 +3,7 @@
 import contextlib
 import time
 
-from testbed import wait_until
-from testbed.vm.guest import PATIENCE
+from testbed.vm.guest import wait_for
 from tests.site.job import MARKS
 
 pytestmark = MARKS
@@ -36,7 +35,7 @@ def test_a_power_cut_in_mid_checkpoint(vms, new_job):
     job.reach(2)
     in_background(job, node, "checkpoint")
     begun = f"ls /srv/shared/checkpoints/*/{job.name}/packs/{good + 1:08}-*"
-    wait_until(lambda: vms.head.run(begun, check=False).stdout, PATIENCE, "a pack")
+    wait_for(lambda: vms.head.run(begun, check=False).stdout, "a pack")
     node.cut_power()
     assert sequences(job, vms.head) == [good]
     job.wait_for(f"from checkpoint {good},", "err")
@@ -49,7 +48,7 @@ def test_the_file_server_is_away_for_a_minute(vms, new_job):
     node = job.reach(0)
     in_background(job, node, "checkpoint")
     begun = f"ls /srv/shared/checkpoints/*/{job.name}/packs/*"
-    wait_until(lambda: vms.head.run(begun, check=False).stdout, PATIENCE, "a pack")
+    wait_for(lambda: vms.head.run(begun, check=False).stdout, "a pack")
     vms.head.run("systemctl stop nfs-server")
     time.sleep(60)  # The outage itself.
     vms.head.run("systemctl start nfs-server")

@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
+import re
 import signal
+import socket
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,6 +44,7 @@ def serve(config: Path | None) -> None:
         signal.signal(number, lambda *_: None)
     os.set_blocking(writing, False)
     signal.set_wakeup_fd(writing)
+    manager = os.environ.pop("NOTIFY_SOCKET", "")  # It is not for the workers.
     monitor = Monitor(settings)
     WITNESSES.append(monitor.auditor)
     with contextlib.ExitStack() as stack:
@@ -54,8 +57,16 @@ def serve(config: Path | None) -> None:
 
             vitals = stack.enter_context(serving_pods(registry))
         monitor.expose(registry, vitals)
+        _report_ready(manager)
         os.read(reading, 1)
     leave()
+
+
+def _report_ready(manager: str) -> None:
+    """To systemd, which then starts what waits for the agent. See sd_notify(3)."""
+    if manager:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
+            link.sendto(b"READY=1", re.sub("^@", "\0", manager))
 
 
 def initialize(named: Path | None, store: str | None) -> Site:

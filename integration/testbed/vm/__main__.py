@@ -9,7 +9,7 @@ from pathlib import Path
 from testbed.host import SYSTEM_PATH, Host, spawning_beside
 from testbed.vm import VirtualSite, disks
 
-_BUILDS = {"site": disks.build_site, "workstation": disks.build_workstation}
+_BUILDS = {"site": VirtualSite.build, "workstation": disks.build_workstation}
 
 
 def main() -> int:
@@ -17,7 +17,7 @@ def main() -> int:
     parser.add_argument("--images", type=Path, default=Path("/opt/reprise-test/site"))
     verbs = parser.add_subparsers(dest="verb", required=True)
     verbs.add_parser("build").add_argument("disk", choices=_BUILDS)
-    verbs.add_parser("up").add_argument("--bare", action="store_true", help="set up no agents")
+    verbs.add_parser("up")
     on = verbs.add_parser("on")
     on.add_argument("folder", type=Path, help="as `up` printed it")
     on.add_argument("guest", metavar="[USER@]head|n1|n2")
@@ -29,8 +29,6 @@ def main() -> int:
     if options.verb == "on":
         return _run(options.folder, options.images, options.guest, options.script)
     with VirtualSite.started(options.images) as site:
-        if not options.bare:
-            site.install()
         print(f"The site is up, until this is interrupted. Its folder is {site.folder}", flush=True)
         signal.pthread_sigmask(signal.SIG_BLOCK, endings := {signal.SIGINT, signal.SIGTERM})
         signal.sigwait(endings)

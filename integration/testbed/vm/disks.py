@@ -26,7 +26,7 @@ _PACKAGES = """
     ca-certificates python3 python3-venv make gcc libc6-dev
 """
 _CONFIGURATION = Path(__file__).with_name("root")
-_NOT_INSTALLED = ("tests/", "benchmarks/", "docs/", "integration/testbed/")
+_NOT_INSTALLED = re.compile(r"tests/|benchmarks/|integration/testbed/|.*\.md$")
 _LENT_FILES = ("/etc/resolv.conf", "/etc/hosts", "/etc/ssl/certs", "/etc/pip.conf")
 _LENT_VARIABLES = re.compile(r"PIP_.*|UV_.*|SSL_CERT_.*|(?i:.*_proxy)")
 
@@ -51,24 +51,26 @@ umask 022
 """
 
 
-def build_site(folder: Path) -> None:
-    """Makes `site.img`, on which Reprise is installed, unless it has the source as it is now."""
-    steps = manual_steps()[0]
-    installed = [path for path in _source() if not str(path).startswith(_NOT_INSTALLED)]
+def build_site(folder: Path) -> str:
+    """Makes `site.img`, with the source as it is now. Returns what identifies it."""
+    steps = manual_steps()
+    installed = [path for path in _source() if not _NOT_INSTALLED.match(str(path))]
     files = [*installed, *_source(_CONFIGURATION)]
-    with _building(folder / "site.img", _build_debian(folder), steps, *files) as disk:
+    inputs: list[str | Path] = [_build_debian(folder), *steps, *files]
+    with building(folder / "site.img", *inputs) as disk:
         if disk:
             _run("cp", "--sparse=always", folder / "debian.img", disk)
             with _mounted(disk) as root:
                 _configure(root, folder)
                 _copy_source(root / "root/reprise")
-                _run_on(root, f"cd /root/reprise\n{steps}", folder)
+                _run_on(root, f"cd /root/reprise\n{steps[0]}", folder)
+    return _digest(inputs)
 
 
 def build_workstation(folder: Path) -> None:
     """Makes `workstation.img`, on which the README's test command has installed what it needs."""
     disk, debian = folder / "workstation.img", _build_debian(folder)
-    with _building(folder / "workstation-base", debian) as marker:
+    with building(folder / "workstation-base", debian) as marker:
         if marker:
             _run("cp", "--sparse=always", folder / "debian.img", disk)
             marker.touch()
@@ -88,7 +90,7 @@ def _build_debian(folder: Path) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     workloads = CHECKOUT / "tests/workloads.txt"
     inputs = (_SUITE, _PACKAGES, _ADD_KERNELS, workloads)
-    with _building(folder / "debian.img", *inputs) as disk:
+    with building(folder / "debian.img", *inputs) as disk:
         if disk:
             _run("mke2fs", "-q", "-t", "ext4", "-E", "lazy_itable_init=0", disk, "24G")
             with _mounted(disk) as root:
@@ -169,7 +171,7 @@ def _run_on(root: Path, script: str, folder: Path) -> None:
 
 
 @contextmanager
-def _building(made: Path, *inputs: str | Path) -> Iterator[Path | None]:
+def building(made: Path, *inputs: str | Path) -> Iterator[Path | None]:
     """Gives a draft to fill, or None if `made` is up to date. Running guests keep the old one."""
     draft, digest = made.with_suffix(".draft"), _digest(inputs)
     with made.with_suffix(".inputs").open("a+") as record:

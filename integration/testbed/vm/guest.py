@@ -5,13 +5,12 @@ import contextlib
 import fcntl
 import json
 import secrets
-import shlex
 import socket
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from testbed.host import SYSTEM_PATH, Host
 from testbed.waiting import wait_until
@@ -21,12 +20,24 @@ PATIENCE = 600
 
 _REPLY_SECONDS = 20
 _DELIMITER = b"\xff"
+_LONGEST_FILE = 1 << 20
+
+T = TypeVar("T")
+
+
+def wait_for(condition: Callable[[], T | None], what: str) -> T:
+    """Asks seldom, since asking takes a guest's one processor from what is awaited."""
+    return wait_until(condition, PATIENCE, what, longest_pause=3)
+
+
+class _Refused(OSError):
+    pass
 
 
 @dataclass(frozen=True)
 class Hardware:
     cpu: str = "Haswell-noTSX"
-    """As QEMU's -cpu takes it."""
+    """As QEMU's -cpu takes it. None gets ERMS, which QEMU emulates a byte at a time."""
     kernel: str = "stable"
     cores: int = 1
     megabytes: int = 3072
@@ -39,31 +50,43 @@ class Guest:
     host: Host
     """Where QEMU runs. Its network must have the bridge `switch`."""
     folder: Path
-    image: Path
-    """Is only read. Its kernels lie beside it."""
+    images: Sequence[Path]
+    """What its disks hold at first. They are only read, and its kernels lie beside them."""
     hardware: Hardware
-    more_disks: Sequence[Path] = ()
     _qemu: "subprocess.Popen[str] | None" = None
 
     @property
     def is_on(self) -> bool:
         return bool(self._qemu and self._qemu.poll() is None)
 
+    @property
+    def disks(self) -> list[Path]:
+        return [self._file(f"{number}.qcow2") for number in range(len(self.images))]
+
     def power_on(self) -> None:
-        """With the disk that it had before."""
-        disk, hardware = self._file("qcow2"), self.hardware
-        if not disk.exists():
-            self.host.run(["qemu-img", "create", "-qf", "qcow2", "-Fraw", "-b", self.image, disk])
+        """With the disks that it had before."""
+        hardware = self.hardware
+        if not self.disks[0].exists():
+            for image, disk in zip(self.images, self.disks, strict=True):
+                kind = "-Fqcow2" if image.suffix == ".qcow2" else "-Fraw"
+                self.host.run(["qemu-img", "create", "-qf", "qcow2", kind, "-b", image, disk])
             tap = f"tuntap add {self.name} mode tap\nlink set {self.name} master switch up\n"
             self.host.run(["ip", "-batch", "-"], input=tap)
         boot = "root=/dev/vda rw console=ttyS0 quiet mitigations=off tsc=reliable no_timer_check"
         # What the guest has flushed is then safe from a power cut, without waiting for our disk.
-        drives = [f"file={path},if=virtio,cache=unsafe" for path in (disk, *self.more_disks)]
+        drives = [f"file={path},if=virtio,cache=unsafe" for path in self.disks]
         command: list[str | Path] = [
             *("qemu-system-x86_64", "-accel", "tcg", "-nodefaults", "-display", "none"),
-            *("-cpu", hardware.cpu, "-smp", str(hardware.cores), "-m", str(hardware.megabytes)),
-            *("-kernel", self.image.with_name(f"vmlinuz-{hardware.kernel}")),
-            *("-initrd", self.image.with_name(f"initrd.img-{hardware.kernel}")),
+            *(
+                "-cpu",
+                f"{hardware.cpu},-erms",
+                "-smp",
+                str(hardware.cores),
+                "-m",
+                str(hardware.megabytes),
+            ),
+            *("-kernel", self.images[0].with_name(f"vmlinuz-{hardware.kernel}")),
+            *("-initrd", self.images[0].with_name(f"initrd.img-{hardware.kernel}")),
             *("-append", f"{boot} systemd.hostname={self.name}"),
             *(word for drive in drives for word in ("-drive", drive)),
             *("-netdev", f"tap,id=net,ifname={self.name},script=no,downscript=no"),
@@ -81,6 +104,11 @@ class Guest:
         self._qemu.kill()
         self._qemu.wait()
 
+    def shut_down(self) -> None:
+        assert self._qemu
+        self.run("systemd-run --on-active=1 systemctl poweroff")
+        self._qemu.wait(PATIENCE)
+
     def wait_until_up(self, unlike: str = "") -> None:
         """Until systemd has started everything, in another boot than that of this id."""
 
@@ -88,20 +116,24 @@ class Guest:
             if self._qemu and not self.is_on:
                 raise RuntimeError(f"{self.name} is off:\n{self._file('console').read_text()}")
             with contextlib.suppress(OSError):
-                return self.boot_id() != unlike
+                return self.boot_id() not in ("", unlike)
             return False
 
-        wait_until(booted, PATIENCE, f"{self.name} to boot")
+        wait_for(booted, f"{self.name} to boot")
         self.run("systemctl is-system-running --wait || { systemctl --failed >&2; false; }")
 
     def boot_id(self) -> str:
         return self.read("/proc/sys/kernel/random/boot_id")
 
-    def read(self, path: str, user: str = "root") -> str:
-        return self.run(f"cat {shlex.quote(path)}", user).stdout
-
-    def write(self, path: str, text: str, user: str = "root") -> None:
-        self.run(f"cat >{shlex.quote(path)}", user, input=text)
+    def read(self, path: str) -> str:
+        """Starts no process there, so it is cheap enough to repeat. Empty if there is no file."""
+        try:
+            handle = {"handle": self._ask("guest-file-open", {"path": path})}
+        except _Refused:
+            return ""
+        told = self._ask("guest-file-read", handle | {"count": _LONGEST_FILE})
+        self._ask("guest-file-close", handle)
+        return base64.b64decode(told["buf-b64"]).decode(errors="replace")
 
     def run(
         self,
@@ -127,7 +159,7 @@ class Guest:
         def ending() -> Any:
             return (told := self._ask("guest-exec-status", started))["exited"] and told
 
-        ended = wait_until(ending, timeout, f"{script!r} on {self.name}")
+        ended = wait_until(ending, timeout, f"{script!r} on {self.name}", longest_pause=1)
         out, err = (
             base64.b64decode(ended.get(stream, "")).decode(errors="replace")
             for stream in ("out-data", "err-data")
@@ -152,7 +184,8 @@ class Guest:
             line.sendall(_message(command, arguments))
             answer = json.loads(answers.readline() or "{}")
         if "return" not in answer:
-            raise ConnectionError(f"{self.name} did not carry out {command}: {answer}")
+            failure = _Refused if answer else ConnectionError
+            raise failure(f"{self.name} did not carry out {command}: {answer}")
         return answer["return"]
 
     def _file(self, kind: str) -> Path:

@@ -5,6 +5,7 @@ The head is Slurm's controller, the login node and the file server. All three mo
 """
 
 import contextlib
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,8 +14,7 @@ from typing import Self
 from testbed.host import Host
 from testbed.namespaces import Site
 from testbed.vm import disks
-from testbed.vm.guest import PATIENCE, Guest, Hardware
-from testbed.waiting import wait_until
+from testbed.vm.guest import Guest, Hardware, wait_for
 
 _NUMBERS = {"head": 10, "n1": 11, "n2": 12}
 """The last parts of their addresses, which root/etc/hosts repeats."""
@@ -32,27 +32,50 @@ def isolated_host(*, keep: bool = False) -> Iterator[tuple[Host, Path]]:
 
 class VirtualSite:
     def __init__(self, host: Host, folder: Path, images: Path) -> None:
+        """`images` is the folder that `build` has filled."""
         self.folder = folder
         self.guests = {
-            name: Guest(name, number, host, folder, images / "site.img", Hardware())
+            name: Guest(name, number, host, folder, [images / f"{name}.0.qcow2"], Hardware())
             for name, number in _NUMBERS.items()
         }
         self.head, *self.nodes = self.guests.values()
-        self.head.more_disks = [folder / "exports.qcow2"]
+        self.head.images = [*self.head.images, images / "head.1.qcow2"]
 
     @classmethod
     @contextlib.contextmanager
     def started(cls, images: Path, *, keep: bool = False) -> Iterator[Self]:
-        """`images` is the folder of `disks.build_site`. Reprise's site is not yet set up."""
+        """As it was just after its installation. `keep` leaves its folder behind."""
         with isolated_host(keep=keep) as (host, folder):
             site = cls(host, folder, images)
-            host.run(["qemu-img", "create", "-qf", "qcow2", *site.head.more_disks, "8G"])
-            for guest in site.guests.values():
-                guest.power_on()
-            _on_each(list(site.guests.values()), Guest.wait_until_up)
+            site._power_on()
             yield site
 
-    def install(self) -> None:
+    @classmethod
+    def build(cls, images: Path) -> None:
+        """Installs a site from the source, unless that is done, and keeps its disks."""
+        with disks.building(images / "installed", disks.build_site(images)) as marker:
+            if not marker:
+                return
+            with isolated_host() as (host, folder):
+                site, exports = cls(host, folder, images), images / "blank.img"
+                host.run(["truncate", "--size=8G", exports])
+                for guest in site.guests.values():
+                    guest.images = [images / "site.img", exports][: len(guest.images)]
+                site._power_on()
+                site._install()
+                for guest in (*site.nodes, site.head):
+                    guest.shut_down()
+                    for disk in guest.disks:
+                        (images / disk.name).unlink(missing_ok=True)  # A guest may be using it.
+                        shutil.move(disk, images)
+            marker.touch()
+
+    def _power_on(self) -> None:
+        for guest in self.guests.values():
+            guest.power_on()
+        _on_each(list(self.guests.values()), Guest.wait_until_up)
+
+    def _install(self) -> None:
         """The manual's steps that follow those in the image."""
         _, on_file_server, on_one_node, on_every_node = disks.manual_steps()
         self.head.run(on_file_server)
@@ -78,7 +101,7 @@ class VirtualSite:
             state = self.head.run(f"{resume} || true; {shown}").stdout.strip()
             return state in ("idle", "mix", "alloc")
 
-        wait_until(takes_jobs, PATIENCE, f"{node.name} to take jobs")
+        wait_for(takes_jobs, f"{node.name} to take jobs")
 
 
 def _on_each(guests: Sequence[Guest], action: Callable[[Guest], object]) -> None:

@@ -18,4 +18,4 @@ def pause(number):
     with open(f"{HOME}/paused-{number}", "w") as mark:
         print(os.uname().nodename, file=mark)
     while not {"go", f"go-{number}"} & set(os.listdir(HOME)):
-        time.sleep(0.5)
+        time.sleep(1)

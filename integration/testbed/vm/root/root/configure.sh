@@ -16,7 +16,8 @@ only_on head nfs-mountd
 only_on 'n?' slurmd 'RequiresMountsFor=/home /shared'
 systemctl --quiet enable systemd-networkd exports slurmctld slurmd nfs-server
 systemctl --quiet mask getty@tty1 serial-getty@ttyS0 e2scrub_reap apt-daily.timer \
-    apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer fstrim.timer
+    modprobe@drm modprobe@dm_mod modprobe@efi_pstore apt-daily-upgrade.timer \
+    dpkg-db-backup.timer e2scrub_all.timer fstrim.timer
 echo DefaultTimeoutStartSec=10min >>/etc/systemd/system.conf
 # Two devices that answer, to stand for GPUs where only the right to open one matters.
 printf 'c /dev/card%s 0666 - - - 1:%s\n' 0 7 1 11 >/etc/tmpfiles.d/cards.conf
