@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from reprise_agent.linux.processes import Process, children
+from reprise_agent.planning import timing
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1 import agent_pb2 as api
 from reprise_shim import heeding
@@ -112,9 +113,8 @@ class BySignal:
             init.kill_tree()
 
     def _due(self) -> bool:
-        end = min(self._deadline, self._limit)
-        lead = min(self._grace, (end - self._began) / 2)
-        return self._leaving or time.monotonic() >= end - lead
+        end = timing.Deadline(min(self._deadline, self._limit), self._grace, self._began)
+        return self._leaving or time.monotonic() >= timing.latest_start(end, needed=0)
 
     def _warn(self) -> tuple[list[Process], Heralds | None]:
         name, complained = signal.Signals(self._number).name, False

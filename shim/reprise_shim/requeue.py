@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import threading
 import time
 from dataclasses import dataclass, field
 
@@ -32,6 +33,7 @@ class Requeue:
     granted: bool = False
     _working_since: float = 0.0
     _settled: bool = False
+    _asking: threading.Lock = field(default_factory=threading.Lock)
 
     def job_runs(self) -> None:
         self._working_since = time.monotonic()
@@ -59,10 +61,13 @@ class Requeue:
         return bool(allocation and (allocation.spans_nodes or not self.request.group.index))
 
     def after_stop(self, saving_seconds: float = 0.0, *, saved: bool = True) -> None:
-        """Unless a limit forbids it. Only the first call counts."""
-        if self._settled or not self.is_mine:
-            return
-        self._settled = True
+        """Unless a limit forbids it. Only the first call counts, and any other waits for it."""
+        with self._asking:
+            if self.is_mine and not self._settled:
+                self._settled = True
+                self._ask(saving_seconds, saved)
+
+    def _ask(self, saving_seconds: float, saved: bool) -> None:
         name, checkpointed = self.request.job.name, saved and not self.scheduling.notify_signal
         if why := self.why_last(saving_seconds):
             cure = f"\nTo continue it, run it with a higher limit and --name {name}"

@@ -16,9 +16,9 @@ def unsynced_files():
 
 
 def unsynced_results():
-    from reprise_agent.jobs import run
+    from reprise_agent.jobs import effects
 
-    run.flush_results = lambda *_: None
+    effects.flush_results = lambda *_: None
 
 
 def forgotten_keeper():

@@ -37,19 +37,33 @@ class Chores:
             self.wake()
 
     def attend(self, chores: Iterable[Chore]) -> None:
-        """Starts those that are due, then sleeps until one is, one ends, or somebody wakes it."""
+        """Starts those that are due, then sleeps until one is, one ends, or somebody wakes it.
+
+        If `chores` raises, those before are attended to all the same.
+        """
         # Copied first: a chore that ends meanwhile may have made its own `due` stale.
         now, not_before = time.monotonic(), dict(self._not_before)
         soonest = now + _LONGEST_SLEEP
-        for chore in chores:
-            due = max(chore.due, not_before.get(chore.name, -math.inf))
-            if due <= now:
-                self._not_before[chore.name] = math.inf
-                threading.Thread(target=self._do, args=(chore,), daemon=True).start()
-            else:
-                soonest = min(soonest, due)
+        try:
+            for chore in chores:
+                due = max(chore.due, not_before.get(chore.name, -math.inf))
+                if due <= now:
+                    self._start(chore)
+                else:
+                    soonest = min(soonest, due)
+        except Exception:
+            structlog.get_logger().exception("not planned")
+            soonest = min(soonest, now + _AFTER_A_BUG_SECONDS)
         self._woken.wait(soonest - now)
         self._woken.clear()
+
+    def _start(self, chore: Chore) -> None:
+        self._not_before[chore.name] = math.inf
+        try:
+            threading.Thread(target=self._do, args=(chore,), daemon=True).start()
+        except RuntimeError:  # The node is out of threads.
+            del self._not_before[chore.name]
+            raise
 
     def _do(self, chore: Chore) -> None:
         try:

@@ -14,14 +14,14 @@ from reprise_proto.errors import RepriseError
 def obstacles_of(run: Run) -> list[RepriseError]:
     # In a turn, since a job that is being dumped holds CRIU's descriptors and mappings.
     with run.journal.locked():
-        found = find_obstacles(run.init, process_of(run.state.keeper), run.user)
+        found = find_obstacles(run.init, process_of(run.entry.keeper), run.user)
     try:
         if run.user.contained and run.shim.alive():
             Layer.of(run.shim.pid)
     except RepriseError as error:
         found.append(error)
     pids = run.init.tree()
-    if lack := lack_of_room(run.state.request.job.store, run.user, processes.resident_bytes(pids)):
+    if lack := lack_of_room(run.entry.request.job.store, run.user, processes.resident_bytes(pids)):
         found.append(lack)
     return [*found, *gpus_of_run(run).obstacles(pids)]
 

@@ -17,7 +17,8 @@ from reprise_agent.group.meeting import show_life
 from reprise_agent.history.claim import Superseded
 from reprise_agent.history.requests import CheckpointRequest
 from reprise_agent.jobs import fellowship
-from reprise_agent.jobs.chores import Chore, Chores
+from reprise_agent.jobs import messages as m
+from reprise_agent.jobs.chores import Chore
 from reprise_agent.jobs.inspection import obstacles_of
 from reprise_agent.jobs.planner import Planner
 from reprise_agent.jobs.run import Run
@@ -39,25 +40,33 @@ class Minder:
     def __init__(self, run: Run, on_gone: Callable[[Run], None]) -> None:
         self._run = run
         self._on_gone = on_gone
-        self._chores = Chores()
+        self._chores = run.supervisor.chores
         self._planner = Planner(run)
         self._running_since: float | None = None
-        self._deadline = self._ahead = math.inf
+        self._deadline = math.inf
         self._failed_stops = 0
         self._surveys = 0
-        self._collected = run.state.checkpoints[0].sequence if run.state.checkpoints else 0
+        self._collected = run.entry.checkpoints[0].sequence if run.entry.checkpoints else 0
         self._said: set[str] = set()
-        run.on_change = self._chores.wake
-        for work in (run.settle, self._await_shim, self._mind):
-            threading.Thread(target=work, daemon=True).start()
+        self._attendance = contextlib.ExitStack()
+        self._attendance.enter_context(run.node.agenda.attended(run, self._chores.wake))
+        threading.Thread(target=self._await_shim, daemon=True).start()
 
-    def _mind(self) -> None:
+    def due(self) -> Iterator[Chore]:
+        """The heartbeat comes first, so that no fault in planning the rest can cost it."""
         run = self._run
-        with run.node.agenda.attended(run, self._chores.wake):
-            while run.shim.alive() and not run.state.released:
-                self._chores.attend(self._chores_now())
+        if not run.over:
+            yield Chore("beat", self._beat)
+        if run.entry.released or not run.shim.alive():
+            yield Chore("tidy", self._tidy)
+        else:
+            yield from self._while_it_lives()
+
+    def _tidy(self) -> float:
+        run = self._run
+        self._attendance.close()
         try:
-            if not run.state.released:
+            if not run.entry.released:
                 run.release(ReleaseRequest(interrupted=True))
             run.forecaster.note_time()
             self._planner.unbook()
@@ -66,6 +75,7 @@ class Minder:
             structlog.get_logger().warning("not tidied", job=run.name, why=error.what)
         finally:
             self._on_gone(run)
+        return math.inf
 
     def _await_shim(self) -> None:
         shim = self._run.shim
@@ -78,18 +88,16 @@ class Minder:
             time.sleep(0.5)
         self._chores.wake()
 
-    def _chores_now(self) -> Iterator[Chore]:
+    def _while_it_lives(self) -> Iterator[Chore]:
         run = self._run
-        if not run.over:
-            yield Chore("beat", self._beat)
-        for newest in run.state.checkpoints[:1]:
+        for newest in run.entry.checkpoints[:1]:
             if newest.sequence != self._collected:
                 yield Chore("collect", partial(self._collect, newest.sequence))
         if run.running and run.in_group:
             yield Chore("follow", self._follow)
         if run.running and run.saves_itself:
-            grace = run.state.request.pacing.grace_seconds
-            yield Chore("warn", self._have_shim_warn, run.imposed_end - grace)
+            end = timing.Deadline(run.imposed_end, run.entry.request.pacing.grace_seconds, None)
+            yield Chore("warn", self._have_shim_warn, timing.latest_start(end, needed=0))
         elif run.running:
             self._running_since = self._running_since or time.monotonic()
             yield Chore("survey", self._survey, self._running_since + _SURVEY_WAITS[0])
@@ -108,12 +116,10 @@ class Minder:
                 self._chores.hasten(name)
         yield from looks
         yield Chore("stop", partial(self._stop, plan.deadline), plan.stop)
-        self._ahead = plan.ahead
-        due, reason = min((plan.ahead, "ahead"), (plan.periodic, "periodic"))
-        reason = "ahead" if self._ahead_is_due() else reason
-        # After a stop that failed, these are all that the job has.
-        if max(due, time.monotonic()) < plan.stop or self._failed_stops:
-            yield Chore("checkpoint", partial(self._go_on_after, reason), due)
+        for reason, due in (("ahead", plan.ahead), ("periodic", plan.periodic)):
+            # After a stop that failed, these are all that the job has.
+            if max(due, time.monotonic()) < plan.stop or self._failed_stops:
+                yield Chore(reason, partial(self._go_on_after, reason), due)
 
     def _stop(self, deadline: float) -> float | None:
         if self._checkpoint(
@@ -124,22 +130,7 @@ class Minder:
         return timing.retry_delay(self._failed_stops)
 
     def _go_on_after(self, reason: str) -> None:
-        run, attempts = self._run, self._run.attempts
-
-        def needless() -> bool:
-            return run.over or run.attempts != attempts or self._ahead_is_due()
-
-        if reason == "ahead":
-            self._checkpoint(reason, stop=False)
-        else:
-            with run.node.places.awaited(run.holder, needless, math.inf) as placed:
-                if not placed:
-                    return
-                self._checkpoint(reason, stop=False)
-        run.last_attempt = time.monotonic()
-
-    def _ahead_is_due(self) -> bool:
-        return self._ahead <= time.monotonic()
+        self._checkpoint(reason, stop=False)
 
     def _have_shim_warn(self) -> float:
         """A job that saves itself is warned by its shim, which takes SIGTERM for an eviction."""
@@ -165,7 +156,7 @@ class Minder:
             for request in self._run.claim.beat():
                 threading.Thread(target=partial(self._answer, request), daemon=True).start()
         except Superseded as error:
-            self._run.abandon(error)
+            self._run.tell(m.Superseded(error))
         except RepriseError as error:
             self._warn("has trouble with its store", error)
         period = min(_LONGEST_BEAT, self._run.node.settings.heartbeat / 4)
@@ -177,13 +168,12 @@ class Minder:
         with contextlib.suppress(RepriseError):
             posted = run.board.look()
             if loss := fellowship.loss(run.board, posted):
-                run.settle()  # A stop that is under way ends it in its own way.
-                run.abandon(loss)
+                run.tell(m.PeerLost(str(uuid.uuid4()), loss))
             elif summons := fellowship.summons(run.board, posted):
                 number, asked = summons
                 by = time.monotonic() + asked.seconds_left if asked.seconds_left else None
                 run.checkpoint(f"cut-{number}", asked.reason, stop=asked.stop, by=by, follows=True)
-        return fellowship.poll_seconds(run.state.request.group.count)
+        return fellowship.poll_seconds(run.entry.request.group.count)
 
     def _answer(self, request: CheckpointRequest) -> None:
         outcome: int | RepriseError

@@ -10,16 +10,16 @@ from reprise_proto.v1.scheduler_pb2 import JobRef, LiveJob
 
 
 def as_live_job(run: Run) -> LiveJob:
-    request, account = run.state.request, run.state.request.description.scheduling
+    request, account = run.entry.request, run.entry.request.description.scheduling
     job = LiveJob(
         job=JobRef(owner=run.user.uid, name=run.name, run_id=run.id),
         state=_state(run),
         store=request.job.store,
         scheduler=account.scheduler,
         scheduler_job_id=account.job_id,
-        pod_uid=run.state.container.pod_uid,
+        pod_uid=run.entry.container.pod_uid,
         began=account.began,
-        last_checkpoint=next(iter(run.state.checkpoints[:1]), None),
+        last_checkpoint=next(iter(run.entry.checkpoints[:1]), None),
         saves_itself=run.saves_itself,
         part=run.part,
         parts=request.group.count,
@@ -30,13 +30,13 @@ def as_live_job(run: Run) -> LiveJob:
         job.memory_bytes = resident_bytes(run.init.tree()) + job.gpu_bytes
         if not run.saves_itself:
             job.predicted_seconds = forecast_of(run).likely.seconds
-    if (ends := min(run.ends, run.time_limit)) < math.inf:
+    if (ends := min(run.ends, run.time_limit, run.entry.evicted_by or math.inf)) < math.inf:
         job.seconds_left = ends - time.monotonic()
     return job
 
 
 def _state(run: Run) -> LiveJob.State.ValueType:
-    if run.over or run.journal.stop():
+    if run.over or run.state.stop:
         return LiveJob.STATE_STOPPING
     if not run.running:
         return LiveJob.STATE_STARTING

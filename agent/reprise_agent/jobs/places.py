@@ -15,7 +15,7 @@ from typing import NamedTuple
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.units import format_duration
 
-_PATIENCE_SECONDS = 600.0
+PATIENCE_SECONDS = 600.0
 _LOOK_SECONDS = 0.25
 
 
@@ -44,7 +44,7 @@ class Places:
 
     @contextlib.contextmanager
     def awaited(
-        self, holder: Holder, needless: Callable[[], bool], patience: float = _PATIENCE_SECONDS
+        self, holder: Holder, needless: Callable[[], bool], patience: float = PATIENCE_SECONDS
     ) -> Iterator[bool]:
         """In order of arrival. Gives False, and no place, once the wait is `needless`."""
         with contextlib.ExitStack() as stack:

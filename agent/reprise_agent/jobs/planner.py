@@ -40,7 +40,7 @@ class Plan:
 class Planner:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._policy = run.state.request.pacing
+        self._policy = run.entry.request.pacing
         self._plan = Plan()
         self._host_bytes = 0
         self._forecast: Forecast | None = None
@@ -83,16 +83,16 @@ class Planner:
         run = self._run
         # A process has just ended, or the survey reports it.
         with contextlib.suppress(OSError, RepriseError):
-            run.forecaster.file_bytes = foreseen_bytes(run.state, str(run.node.settings.key_file))
+            run.forecaster.file_bytes = foreseen_bytes(run.entry, str(run.node.settings.key_file))
         return self._pause(5.0, 600.0)
 
     def measure_gpus(self) -> float:
         """Seldom, since asking NVML takes a process of its own."""
-        run, attempt = self._run, self._run.last_attempt
+        run, attempt = self._run, self._run.state.last_attempt
         with contextlib.suppress(RepriseError):  # The survey reports a driver that fails.
             size = gpus_of_run(run).memory_in_use(run.init.tree())
             # Memory leaves the GPUs during a checkpoint.
-            if attempt == run.last_attempt and not run.journal.needs_undoing():
+            if attempt == run.state.last_attempt and not run.journal.needs_undoing():
                 run.forecaster.gpu_bytes = size
         return self._pause(5.0, 600.0)
 
@@ -102,7 +102,7 @@ class Planner:
         size = self._forecast.cautious.bytes if self._forecast else 0
         pause = self._pause(1.0, 300.0)
         # Once it is being evicted, its worker's lease speaks for it.
-        if deadline - now > bookings.horizon(size, run.budget) or run.state.evicted_by:
+        if deadline - now > bookings.horizon(size, run.budget) or run.entry.evicted_by:
             self.unbook()
             return pause
         try:
@@ -125,16 +125,16 @@ class Planner:
     def _open_board(self) -> Board:
         run = self._run
         key = RootKey.load(run.node.settings.key_file).leasing
-        return Board(run.node.open_store(run.state.request.job.store, run.user), key, run.user.uid)
+        return Board(run.node.open_store(run.entry.request.job.store, run.user), key, run.user.uid)
 
     def _pause(self, shortest: float, longest: float) -> float:
         """Short while the job is young or a checkpoint is near."""
         now, plan = time.monotonic(), self._plan
-        age = now - self._run.state.registered
+        age = now - self._run.entry.registered
         return max(shortest, min(age / 2, (min(plan.stop, plan.ahead) - now) / 8, longest))
 
     def _deadlines(self, forecast: Forecast) -> list[Deadline]:
-        state, grace = self._run.state, self._policy.grace_seconds
+        state, grace = self._run.entry, self._policy.grace_seconds
         deadlines = []
         usual = timing.usual_lead(grace, forecast.size, measured=forecast.measured)
         lead = usual if self._policy.grace_is_default else grace
@@ -143,6 +143,8 @@ class Planner:
         if (imposed := self._run.imposed_end) < math.inf:
             at_once = self._run.node.drain.immediate
             deadlines.append(Deadline(imposed, grace if at_once else lead, None))
+        if state.HasField("pod_deadline"):
+            deadlines.append(Deadline(state.pod_deadline, 0, None))
         if (limit := self._run.time_limit) < math.inf:
             deadlines.append(Deadline(limit, 0, state.registered))
         if (end := self._run.node.agenda.node_end) is not None:
@@ -161,13 +163,13 @@ class Planner:
         if stop == math.inf or self._policy.every_never or forecast.mostly_changes:
             return math.inf
         run = self._run
-        start = timing.ahead_start(run.state.registered, stop, transfer, measured=forecast.measured)
+        start = timing.ahead_start(run.entry.registered, stop, transfer, measured=forecast.measured)
         in_time = time.monotonic() + forecast.likely.seconds < stop
-        fresh = run.attempts and run.last_attempt > start - transfer
+        fresh = run.state.attempts and run.state.last_attempt > start - transfer
         return start if in_time and not fresh else math.inf
 
     def _periodic(self, forecast: Forecast) -> float:
-        policy, since = self._policy, self._run.last_attempt
+        policy, since = self._policy, self._run.state.last_attempt
         if policy.every_seconds:
             return since + policy.every_seconds
         if policy.every_never or not (policy.every_auto or self._too_large):
@@ -192,7 +194,7 @@ class Planner:
             self._too_large = True
             self._size_told = forecast.size
             cure = "With --every never, all work since its last checkpoint would be lost."
-            if (every := self._periodic(forecast) - run.last_attempt) < math.inf:
+            if (every := self._periodic(forecast) - run.state.last_attempt) < math.inf:
                 cure = f"It is checkpointed about every {format_duration(round(every))}."
             run.say(
                 f"{need}, but an eviction gives it {format_duration(notice)}.\n{cure} "
@@ -212,6 +214,6 @@ class Planner:
 
     def _tell_if_late(self) -> None:
         """Only of `--time-limit`, which nothing else enforces."""
-        if not self._late and self._run.attempts and time.monotonic() > self._run.time_limit:
+        if not self._late and self._run.state.attempts and time.monotonic() > self._run.time_limit:
             self._late = True
             self._run.say(f'"{self._run.name}" is past its --time-limit, and is not yet saved.')

@@ -18,7 +18,9 @@ from reprise_agent.history.history import History
 from reprise_agent.jobs import fellowship, slices
 from reprise_agent.jobs.admission import admit
 from reprise_agent.jobs.drain import Drained
+from reprise_agent.jobs.effects import Effects
 from reprise_agent.jobs.housekeeping import prepare_store, spare_pinned
+from reprise_agent.jobs.messages import TakenOver
 from reprise_agent.jobs.minder import Minder
 from reprise_agent.jobs.node import Caller, Node
 from reprise_agent.jobs.places import Holder
@@ -70,23 +72,30 @@ class Registry:
     @property
     def present(self) -> list[Run]:
         """Those whose end is not yet recorded."""
-        return [run for run in self.runs if not run.state.released]
+        return [run for run in self.runs if not run.entry.released]
 
     @property
     def empty(self) -> bool:
         """No job is here, or on its way in."""
         return not self._arriving and not self.present
 
+    @property
+    def healthy(self) -> bool:
+        """A run whose supervisor has died gets no heartbeat and no deadline until a restart."""
+        return not any(run.supervisor.died for run in self.runs)
+
     def recover(self) -> None:
         """Take over the runs of the agent before this one."""
         for folder in self._folder.iterdir():
             if (state := Journal(folder).run()).claim_id:
-                self._adopt(Run(self.node, state, Journal(folder)))
+                run = Run(self.node, state, Journal(folder))
+                run.supervisor.post(TakenOver(run.journal.stop()))
+                self._adopt(run)
         self._expect_restore()
 
     def get(self, caller: Caller, run_id: str) -> Run:
         run = self._runs.get((caller.user.uid, run_id))
-        if run is None or run.state.container.id != caller.container.id:
+        if run is None or run.entry.container.id != caller.container.id:
             raise RepriseError(f"the agent knows no run {run_id}.", cause=Cause.NOT_FOUND)
         return run
 
@@ -94,10 +103,10 @@ class Registry:
         return [
             Job(
                 name=run.name,
-                store=run.state.request.job.store,
+                store=run.entry.request.job.store,
                 owner=run.user.uid,
                 state=JobRecord.RUNNING,
-                description=run.state.request.description,
+                description=run.entry.request.description,
                 node=self.node.name,
             )
             for run in self.runs
@@ -110,16 +119,16 @@ class Registry:
             run
             for run in self.runs
             if (run.user.uid, run.name) == (caller.user.uid, job.name)
-            and (not run.over or run.has_seen(operation_id))
-            and (not job.store or _same_store(job.store, run.state.request.job.store))
+            and (not run.over or run.state.outcome(operation_id))
+            and (not job.store or _same_store(job.store, run.entry.request.job.store))
         ]
         if len(found) > 1 and all(run.in_group for run in found):  # Its own part, or the first.
-            found.sort(key=lambda r: (r.state.container != caller.container, r.part))
+            found.sort(key=lambda r: (r.entry.container != caller.container, r.part))
             del found[1:]
         if len(found) > 1:
-            found = [r for r in found if r.state.request.job.store == job.default_store] or found
+            found = [r for r in found if r.entry.request.job.store == job.default_store] or found
         if len(found) > 1:
-            stores = " and ".join(run.state.request.job.store for run in found)
+            stores = " and ".join(run.entry.request.job.store for run in found)
             raise RepriseError(
                 f'several jobs named "{job.name}" run here, with the stores {stores}.',
                 "Say which with --store.",
@@ -133,7 +142,7 @@ class Registry:
         ):
             raise RepriseError("a run needs an id and a command.", cause=Cause.INVALID_ARGUMENT)
         if (caller.user.uid, request.run_id) in self._runs:
-            return self.get(caller, request.run_id).state.response
+            return self.get(caller, request.run_id).entry.response
         request.job.store = store_of(request.job, self.node)
 
         def tell(kind: Event.Kind.ValueType, text: str = "") -> None:
@@ -242,7 +251,7 @@ class Registry:
                 f"the store {job.store} looks local to {node.name}, and the job may be requeued "
                 "to another node.\nName a shared folder with --store."
             )
-        return run.state.response
+        return run.entry.response
 
     def _join(self, caller: Caller, request: RegisterRequest) -> RegisterResponse:
         """The first part of a job decides how it goes on, and when it is checkpointed."""
@@ -258,7 +267,7 @@ class Registry:
             state.checkpoints.extend(record.checkpoints)
         request.pacing.every_never = True
         state.request.CopyFrom(request)
-        return self._begin(caller, state, history.held(record.claim.id, part)).state.response
+        return self._begin(caller, state, history.held(record.claim.id, part)).entry.response
 
     def _begin(self, caller: Caller, state: worker_pb2.Run, claim: Claim) -> Run:
         state.uid, state.gid, state.claim_id = caller.user.uid, caller.user.gid, claim.id
@@ -269,8 +278,7 @@ class Registry:
         journal = Journal(self._folder / f"{caller.user.uid}-{state.request.run_id}")
         journal.folder.mkdir(exist_ok=True)
         journal.save_run(state)
-        run = Run(self.node, state, journal)
-        run.claim = claim
+        run = Run(self.node, state, journal, claim)
         self._adopt(run)
         return run
 
@@ -307,7 +315,7 @@ class Registry:
         """A copy on this node needs no heartbeat to tell whether it lives."""
         if (run := self.find(caller, job)) and not run.part:
             if run.shim.alive():
-                where = whereabouts(run.state.request.description, self.node.name)
+                where = whereabouts(run.entry.request.description, self.node.name)
                 raise RepriseError(
                     f'"{job.name}" is already running on {where} (pid {run.shim.pid}).',
                     "Stop that copy with `reprise checkpoint NAME --stop`, or choose another "
@@ -319,7 +327,7 @@ class Registry:
     def _adopt(self, run: Run) -> None:
         self._runs[run.user.uid, run.id] = run
         self._minded.add(run)
-        Minder(run, self._forget)
+        run.supervisor.start(Effects(run).perform, Minder(run, self._forget).due)
 
     def _expect_restore(self) -> None:
         if self.node.settings.site:
@@ -332,6 +340,7 @@ class Registry:
         while run.shim.alive() and time.monotonic() < deadline:
             time.sleep(1)
         del self._runs[run.user.uid, run.id]
+        run.supervisor.close()
         shutil.rmtree(run.journal.folder, ignore_errors=True)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.history.history import History
+from reprise_agent.jobs.messages import Adopted
 from reprise_agent.jobs.run import Run
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.summaries import as_typed
@@ -63,8 +64,7 @@ class Source:
         """The run must be minded already, since this takes long. A failure ends it."""
         try:
             with self.history.open_checkpoint(self.record.checkpoints[0].sequence) as reader:
-                run.state.checkpoints.append(run.claim.adopt(reader))
-            run.journal.save_run(run.state)
+                run.tell(Adopted(run.claim.adopt(reader)))
         except RepriseError:
             run.release(ReleaseRequest(interrupted=True))
             raise

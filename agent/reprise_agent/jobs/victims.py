@@ -15,11 +15,11 @@ def ranked(runs: Iterable[Run]) -> list[Victim]:
 
 
 def as_victim(run: Run) -> Victim:
-    request = run.state.request
+    request = run.entry.request
     grace = request.pacing.grace_seconds
     saving = grace if run.saves_itself else forecast_of(run).likely.seconds
     victim = Victim(name=run.name, owner=run.user.uid, run_id=run.id)
-    victim.pod_uid = run.state.container.pod_uid
+    victim.pod_uid = run.entry.container.pod_uid
     victim.moving_seconds = min(saving, grace) + saving  # A restore takes about as long.
     victim.seconds_lost = victim.moving_seconds
     if saving > grace:
@@ -30,8 +30,8 @@ def as_victim(run: Run) -> Victim:
 
 def unsaved_since(run: Run) -> float:
     """Unix time."""
-    began = run.state.request.description.scheduling.began
-    return max([began, *(checkpoint.created for checkpoint in run.state.checkpoints[:1])])
+    began = run.entry.request.description.scheduling.began
+    return max([began, *(checkpoint.created for checkpoint in run.entry.checkpoints[:1])])
 
 
 def forecast_of(run: Run) -> Forecast:

@@ -49,10 +49,13 @@ class Monitor:
             with one_at_a_time:  # Or a crowd of them would slow the checkpoints.
                 return prometheus.generate_latest(self.metrics)
 
+        def alive() -> bool:
+            return registry.healthy and vitals.alive()
+
         pages: dict[str, endpoint.Page] = {
             "/metrics": scrape,
-            "/healthz": lambda: b"" if vitals.alive() else None,
-            "/readyz": lambda: b"" if vitals.alive() and vitals.ready() else None,
+            "/healthz": lambda: b"" if alive() else None,
+            "/readyz": lambda: b"" if alive() and vitals.ready() else None,
         }
         address = settings.http_address or ("::" if settings.kubernetes else "127.0.0.1")
         threading.Thread(

@@ -107,7 +107,7 @@ class _Daemon:
         doomed = self._registry.node.agenda.node_end is not None or any(
             tenant.killed_at < math.inf and run in tenant.runs for tenant in self._roll.tenants
         )
-        leaving = doomed or run.over or run.state.HasField("evicted_by")
+        leaving = doomed or run.over or run.entry.HasField("evicted_by")
         return run.busy or (leaving and run.shim.alive())
 
     def _changed(self) -> None:

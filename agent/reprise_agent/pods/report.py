@@ -62,7 +62,7 @@ class Reporter:
         if event.kind in _REASONS:
             told = _in_words(event.checkpoint) if event.HasField("checkpoint") else event.text
             kind, reason = _REASONS[event.kind]
-            began = any(run.state.HasField("init") for run in tenant.runs[-1:])
+            began = any(run.entry.HasField("init") for run in tenant.runs[-1:])
             failed_restore = event.kind == Event.KIND_FAILED and not began
             self._tell(tenant.pod, kind, "RestoreFailed" if failed_restore else reason, told)
 
@@ -91,9 +91,9 @@ class Reporter:
             wanted[names.STEERING] = json.dumps({"like": {}, "avoid": [self._node]})
         for run in tenant.runs[-1:]:
             wanted[names.JOB] = run.name
-            for newest in run.state.checkpoints[:1]:
+            for newest in run.entry.checkpoints[:1]:
                 wanted[names.CHECKPOINT] = json.dumps(_as_json(newest))
-            if run.state.HasField("init"):
+            if run.entry.HasField("init"):
                 wanted[names.STEERING] = json.dumps({"like": self._likeness, "avoid": []})
             if run.running:
                 victim = as_victim(run)
@@ -132,7 +132,7 @@ def _conditions(tenant: Tenant) -> list[Condition]:
     conditions = [
         Condition(type=names.CHECKPOINTED, status="True", reason="Durable", message=_in_words(c))
         for run in tenant.runs[-1:]
-        for c in run.state.checkpoints[:1]
+        for c in run.entry.checkpoints[:1]
     ]
     # Kubernetes marks an eviction, but neither a plain deletion nor a stop that it did not ask for.
     if tenant.vacated or (pod.metadata.deletion_timestamp and not pod.ended):
@@ -147,7 +147,7 @@ def _conditions(tenant: Tenant) -> list[Condition]:
 
 def _running_since(pod: Pod, run: Run) -> str:
     told = pod.metadata.annotations.get(names.RUNNING_SINCE, "")
-    began = int(run.state.request.description.scheduling.began)
+    began = int(run.entry.request.description.scheduling.began)
     of_this_run = told.isascii() and told.isdigit() and len(told) < 12 and int(told) >= began
     return told if of_this_run else str(int(time.time()))
 

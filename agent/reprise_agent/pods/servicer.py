@@ -48,7 +48,7 @@ class PodServicer(Servicer):
             )
             for run in self._own_runs(caller):
                 if run.running and not run.busy:
-                    response.undisturbed_seconds = time.monotonic() - run.last_attempt
+                    response.undisturbed_seconds = time.monotonic() - run.state.last_attempt
             return response
 
     def Vacate(self, request: api.VacateRequest, context: Context) -> api.VacateResponse:
@@ -78,7 +78,7 @@ class PodServicer(Servicer):
             )
 
     def _own_runs(self, caller: Caller) -> list[Run]:
-        return [run for run in self._tenant.runs if run.state.container.id == caller.container.id]
+        return [run for run in self._tenant.runs if run.entry.container.id == caller.container.id]
 
     def _admit(self, caller: Caller, request: Message) -> Caller:
         resident = self._tenant.resident(caller.process)

@@ -1,4 +1,4 @@
-"""What is done for a pod without being asked: its sockets, its reports, a last-moment stop."""
+"""What is done for a pod without being asked: its sockets, its reports, its deadline."""
 
 import contextlib
 import json
@@ -15,8 +15,6 @@ import structlog
 from reprise_agent.jobs.chores import Chore
 from reprise_agent.jobs.registry import Registry
 from reprise_agent.jobs.run import Run
-from reprise_agent.jobs.victims import forecast_of
-from reprise_agent.planning import timing
 from reprise_agent.pods import names
 from reprise_agent.pods.report import Reporter
 from reprise_agent.pods.servicer import PodServicer
@@ -27,6 +25,7 @@ from reprise_proto.errors import RepriseError
 _VOLUME_POLL_SECONDS = 0.2
 _RETRY_SECONDS = 2.0
 _REPORT_SECONDS = 30.0
+_SAME_SECONDS = 1.0
 
 
 class Steward:
@@ -46,12 +45,9 @@ class Steward:
         if self._sockets is None and not tenant.pod.ended:
             yield Chore("listen", self._listen)
         for run in tenant.runs:
-            if run.running and not run.saves_itself and tenant.killed_at < math.inf:
-                cost = forecast_of(run).cautious
-                due = tenant.killed_at - timing.needed_lead(
-                    cost.setup, timing.padded(cost.transfer)
-                )
-                yield Chore("stop", partial(self._stop, run), due)
+            reported = run.entry.pod_deadline or math.inf
+            if run.running and tenant.killed_at < reported - _SAME_SECONDS:
+                yield Chore("deadline", partial(self._report_deadline, run))
             if run.running and (request := self._unanswered()):
                 yield Chore("answer", partial(self._answer, run, request))
 
@@ -85,11 +81,9 @@ class Steward:
             return _RETRY_SECONDS
         return 0
 
-    def _stop(self, run: Run) -> float:
+    def _report_deadline(self, run: Run) -> None:
         """SIGTERM comes only after the preStop hook, which may use up the whole grace period."""
-        with contextlib.suppress(RepriseError):  # The pod has an event of that.
-            run.checkpoint(str(uuid.uuid4()), "deadline", stop=True, by=self._tenant.killed_at)
-        return _RETRY_SECONDS
+        run.set_deadline(self._tenant.killed_at - time.monotonic(), "pod_deadline")
 
     def _unanswered(self) -> str:
         annotations = self._tenant.pod.metadata.annotations

@@ -50,8 +50,8 @@ class Tenant:
     @property
     def runs(self) -> list[Run]:
         """Oldest first."""
-        own = (run for run in self._registry.runs if run.state.container.pod_uid == self.uid)
-        return sorted(own, key=lambda run: run.state.registered)
+        own = (run for run in self._registry.runs if run.entry.container.pod_uid == self.uid)
+        return sorted(own, key=lambda run: run.entry.registered)
 
     @property
     def grace_seconds(self) -> float:
@@ -75,10 +75,10 @@ class Tenant:
         """Waits for the API server, unless the container has a run already."""
         id_ = containers.container_id(process, self.uid)
         for run in self.runs:
-            if run.state.container.id == id_:
-                job = run.state.request.description
+            if run.entry.container.id == id_:
+                job = run.entry.request.description
                 identity = Identity(run.name, job.identity)
-                return Resident(run.state.container, identity, dict(job.container))
+                return Resident(run.entry.container, identity, dict(job.container))
         containers.refuse_unsafe(self.pod)
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:

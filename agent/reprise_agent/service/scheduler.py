@@ -135,7 +135,8 @@ class Scheduler(SchedulerServicer):
     ) -> api.SetJobDeadlineResponse:
         def impose() -> api.SetJobDeadlineResponse:
             run = self._named(request.job)
-            run.impose_deadline(request.seconds_left if request.HasField("seconds_left") else None)
+            left = request.seconds_left if request.HasField("seconds_left") else None
+            run.set_deadline(left, "imposed_deadline")
             return api.SetJobDeadlineResponse(job=as_live_job(run))
 
         with self._called(request, context, "operator") as asker:

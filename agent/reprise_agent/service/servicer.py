@@ -8,10 +8,11 @@ from google.protobuf.message import Message
 
 from reprise_agent.jobs import victims
 from reprise_agent.jobs.inspection import obstacles_of
+from reprise_agent.jobs.messages import EVICTIONS
 from reprise_agent.jobs.node import Caller, Node
 from reprise_agent.jobs.registry import Registry, store_of
 from reprise_agent.jobs.rehearsal import rehearse
-from reprise_agent.jobs.run import EVICTIONS, SCHEDULERS_OWN
+from reprise_agent.jobs.run import SCHEDULERS_OWN
 from reprise_agent.jobs.stored import StoredJobs, users_of
 from reprise_agent.linux import processes
 from reprise_agent.service.bounds import check_bounds
@@ -74,8 +75,8 @@ class Servicer(AgentServicer):
             run = self._registry.find(caller, request.job)
             if request.this_node_only and run is None:
                 raise self._not_here(request.job)
-            job = run.state.request.job if run else request.job
-            part = run.state.request.group.index if run else 0
+            job = run.entry.request.job if run else request.job
+            part = run.entry.request.group.index if run else 0
             response = self._stored(caller, job).status(job.name, caller, request.devices, part)
             response.init_pid = run.init.pid if run else 0
             return response
