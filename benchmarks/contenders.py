@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from reprise_agent.criu.locate import find_criu
+from reprise_agent.criu.install.locate import find_criu
 from tests.desk import PATIENCE, WORKLOADS, Desk
 
 PAGE = 4096

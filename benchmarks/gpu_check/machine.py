@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 from outcomes import CannotRun, Failed
 
-from reprise_agent.criu import archive
-from reprise_agent.criu.prefix import installed, new_build
+from reprise_agent.criu.install import archive
+from reprise_agent.criu.install.prefix import installed, new_build
 from reprise_agent.gpu.callers import Callers
 from reprise_agent.gpu.inventory import take_inventory
 from reprise_proto.units import format_size

@@ -13,7 +13,7 @@ def agent(context: typer.Context, config: options.Config = None) -> None:
     """Serve this node's jobs, as root, in the foreground."""
     context.obj = config
     if context.invoked_subcommand is None:
-        from reprise_agent.service.site import serve
+        from reprise_agent.daemon import serve
 
         serve(config)
 
@@ -26,7 +26,7 @@ def init(
     as_json: options.Json = None,
 ) -> None:
     """Make the site's configuration, key, certificates and store. Overwrites nothing."""
-    from reprise_agent.service.site import initialize
+    from reprise_agent.daemon import initialize
 
     site = initialize(config or context.obj, store)
     if as_json:

@@ -23,8 +23,8 @@ def setup(
     as_json: options.Json = None,
 ) -> None:
     """Get a CRIU that works on this node, and prove it by stopping and continuing a job."""
-    from reprise_agent.criu.setup import set_up
-    from reprise_agent.criu.version import format_version
+    from reprise_agent.criu.install.setup import set_up
+    from reprise_agent.criu.install.version import format_version
     from reprise_agent.doctor.acceptance import accept
 
     where = {"mirror": mirror, "export": export, "source": source, "prefix": prefix}

@@ -13,7 +13,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from reprise_agent.pods import names
+from reprise_agent.apiserver import names
 from reprise_agent.settings import Settings
 from reprise_cluster.injection.editing import Json
 from reprise_cluster.injection.kinds import JOB

@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from reprise_agent.pods import names
+from reprise_agent.apiserver import names
 from reprise_cluster.injection.editing import Json, within
 from reprise_cluster.injection.kinds import Kind, kind_of
 from reprise_cluster.injection.pod import Shim

@@ -6,7 +6,7 @@ import signal
 import time
 from collections.abc import Sequence
 
-from reprise_agent.fit import portable
+from reprise_agent.compat import portable
 from reprise_agent.settings import Settings
 from reprise_proto import summaries
 from reprise_proto.errors import EXIT_REFUSED, EXIT_STOPPED, Cause, RepriseError

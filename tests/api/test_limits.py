@@ -8,10 +8,10 @@ import pytest
 from google.protobuf.empty_pb2 import Empty
 
 from reprise_agent.image.manifest import load_manifest
-from reprise_agent.jobs.events import Events
-from reprise_agent.jobs.places import Holder, Places
-from reprise_agent.jobs.quota import Quota, stored_bytes
 from reprise_agent.linux.processes import children
+from reprise_agent.runs.events import Events
+from reprise_agent.runs.places import Holder, Places
+from reprise_agent.runs.quota import Quota, stored_bytes
 from reprise_agent.service import operations
 from reprise_agent.service.operations import Operations, Work
 from reprise_proto.v1.agent_pb2 import Event

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import reprise_cli
-from reprise_agent.criu.locate import MACHINE_PREFIX
+from reprise_agent.criu.install.locate import MACHINE_PREFIX
 from tests.desk import PRODUCT, REPRISE, Desk, Running, stages
 
 pytestmark = [pytest.mark.corpus, pytest.mark.slow]

@@ -16,7 +16,7 @@ def unsynced_files():
 
 
 def unsynced_results():
-    from reprise_agent.jobs import effects
+    from reprise_agent.runs import effects
 
     effects.flush_results = lambda *_: None
 
@@ -28,7 +28,7 @@ def forgotten_keeper():
 
 
 def no_rollback():
-    from reprise_agent.carried.changes import Changes
+    from reprise_agent.files.changes import Changes
 
     Changes.cut = lambda _, path, *rest: path
 
@@ -55,7 +55,7 @@ def unswept_packs():
 
 
 def unswept_drafts():
-    from reprise_agent.carried.changes import Changes
+    from reprise_agent.files.changes import Changes
 
     Changes.new_draft = lambda _, folder: b"%s/.reprise-%d" % (folder, os.getpid())
 
@@ -88,7 +88,7 @@ def no_second_try():
 
 
 def leaked_descriptor():
-    from reprise_agent.jobs.workers import Workers
+    from reprise_agent.runs.workers import Workers
 
     real = Workers.carry_out
     Workers.carry_out = lambda *arguments: os.dup(2) and real(*arguments)

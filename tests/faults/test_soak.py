@@ -4,7 +4,7 @@ from itertools import islice
 
 import pytest
 
-from reprise_agent.carried.rollback import saved_files
+from reprise_agent.files.rollback import saved_files
 from tests.faults.rig import Rig
 from tests.faults.soak import grown, soak
 

@@ -106,10 +106,10 @@ def _wire_store():
 
 
 def _wire_operations():
-    from reprise_agent.carried.changes import Changes
-    from reprise_agent.carried.view import View
     from reprise_agent.criu import stream
     from reprise_agent.criu.invocation import Invocation
+    from reprise_agent.files.changes import Changes
+    from reprise_agent.files.view import View
     from reprise_agent.gpu.bindings import Bindings
     from reprise_agent.history.claim import Claim
     from reprise_agent.image.writer import Writer

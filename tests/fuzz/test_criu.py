@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from reprise_agent.criu import stream
 from reprise_agent.criu.diagnosis import diagnose
 from reprise_agent.criu.images import Edited, Image
+from reprise_agent.criu.install.version import parse_version
 from reprise_agent.criu.orphans import give_own_sessions
-from reprise_agent.criu.version import parse_version
 from reprise_proto.v1.criu_pb2 import Process
 from tests.fuzz.inputs import examples, mutated, mutated_text, result_or_refusal
 

@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reprise_advisor.exports.history import read_history
-from reprise_agent.criu import archive
+from reprise_agent.criu.install import archive
 from reprise_agent.options.trial import TrialOptions
 from reprise_agent.planning import notices
 from reprise_agent.service.authority import Authority

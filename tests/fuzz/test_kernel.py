@@ -12,7 +12,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from reprise_agent.fit.identity import identify
+from reprise_agent.compat.identity import identify
 from reprise_agent.gpu.holders import Holder, is_ending, runs_nccl
 from reprise_agent.linux import maps, processes
 from reprise_agent.linux.cgroups import cgroups_of

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reprise_agent.pods.loss import seconds_lost
+from reprise_agent.apiserver.loss import seconds_lost
 from reprise_agent.settings import load_settings
 from reprise_agent.store.access import access_to
 from reprise_cluster.shapes import parse_quantity

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from reprise_agent.criu.locate import find_criu
+from reprise_agent.criu.install.locate import find_criu
 from testbed import wait_until
 
 both_back_ends = pytest.mark.parametrize("back_end", ["bindings", "program"])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from reprise_agent.criu.locate import find_criu
+from reprise_agent.criu.install.locate import find_criu
 from reprise_agent.criu.program import CAPABILITIES, SEARCH_PATH
 from reprise_agent.linux import processes
 from testbed import wait_until

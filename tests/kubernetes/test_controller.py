@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reprise_agent.pods import names
-from reprise_agent.pods.loss import loss_text
+from reprise_agent.apiserver import names
+from reprise_agent.apiserver.loss import loss_text
 from reprise_cluster import marks
 from reprise_cluster.controller import queues
 from reprise_cluster.controller.clerk import Clerk

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 from ruamel.yaml import YAML
 
+from reprise_agent.apiserver import names
 from reprise_agent.apiserver.objects import Metadata
-from reprise_agent.pods import names
 from reprise_cluster import marks, placements
 from reprise_cluster.injection.pod import Shim
 from reprise_cluster.manifests import inject_manifests

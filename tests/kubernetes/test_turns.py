@@ -6,8 +6,8 @@ from functools import partial
 
 import pytest
 
+from reprise_agent.apiserver import names
 from reprise_agent.apiserver.client import path_of
-from reprise_agent.pods import names
 from reprise_cluster import marks
 from testbed import wait_until
 from tests.kubernetes.space import ON_CLUSTER, holds, job, pod_spec

@@ -5,8 +5,8 @@ import time
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 
-from reprise_agent.jobs.slices import open_slice
 from reprise_agent.monitoring.tally import Tally
+from reprise_agent.runs.slices import open_slice
 from reprise_proto.v1.agent_pb2 import ReleaseResponse
 from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
 from reprise_proto.v1.worker_pb2 import Outcome, Run

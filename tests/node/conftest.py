@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from reprise_agent import settings
-from reprise_agent.criu import locate
+from reprise_agent.criu.install import locate
 
 
 @pytest.fixture(autouse=True)

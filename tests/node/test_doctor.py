@@ -8,7 +8,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from reprise_agent.criu import locate
+from reprise_agent.criu.install import locate
 from reprise_agent.criu.program import Criu
 from reprise_agent.doctor.checks import CHECKS
 from reprise_agent.doctor.node import Node

@@ -12,12 +12,12 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from reprise_agent.criu import debian, locate
-from reprise_agent.criu.prefix import current_build, installed, is_intact, new_build
+from reprise_agent.criu.install import debian, locate
+from reprise_agent.criu.install.prefix import current_build, installed, is_intact, new_build
+from reprise_agent.criu.install.setup import set_up
+from reprise_agent.criu.install.trial import prove
+from reprise_agent.criu.install.version import series, why_too_old
 from reprise_agent.criu.program import Criu
-from reprise_agent.criu.setup import set_up
-from reprise_agent.criu.trial import prove
-from reprise_agent.criu.version import series, why_too_old
 from reprise_agent.doctor.checks import examine
 from reprise_agent.settings import Settings
 from reprise_cli.setup import setup

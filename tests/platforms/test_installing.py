@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from reprise_agent.criu.features import kernel_features
+from reprise_agent.criu.install.locate import find_criu
 from reprise_agent.criu.invocation import Toolkit, invoked
-from reprise_agent.criu.locate import find_criu
 from reprise_agent.criu.program import Criu
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import Entry

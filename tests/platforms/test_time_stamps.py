@@ -6,8 +6,8 @@ import time
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reprise_agent.carried.skew import Skew
-from reprise_agent.carried.view import view_of
+from reprise_agent.files.skew import Skew
+from reprise_agent.files.view import view_of
 from reprise_agent.linux.credentials import User
 from tests.platforms.imitations import ext4
 

@@ -8,10 +8,10 @@ from concurrent.futures import Future
 from pathlib import Path
 from types import SimpleNamespace
 
-from reprise_agent.jobs.node import Node
-from reprise_agent.jobs.registry import Registry
-from reprise_agent.jobs.state import Activity
 from reprise_agent.linux.processes import Process
+from reprise_agent.runs.node import Node
+from reprise_agent.runs.registry import Registry
+from reprise_agent.runs.state import Activity
 from reprise_agent.settings import Settings
 from reprise_agent.worker.journal import Journal, identity_of
 from reprise_proto.errors import RepriseError

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from reprise_agent.jobs import supervisor
-from reprise_agent.jobs.planner import Planner
+from reprise_agent.runs import supervisor
+from reprise_agent.runs.planner import Planner
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.agent_pb2 import ReleaseRequest
 from testbed import wait_until

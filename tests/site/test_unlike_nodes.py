@@ -18,7 +18,7 @@ NEWER = Hardware(kernel="backports")
 def without_rules(node):
     hook = "$(echo /opt/reprise/venv/lib/*/site-packages)/no-rules.pth"
     restart = "systemctl restart reprise-agent"  # It keeps a worker loaded.
-    node.run(f"echo 'import reprise_agent.fit.rules as r; r.RULES = ()' >{hook}; {restart}")
+    node.run(f"echo 'import reprise_agent.compat.rules as r; r.RULES = ()' >{hook}; {restart}")
     try:
         yield
     finally:

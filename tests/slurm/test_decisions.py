@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from reprise_agent.jobs.slices import open_slice
+from reprise_agent.runs.slices import open_slice
 from reprise_agent.settings import load_settings
 from reprise_cli import report
 from reprise_proto.errors import RepriseError

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from reprise_agent.jobs.node import Node
-from reprise_agent.jobs.stored import StoredJobs
+from reprise_agent.runs.node import Node
+from reprise_agent.runs.stored import StoredJobs
 from reprise_agent.settings import Settings
 from reprise_proto.units import format_size
 from reprise_proto.v1.agent_pb2 import Event

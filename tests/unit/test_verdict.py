@@ -3,7 +3,7 @@
 import itertools
 import stat
 
-from reprise_agent.carried.verdict import Action, Found, Since, decide
+from reprise_agent.files.verdict import Action, Found, Since, decide
 from reprise_proto.v1.process_pb2 import SavedFile
 
 ROLES = (SavedFile.ROLE_OWN, SavedFile.ROLE_READ, SavedFile.ROLE_NEARBY)

@@ -10,9 +10,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from reprise_agent.compat.identity import opened
 from reprise_agent.criu import plugins
 from reprise_agent.criu.program import SEARCH_PATH, Criu
-from reprise_agent.fit.identity import opened
 from reprise_agent.linux import namespaces
 from reprise_agent.linux.entry import CONTAINER_CURE, Entry, privileged
 from reprise_agent.linux.mounts import mounts

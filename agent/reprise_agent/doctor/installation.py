@@ -7,10 +7,10 @@ import stat
 import tempfile
 from pathlib import Path
 
-from reprise_agent.criu.locate import find_criu
-from reprise_agent.criu.prefix import closed_to_others
-from reprise_agent.criu.trial import prove
-from reprise_agent.criu.version import format_version, require_series, series
+from reprise_agent.criu.install.locate import find_criu
+from reprise_agent.criu.install.prefix import closed_to_others
+from reprise_agent.criu.install.trial import prove
+from reprise_agent.criu.install.version import format_version, require_series, series
 from reprise_agent.doctor.node import Finding, Node
 from reprise_agent.doctor.trial import Account, closed_to_users, try_job, try_job_apart
 from reprise_agent.linux.credentials import acting_as

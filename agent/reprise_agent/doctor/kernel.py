@@ -2,7 +2,7 @@
 
 import re
 
-from reprise_agent.criu.version import format_version, parse_version
+from reprise_agent.criu.install.version import format_version, parse_version
 from reprise_agent.doctor.node import Finding, Node
 
 _OLDEST_KERNEL = (5, 13)

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from reprise_agent.criu.prefix import closed_to_others
+from reprise_agent.criu.install.prefix import closed_to_others
 from reprise_agent.criu.program import SEARCH_PATH, Criu
 from reprise_agent.doctor import trial_job
 from reprise_agent.image.keys import RootKey

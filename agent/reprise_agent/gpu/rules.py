@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from reprise_agent.fit.misfit import Misfit
+from reprise_agent.compat.misfit import Misfit
 from reprise_agent.gpu import allocation
 from reprise_agent.gpu.inventory import Device, Inventory, driver_branch
 from reprise_proto.units import format_size

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from reprise_agent.fit.misfit import Misfit, describe
+from reprise_agent.compat.misfit import Misfit, describe
 from reprise_agent.gpu import allocation, leftovers, room
 from reprise_agent.gpu.bindings import Bindings
 from reprise_agent.gpu.callers import Callers

@@ -11,9 +11,9 @@ import signal
 import subprocess
 from pathlib import Path
 
-from reprise_agent.criu.build import OUTLET
+from reprise_agent.criu.install.build import OUTLET
+from reprise_agent.criu.install.version import parse_version
 from reprise_agent.criu.program import SEARCH_PATH, Criu
-from reprise_agent.criu.version import parse_version
 from reprise_agent.group import addresses
 from reprise_agent.group.wiring import OUTLET_MTU
 from reprise_agent.linux.entry import Entry

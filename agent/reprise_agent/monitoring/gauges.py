@@ -8,9 +8,9 @@ from typing import NamedTuple
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from reprise_agent.jobs import victims
-from reprise_agent.jobs.registry import Registry
-from reprise_agent.jobs.run import Run
+from reprise_agent.runs import victims
+from reprise_agent.runs.registry import Registry
+from reprise_agent.runs.run import Run
 
 MOST_JOBS_NAMED = 256
 """Those with the most unsaved work."""

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import prometheus_client as prometheus
 
-from reprise_agent.jobs.observer import Observer
-from reprise_agent.jobs.registry import Registry
 from reprise_agent.monitoring import endpoint
 from reprise_agent.monitoring.audit import AuditLog
 from reprise_agent.monitoring.auditor import Auditor
 from reprise_agent.monitoring.gauges import Gauges, Naming
 from reprise_agent.monitoring.tally import Tally
+from reprise_agent.runs.observer import Observer
+from reprise_agent.runs.registry import Registry
 from reprise_agent.settings import Settings
 
 

@@ -11,8 +11,8 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from reprise_agent.jobs.messages import DEADLINES, EVICTIONS
-from reprise_agent.jobs.observer import Ending, Operation, operation_of
+from reprise_agent.runs.messages import DEADLINES, EVICTIONS
+from reprise_agent.runs.observer import Ending, Operation, operation_of
 from reprise_proto import summaries
 from reprise_proto.errors import Cause
 from reprise_proto.problems import cause_named

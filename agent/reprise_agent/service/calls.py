@@ -9,7 +9,7 @@ import grpc
 import structlog
 from google.protobuf.message import Message
 
-from reprise_agent.jobs.node import Caller
+from reprise_agent.runs.node import Caller
 from reprise_agent.service.door import Door
 from reprise_proto.client import REFUSAL_KEY, TOKEN_KEY
 from reprise_proto.errors import Cause, RepriseError

@@ -10,14 +10,14 @@ from typing import Protocol, TypeVar
 
 from google.protobuf.message import Message
 
-from reprise_agent.jobs import victims
-from reprise_agent.jobs.drain import because
-from reprise_agent.jobs.events import CHATTER
-from reprise_agent.jobs.fitting import check_fit
-from reprise_agent.jobs.overview import as_live_job
-from reprise_agent.jobs.registry import Registry
-from reprise_agent.jobs.run import SCHEDULERS_OWN, Run
 from reprise_agent.options.api import Role
+from reprise_agent.runs import victims
+from reprise_agent.runs.drain import because
+from reprise_agent.runs.events import CHATTER
+from reprise_agent.runs.fitting import check_fit
+from reprise_agent.runs.overview import as_live_job
+from reprise_agent.runs.registry import Registry
+from reprise_agent.runs.run import SCHEDULERS_OWN, Run
 from reprise_agent.service.bounds import check_bounds
 from reprise_agent.service.calls import Call, Context, answering
 from reprise_agent.service.door import Door

@@ -14,11 +14,11 @@ import grpc
 import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from reprise_agent.jobs.node import Node
-from reprise_agent.jobs.observer import Observer
-from reprise_agent.jobs.registry import Registry
 from reprise_agent.linux import syscalls
 from reprise_agent.planning.notices import Notices
+from reprise_agent.runs.node import Node
+from reprise_agent.runs.observer import Observer
+from reprise_agent.runs.registry import Registry
 from reprise_agent.service import bounds
 from reprise_agent.service.door import Door, open_to_all
 from reprise_agent.service.scheduler import RootOnly, Scheduler, operations_of

@@ -1,4 +1,4 @@
-"""The gRPC calls. Each learns who is calling, and then hands over to `jobs`."""
+"""The gRPC calls. Each learns who is calling, and then hands over to `runs`."""
 
 import contextlib
 import uuid
@@ -6,15 +6,15 @@ from collections.abc import Iterator
 
 from google.protobuf.message import Message
 
-from reprise_agent.jobs import victims
-from reprise_agent.jobs.inspection import obstacles_of
-from reprise_agent.jobs.messages import EVICTIONS
-from reprise_agent.jobs.node import Caller, Node
-from reprise_agent.jobs.registry import Registry, store_of
-from reprise_agent.jobs.rehearsal import rehearse
-from reprise_agent.jobs.run import SCHEDULERS_OWN
-from reprise_agent.jobs.stored import StoredJobs, users_of
 from reprise_agent.linux import processes
+from reprise_agent.runs import victims
+from reprise_agent.runs.inspection import obstacles_of
+from reprise_agent.runs.messages import EVICTIONS
+from reprise_agent.runs.node import Caller, Node
+from reprise_agent.runs.registry import Registry, store_of
+from reprise_agent.runs.rehearsal import rehearse
+from reprise_agent.runs.run import SCHEDULERS_OWN
+from reprise_agent.runs.stored import StoredJobs, users_of
 from reprise_agent.service.bounds import check_bounds
 from reprise_agent.service.calls import Context, answering
 from reprise_agent.service.door import Door

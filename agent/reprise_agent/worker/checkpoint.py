@@ -5,21 +5,21 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from reprise_agent.carried.neighbours import find_neighbours
+from reprise_agent.compat import portable
+from reprise_agent.compat.fingerprint import mapped_files, node_fingerprint
 from reprise_agent.criu import plugins
 from reprise_agent.criu.connections import Unsettled
 from reprise_agent.criu.dump import CriuKilled, Dump, dumped
 from reprise_agent.criu.images import FILES, Image
 from reprise_agent.criu.invocation import CriuFailed
-from reprise_agent.fit import portable
-from reprise_agent.fit.fingerprint import mapped_files, node_fingerprint
+from reprise_agent.files.neighbours import find_neighbours
 from reprise_agent.gpu.errors import RetryCheckpoint, Wrecked
 from reprise_agent.image.writer import Writer
 from reprise_agent.linux import processes
 from reprise_agent.linux.processes import Process
-from reprise_agent.survey import watches
-from reprise_agent.survey.obstacles import find_obstacles
-from reprise_agent.survey.strangers import find_strangers
+from reprise_agent.preflight import watches
+from reprise_agent.preflight.obstacles import find_obstacles
+from reprise_agent.preflight.strangers import find_strangers
 from reprise_agent.worker import channels, files, outputs, sockets
 from reprise_agent.worker.cuts import Alone, next_cut
 from reprise_agent.worker.failures import ended_first, explained

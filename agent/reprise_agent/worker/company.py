@@ -5,8 +5,8 @@ import contextlib
 from functools import cached_property
 from pathlib import Path
 
-from reprise_agent.carried.neighbours import find_neighbours
-from reprise_agent.carried.rollback import LastRun, saved_files
+from reprise_agent.files.neighbours import find_neighbours
+from reprise_agent.files.rollback import LastRun, saved_files
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.history.history import History
 from reprise_agent.image.keys import RootKey

@@ -5,10 +5,10 @@ import os
 from collections.abc import Container
 from dataclasses import replace
 
-from reprise_agent.carried.capture import STREAM
-from reprise_agent.carried.layer import Layer
-from reprise_agent.carried.places import Places, inside
-from reprise_agent.carried.view import View
+from reprise_agent.files.capture import STREAM
+from reprise_agent.files.layer import Layer
+from reprise_agent.files.places import Places, inside
+from reprise_agent.files.view import View
 from reprise_agent.image.reader import Reader
 from reprise_agent.linux.mounts import mounts
 from reprise_agent.worker.task import Task

@@ -8,9 +8,12 @@ import time
 from pathlib import Path
 
 from reprise_agent import xdg
-from reprise_agent.carried import capture, usage
-from reprise_agent.carried.neighbours import Neighbours
-from reprise_agent.carried.places import (
+from reprise_agent.apiserver.names import PRIVATE_FOLDER
+from reprise_agent.criu.dump import Dump
+from reprise_agent.criu.images import REMAPS, Image
+from reprise_agent.files import capture, usage
+from reprise_agent.files.neighbours import Neighbours
+from reprise_agent.files.places import (
     SHARED,
     Places,
     closed_files,
@@ -18,14 +21,11 @@ from reprise_agent.carried.places import (
     is_system,
     scratch_folders,
 )
-from reprise_agent.carried.rollback import saved_files
-from reprise_agent.carried.view import View, view_of
-from reprise_agent.criu.dump import Dump
-from reprise_agent.criu.images import REMAPS, Image
+from reprise_agent.files.rollback import saved_files
+from reprise_agent.files.view import View, view_of
 from reprise_agent.image.writer import Writer
 from reprise_agent.linux import cgroups, maps, processes
 from reprise_agent.linux.mounts import mounts
-from reprise_agent.pods.names import PRIVATE_FOLDER
 from reprise_agent.store.location import is_local, looks_local
 from reprise_agent.worker import container
 from reprise_agent.worker.journal import process_of, user_of

@@ -5,12 +5,12 @@ import os
 import stat
 from collections.abc import Iterator
 
-from reprise_agent.carried import scratch, usage
-from reprise_agent.carried.changes import Changes
-from reprise_agent.carried.places import lineage
-from reprise_agent.carried.rollback import LastRun, Rollback, saved_files
-from reprise_agent.carried.view import View, shown, view_of
 from reprise_agent.criu.images import REMAPS, Edited, Image
+from reprise_agent.files import scratch, usage
+from reprise_agent.files.changes import Changes
+from reprise_agent.files.places import lineage
+from reprise_agent.files.rollback import LastRun, Rollback, saved_files
+from reprise_agent.files.view import View, shown, view_of
 from reprise_agent.image.reader import Reader
 from reprise_agent.linux import cgroups
 from reprise_agent.linux.processes import Process

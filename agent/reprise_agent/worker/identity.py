@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from reprise_agent.fit.misfit import Misfit
+from reprise_agent.compat.misfit import Misfit
 from reprise_agent.linux import processes
 from reprise_agent.linux.clocks import read_clocks
 from reprise_agent.linux.credentials import User

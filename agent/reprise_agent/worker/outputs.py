@@ -14,10 +14,10 @@ import time
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from reprise_agent.carried.changes import Changes
-from reprise_agent.carried.neighbours import Neighbours
-from reprise_agent.carried.rollback import LastRun
-from reprise_agent.carried.view import shown, view_of
+from reprise_agent.files.changes import Changes
+from reprise_agent.files.neighbours import Neighbours
+from reprise_agent.files.rollback import LastRun
+from reprise_agent.files.view import shown, view_of
 from reprise_agent.image.reader import Reader
 from reprise_agent.image.writer import Writer
 from reprise_agent.linux.credentials import acting_as

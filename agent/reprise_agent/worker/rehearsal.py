@@ -12,13 +12,13 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from reprise_agent.carried.capture import DRIVER_LIBRARIES
-from reprise_agent.carried.rollback import LastRun, saved_files
-from reprise_agent.carried.view import view_of
-from reprise_agent.fit.files import file_misfits
-from reprise_agent.fit.fingerprint import node_fingerprint
-from reprise_agent.fit.misfit import describe
-from reprise_agent.fit.rules import misfits
+from reprise_agent.compat.files import file_misfits
+from reprise_agent.compat.fingerprint import node_fingerprint
+from reprise_agent.compat.misfit import describe
+from reprise_agent.compat.rules import misfits
+from reprise_agent.files.capture import DRIVER_LIBRARIES
+from reprise_agent.files.rollback import LastRun, saved_files
+from reprise_agent.files.view import view_of
 from reprise_agent.gpu import leftovers, room
 from reprise_agent.image.reader import Reader
 from reprise_agent.linux.entry import privileged

@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Iterator
 from functools import partial
 
-from reprise_agent.carried.rollback import LastRun
+from reprise_agent.compat.misfit import describe
 from reprise_agent.criu.images import FILES, TREE, Edited, Image
 from reprise_agent.criu.invocation import CriuFailed
 from reprise_agent.criu.orphans import give_own_sessions
 from reprise_agent.criu.restore import Restored, restored
-from reprise_agent.fit.misfit import describe
+from reprise_agent.files.rollback import LastRun
 from reprise_agent.gpu.errors import RetryRestore
 from reprise_agent.image.reader import Reader
 from reprise_agent.linux import processes

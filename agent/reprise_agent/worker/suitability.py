@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from reprise_agent.fit.files import file_misfits
-from reprise_agent.fit.fingerprint import node_fingerprint
-from reprise_agent.fit.misfit import Misfit
-from reprise_agent.fit.rules import misfits
+from reprise_agent.compat.files import file_misfits
+from reprise_agent.compat.fingerprint import node_fingerprint
+from reprise_agent.compat.misfit import Misfit
+from reprise_agent.compat.rules import misfits
 from reprise_agent.gpu.steps import Gpus
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.processes import Process

@@ -10,8 +10,8 @@ import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from reprise_agent.carried.usage import is_nameless
-from reprise_agent.carried.view import View, shown, view_of
+from reprise_agent.files.usage import is_nameless
+from reprise_agent.files.view import View, shown, view_of
 from reprise_agent.linux import namespaces
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.processes import Process

@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 
-from reprise_agent.pods import names
-from reprise_agent.pods.loss import seconds_lost
+from reprise_agent.apiserver import names
+from reprise_agent.apiserver.loss import seconds_lost
 from reprise_cluster import marks
 from reprise_cluster.controller.clerk import Clerk, tried
 from reprise_cluster.controller.scene import Scene

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 from pydantic import Field, ValidationError
 
+from reprise_agent.apiserver import names
 from reprise_agent.apiserver.client import STRATEGIC, Json
 from reprise_agent.apiserver.objects import Object, View, timestamp
-from reprise_agent.pods import names
 from reprise_cluster import marks, placements
 from reprise_cluster.controller.clerk import Clerk, tried
 from reprise_cluster.controller.scene import Job

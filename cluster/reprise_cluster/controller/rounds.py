@@ -3,8 +3,8 @@
 import threading
 import time
 
+from reprise_agent.apiserver import names
 from reprise_agent.apiserver.client import ApiServer, path_of
-from reprise_agent.pods import names
 from reprise_cluster.controller import queues
 from reprise_cluster.controller.clerk import Clerk, tried
 from reprise_cluster.controller.feed import Feed

@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 
 from pydantic import ValidationError
 
+from reprise_agent.apiserver import names
 from reprise_agent.apiserver.client import path_of
 from reprise_agent.apiserver.objects import View
-from reprise_agent.pods import names
 from reprise_cluster import marks
 from reprise_cluster.controller.clerk import Clerk, tried
 from reprise_cluster.controller.queues import Queue, queue_of

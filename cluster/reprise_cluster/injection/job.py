@@ -1,6 +1,6 @@
 """Makes a Job count an eviction as neither a failure nor a success."""
 
-from reprise_agent.pods import names
+from reprise_agent.apiserver import names
 from reprise_cluster.injection.editing import Json, entries, within
 from reprise_cluster.shapes import JobSpec, refusal, viewed
 

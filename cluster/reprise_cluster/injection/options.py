@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from pydantic import ValidationError
 
+from reprise_agent.apiserver import names
 from reprise_agent.options.values import listed
-from reprise_agent.pods import names
 from reprise_agent.settings import RUN_FLAGS, Settings
 from reprise_cluster import marks
 from reprise_cluster.shapes import refusal

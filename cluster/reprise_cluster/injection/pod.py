@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from reprise_agent.pods import names
+from reprise_agent.apiserver import names
 from reprise_cluster import payload
 from reprise_cluster.injection import gpu_memory, options
 from reprise_cluster.injection.editing import Json, literal, put, within

@@ -2,7 +2,7 @@
 
 import json
 
-from reprise_agent.pods import names
+from reprise_agent.apiserver import names
 from reprise_cluster.injection.editing import Json, literal, put
 from reprise_cluster.payload import LAUNCHER
 from reprise_cluster.shapes import Container, refusal

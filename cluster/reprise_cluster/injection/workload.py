@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from reprise_agent.pods import names
+from reprise_agent.apiserver import names
 from reprise_cluster.injection import options
 from reprise_cluster.injection.editing import Json, within
 from reprise_cluster.injection.job import excuse_evictions

@@ -1,0 +1,1 @@
+"""Getting a CRIU that works on this node, and finding it again."""

@@ -1,0 +1,90 @@
+"""Which of a pod's containers a caller is in, and what that container is and may do."""
+
+import contextlib
+import json
+import os
+import re
+
+from reprise_agent.kubernetes.pod import ContainerSpec, ContainerStatus, Pod
+from reprise_agent.linux import processes
+from reprise_agent.linux.cgroups import cgroups_of
+from reprise_agent.linux.processes import Process
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.worker_pb2 import Container
+
+_CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
+_PROFILES = {
+    "seccomp profile": "seccomp_profile",
+    "AppArmor profile": "app_armor_profile",
+    "SELinux context": "se_linux_options",
+}
+
+
+def container_id(process: Process, pod_uid: str) -> str:
+    """From its cgroups. Only the first id in a path counts: a container may name those below."""
+    with contextlib.suppress(*processes.GONE):
+        for path in (str(group.name) for group in cgroups_of(process.pid)):
+            found = _CONTAINER_ID.search(path)
+            above = path[: found.start()].replace("_", "-") if found else ""
+            if found and f"pod{pod_uid}" in above and process.alive():
+                return found[0]
+    raise RepriseError("the caller is not in this pod.", cause=Cause.PERMISSION_DENIED)
+
+
+def listed(pod: Pod, id_: str) -> tuple[ContainerSpec, ContainerStatus] | None:
+    """None until the kubelet has reported it."""
+    for status in pod.status.container_statuses:
+        if status.containerID.endswith(f"://{id_}") and status.imageID:
+            return next(spec for spec in pod.spec.containers if spec.name == status.name), status
+    return None
+
+
+def describe(pod: Pod, spec: ContainerSpec, id_: str, process: Process) -> Container:
+    return Container(
+        id=id_,
+        pod_uid=pod.metadata.uid,
+        bounds=int(_status(process)["CapBnd"][0], 16),
+        scratch=map(os.fsencode, pod.scratch_folders(spec)),
+        retried=pod.spec.restart_policy != "Always",
+    )
+
+
+def facts(pod: Pod, spec: ContainerSpec, image: str, process: Process) -> dict[str, str]:
+    """What must be the same where its job continues. They are stored, and shown in refusals."""
+    status = _status(process)
+    found = {
+        "image": image.rpartition("@")[2],
+        "capability mask": status["CapBnd"][0],
+        "allowPrivilegeEscalation": json.dumps(status["NoNewPrivs"] == ["0"]),
+        "seccomp mode": status["Seccomp"][0],
+    }
+    for fact, field in _PROFILES.items():
+        if profile := getattr(spec.security_context, field) or getattr(
+            pod.spec.security_context, field
+        ):
+            found[fact] = json.dumps(profile, sort_keys=True)
+    return found
+
+
+def refuse_unsafe(pod: Pod) -> None:
+    """CRIU works among the pod's processes, with capabilities that they must not get hold of."""
+    if pod.spec.hostPID or not pod.spec.host_users:
+        raise RepriseError(
+            "a pod with hostPID, or with hostUsers: false, cannot be checkpointed.", "Remove that."
+        )
+    for container in (*pod.spec.init_containers, *pod.spec.containers):
+        security = container.security_context
+        added = {name.upper().removeprefix("CAP_") for name in security.capabilities.add}
+        if added & {"SYS_PTRACE", "ALL"} and not security.privileged:
+            raise RepriseError(
+                f"the container {container.name} has SYS_PTRACE, with which it could steer CRIU.",
+                "Remove that capability.",
+                Cause.PERMISSION_DENIED,
+            )
+
+
+def _status(process: Process) -> dict[str, list[str]]:
+    status = processes.status(process.pid)
+    if not process.alive():
+        raise RepriseError("the caller has ended.", cause=Cause.ABORTED)
+    return status

@@ -1,0 +1,138 @@
+"""The agent as a DaemonSet."""
+
+import contextlib
+import math
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator
+
+from reprise_agent.addresses import is_bucket
+from reprise_agent.apiserver.client import ApiServer
+from reprise_agent.kubernetes.report import Reporter
+from reprise_agent.kubernetes.roll import Roll
+from reprise_agent.kubernetes.steward import Steward
+from reprise_agent.kubernetes.tenant import Tenant
+from reprise_agent.linux.entry import namespace
+from reprise_agent.monitoring.gauges import Naming
+from reprise_agent.monitoring.monitor import Vitals
+from reprise_agent.runs.chores import Chores
+from reprise_agent.runs.registry import Registry
+from reprise_agent.runs.run import Run
+from reprise_proto.errors import RepriseError
+from reprise_proto.v1.agent_pb2 import Event
+
+_LINGER_SECONDS = 3.0
+"""A node that shuts down may signal its jobs and its agent at once, in any order."""
+_LONGEST_HOST_NAME = 64
+_HELD = contextlib.ExitStack()
+
+
+@contextlib.contextmanager
+def serving_pods(registry: Registry) -> Iterator[Vitals]:
+    """At the end it stays for as long as a job needs it, since its workers end with its pod."""
+    _check_own_pod()
+    _take_nodes_name(registry.node.name)
+    _open_store(registry.node.settings.store_location)
+    daemon = _Daemon(registry, ApiServer.in_cluster())
+    yield daemon.vitals
+    daemon.finish()
+
+
+def _check_own_pod() -> None:
+    if not os.environ.get("NODE_NAME"):
+        raise RepriseError("NODE_NAME is not set.", "Install Reprise with its Helm chart.")
+    # A root in a pod can open the programs that work there through /proc/PID/exe.
+    if not os.statvfs(__file__).f_flag & os.ST_RDONLY:
+        raise RepriseError(
+            "the agent's own files are writable, and so are within reach of a pod that is root.",
+            "Give its container readOnlyRootFilesystem: true.",
+        )
+
+
+def _take_nodes_name(name: str) -> None:
+    """Checkpoints and messages name the host. With hostNetwork, the name is not ours to change."""
+    if namespace("self", "uts") != namespace(1, "uts"):
+        socket.sethostname(name[:_LONGEST_HOST_NAME])
+
+
+def _open_store(store: str) -> None:
+    if not is_bucket(store):
+        with contextlib.suppress(PermissionError):  # NFS may squash root.
+            os.makedirs(store, exist_ok=True)
+            os.chmod(store, 0o1777)  # Each user id makes a private folder in it.
+
+
+class _Daemon:
+    def __init__(self, registry: Registry, api: ApiServer) -> None:
+        self._registry = registry
+        self._reporter = Reporter(api, registry.node.name)
+        self._chores = Chores()
+        self._stewards: dict[Tenant, Steward] = {}
+        self._roll = Roll(registry, api, self._changed)
+        events = registry.node.events.follow(replay=True, wanted=lambda: True)
+        threads = [
+            threading.Thread(target=work, daemon=True)
+            for work in (self._roll.follow, self._attend, lambda: self._announce(events))
+        ]
+        for thread in threads:
+            thread.start()
+        # Neither probe asks the API server: its outage must not end an agent.
+        self.vitals = Vitals(
+            Naming(("namespace", "pod"), self._named_runs),
+            alive=lambda: all(thread.is_alive() for thread in threads),
+            ready=self._roll.listed.is_set,
+        )
+
+    def finish(self) -> None:
+        node, began = self._registry.node, time.monotonic()
+        if self._registry.runs and self._reporter.shutting_down():
+            ends = began + node.settings.node_shutdown_grace
+            node.agenda.set_node_end(min(ends, node.agenda.node_end or math.inf))
+        while (runs := self._registry.runs) and (
+            time.monotonic() < began + _LINGER_SECONDS or any(map(self._needs_agent, runs))
+        ):
+            time.sleep(0.1)
+        for run in runs:  # No checkpoint may begin between now and the exit.
+            with contextlib.suppress(FileNotFoundError):
+                _HELD.enter_context(run.journal.locked())
+
+    def _named_runs(self) -> Iterator[tuple[tuple[str, ...], Run]]:
+        for tenant in self._roll.tenants:
+            for run in tenant.runs[-1:]:
+                yield (tenant.pod.metadata.namespace, tenant.pod.metadata.name), run
+
+    def _needs_agent(self, run: Run) -> bool:
+        doomed = self._registry.node.agenda.node_end is not None or any(
+            tenant.killed_at < math.inf and run in tenant.runs for tenant in self._roll.tenants
+        )
+        leaving = doomed or run.over or run.entry.HasField("evicted_by")
+        return run.busy or (leaving and run.shim.alive())
+
+    def _changed(self) -> None:
+        for steward in list(self._stewards.values()):
+            steward.hasten()
+        self._chores.wake()
+
+    def _attend(self) -> None:
+        while True:
+            tenants = self._roll.tenants
+            for tenant in self._stewards.keys() - tenants:
+                self._stewards.pop(tenant).close()
+            for tenant in tenants - self._stewards.keys():
+                self._stewards[tenant] = Steward(tenant, self._reporter, self._registry)
+            self._chores.attend(
+                chore._replace(name=f"{chore.name} {tenant.uid}")
+                for tenant, steward in self._stewards.items()
+                for chore in steward.chores()
+            )
+
+    def _announce(self, events: Iterator[Event]) -> None:
+        for event in events:
+            if event.kind in (Event.KIND_PHASE, Event.KIND_PROGRESS):
+                continue
+            self._changed()
+            for tenant in self._roll.tenants:
+                if any(run.id == event.run_id and run.name == event.name for run in tenant.runs):
+                    self._reporter.announce(tenant, event)

@@ -1,0 +1,63 @@
+"""The pods on this node that have opted in.
+
+Each is also kept in the runtime folder, so that an agent that starts while the API server is away
+can still see running jobs off.
+"""
+
+import threading
+from collections.abc import Callable
+
+from reprise_agent.apiserver import names
+from reprise_agent.apiserver.client import ApiServer, path_of
+from reprise_agent.kubernetes.pod import Pod
+from reprise_agent.kubernetes.tenant import Tenant
+from reprise_agent.runs.registry import Registry
+
+
+class Roll:
+    def __init__(self, registry: Registry, api: ApiServer, on_change: Callable[[], None]) -> None:
+        self.listed = threading.Event()
+        self._registry = registry
+        self._api = api
+        self._on_change = on_change
+        self._tenants: dict[str, Tenant] = {}
+        self._folder = registry.node.settings.runtime_dir / "pods"
+        self._folder.mkdir(0o700, exist_ok=True)
+        for path in self._folder.glob("*.json"):
+            self._enter(Pod.model_validate_json(path.read_bytes()))
+
+    @property
+    def tenants(self) -> list[Tenant]:
+        return list(self._tenants.values())
+
+    def follow(self) -> None:
+        path = path_of("v1", "pods")
+        wanted = {
+            "labelSelector": f"{names.ENABLED}=true",
+            "fieldSelector": f"spec.nodeName={self._registry.node.name}",
+        }
+        for listed in self._api.follow(path, **wanted):
+            for uid in self._tenants.keys() - listed.keys():
+                self._strike(uid)
+            for uid, item in listed.items():
+                known = (
+                    self._tenants[uid].pod.metadata.resource_version if uid in self._tenants else ""
+                )
+                if item["metadata"]["resourceVersion"] != known:
+                    self._enter(Pod.model_validate(item))
+            self.listed.set()
+
+    def _enter(self, pod: Pod) -> None:
+        uid = pod.metadata.uid
+        self._tenants.setdefault(uid, Tenant(pod, self._registry, self._api)).update(pod)
+        draft = self._folder / "draft"
+        draft.write_text(pod.model_dump_json(by_alias=True))
+        draft.replace(self._folder / f"{uid}.json")
+        self._on_change()
+
+    def _strike(self, uid: str) -> None:
+        """A pod that was deleted by force, or lost its label, is served while its job lives."""
+        if not self._tenants[uid].runs:
+            del self._tenants[uid]
+            (self._folder / f"{uid}.json").unlink()
+            self._on_change()

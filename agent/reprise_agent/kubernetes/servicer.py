@@ -1,0 +1,127 @@
+"""The API as one pod sees it: every call concerns the caller's own job, whatever it names."""
+
+import math
+import time
+from dataclasses import replace
+
+from google.protobuf.message import Message
+
+from reprise_agent.apiserver import names
+from reprise_agent.kubernetes.report import Reporter
+from reprise_agent.kubernetes.tenant import Resident, Tenant
+from reprise_agent.runs import victims
+from reprise_agent.runs.node import Caller
+from reprise_agent.runs.registry import Registry
+from reprise_agent.runs.run import Run
+from reprise_agent.service.calls import Context
+from reprise_agent.service.door import Door
+from reprise_agent.service.servicer import Servicer
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1 import agent_pb2 as api
+
+_ABOUT_A_JOB = (
+    *(api.CheckpointRequest, api.StatusRequest, api.InspectRequest),
+    *(api.VerifyRequest, api.RemoveRequest),
+)
+_ABOUT_A_RUN = (api.AttachRequest, api.RestoreRequest, api.SetDeadlineRequest, api.ReleaseRequest)
+"""The registry gives a run only to its own container."""
+_ANSWERED_HERE = (
+    *(api.PlacementRequest, api.VacateRequest, api.ListRequest, api.VictimsRequest),
+    api.RehearseRequest,
+)
+
+
+class PodServicer(Servicer):
+    def __init__(self, tenant: Tenant, reporter: Reporter, registry: Registry, door: Door) -> None:
+        super().__init__(registry.node, registry, door)
+        self._tenant = tenant
+        self._reporter = reporter
+
+    def Placement(self, request: api.PlacementRequest, context: Context) -> api.PlacementResponse:
+        with self._called(request, context) as caller:
+            identity = self._tenant.resident(caller.process).identity
+            response = api.PlacementResponse(
+                name=identity.name,
+                identity=identity.replica,
+                pod=self._tenant.pod.label,
+                grace_seconds=self._tenant.grace_seconds,
+            )
+            for run in self._own_runs(caller):
+                if run.running and not run.busy:
+                    response.undisturbed_seconds = time.monotonic() - run.state.last_attempt
+            return response
+
+    def Vacate(self, request: api.VacateRequest, context: Context) -> api.VacateResponse:
+        with self._called(request, context):
+            self._tenant.vacated = True
+            self._tenant.misfit |= request.misfit
+            self._reporter.report(self._tenant)
+            return api.VacateResponse()
+
+    def List(self, request: api.ListRequest, context: Context) -> api.ListResponse:
+        with self._called(request, context) as caller:
+            name = self._tenant.resident(caller.process).identity.name
+            return api.ListResponse(
+                jobs=(j for j in self._registry.running(caller) if j.name == name)
+            )
+
+    def Victims(self, request: api.VictimsRequest, context: Context) -> api.VictimsResponse:
+        with self._called(request, context) as caller:
+            return api.VictimsResponse(victims=victims.ranked(self._own_runs(caller)))
+
+    def Rehearse(self, request: api.RehearseRequest, context: Context) -> api.RehearseResponse:
+        with self._called(request, context):
+            raise RepriseError(
+                "a copy would share this container's memory limit with the live job.",
+                "`reprise verify` reads the checkpoint, and `reprise drill --cluster kubernetes` "
+                "evicts a job of its own.",
+            )
+
+    def _own_runs(self, caller: Caller) -> list[Run]:
+        return [run for run in self._tenant.runs if run.entry.container.id == caller.container.id]
+
+    def _admit(self, caller: Caller, request: Message) -> Caller:
+        resident = self._tenant.resident(caller.process)
+        job = api.JobName(name=resident.identity.name, store=self._node.settings.store_location)
+        if isinstance(request, api.RegisterRequest):
+            request.job.CopyFrom(job)
+            self._complete(request, resident)
+        elif isinstance(request, _ABOUT_A_JOB):
+            request.job.CopyFrom(job)
+        elif isinstance(request, api.EventsRequest):
+            request.name = job.name
+        elif not isinstance(request, _ABOUT_A_RUN + _ANSWERED_HERE):
+            raise RepriseError("a pod may not make that call.", cause=Cause.PERMISSION_DENIED)
+        user = replace(caller.user, bounds=resident.container.bounds)
+        return replace(caller, user=user, container=resident.container)
+
+    def _complete(self, request: api.RegisterRequest, resident: Resident) -> None:
+        if request.source:
+            raise RepriseError(
+                "a pod cannot begin from another job's checkpoint.",
+                "Leave out --from.",
+                Cause.PERMISSION_DENIED,
+            )
+        if request.HasField("group") != (names.PART in self._tenant.pod.metadata.annotations):
+            raise RepriseError(
+                f"a pod is a part of a job only by the annotation {names.PART}.",
+                "Set that, and not --part.",
+                Cause.INVALID_ARGUMENT,
+            )
+        job = request.description
+        job.identity, job.attempt = resident.identity.replica, 0
+        job.container.clear()
+        job.container.update(resident.facts)
+        # The store's budget is shared with other namespaces.
+        request.pacing.ClearField("store_bandwidth")
+        request.pacing.grace_seconds = self._tenant.grace_seconds
+        if not resident.identity.lasting:
+            self._reporter.warn(
+                self._tenant,
+                "No other pod can continue this one's job, since no known owner replaces it. "
+                f"Give it the annotation {names.NAME}.",
+            )
+
+    def _ends(self) -> float | None:
+        killed_at = self._tenant.killed_at
+        return None if killed_at == math.inf else killed_at

@@ -1,0 +1,117 @@
+"""One pod on this node: what the API server says of it, and what it is yet to be told."""
+
+import math
+import threading
+import time
+from dataclasses import dataclass
+
+from reprise_agent.apiserver.client import ApiServer, path_of
+from reprise_agent.apiserver.objects import Owner
+from reprise_agent.kubernetes import containers
+from reprise_agent.kubernetes.identity import Identity, Workload, identify
+from reprise_agent.kubernetes.pod import Pod
+from reprise_agent.linux.processes import Process
+from reprise_agent.runs.registry import Registry
+from reprise_agent.runs.run import Run
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.worker_pb2 import Container
+
+_PATIENCE_SECONDS = 600
+_RETRY_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Resident:
+    """A process of the pod."""
+
+    container: Container
+    identity: Identity
+    facts: dict[str, str]
+
+
+class Tenant:
+    def __init__(self, pod: Pod, registry: Registry, api: ApiServer) -> None:
+        self.pod = pod
+        self.uid = pod.metadata.uid
+        self.vacated = False
+        self.misfit = False
+        self.answer = ""
+        self.reporting = threading.Lock()
+        self._registry = registry
+        self._api = api
+        self._identities: dict[str, Identity] = {}
+        self._changed = threading.Condition()
+
+    def update(self, pod: Pod) -> None:
+        with self._changed:
+            self.pod = pod
+            self._changed.notify_all()
+
+    @property
+    def runs(self) -> list[Run]:
+        """Oldest first."""
+        own = (run for run in self._registry.runs if run.entry.container.pod_uid == self.uid)
+        return sorted(own, key=lambda run: run.entry.registered)
+
+    @property
+    def grace_seconds(self) -> float:
+        """The least notice: a node that shuts down does not ask what the pod wants."""
+        limit = self._registry.node.settings.node_shutdown_grace
+        return min(limit, max(1, self.pod.spec.termination_grace_period_seconds))
+
+    @property
+    def killed_at(self) -> float:
+        """On the monotonic clock, and infinite unless it is being deleted.
+
+        The API server's time counts from the deletion, so it allows for a preStop hook.
+        """
+        meta = self.pod.metadata
+        if meta.deletion_timestamp is None:
+            return math.inf
+        left = meta.deletion_timestamp.timestamp() - time.time()
+        return time.monotonic() + min(left, meta.deletion_grace_period_seconds or 0)
+
+    def resident(self, process: Process) -> Resident:
+        """Waits for the API server, unless the container has a run already."""
+        id_ = containers.container_id(process, self.uid)
+        for run in self.runs:
+            if run.entry.container.id == id_:
+                job = run.entry.request.description
+                identity = Identity(run.name, job.identity)
+                return Resident(run.entry.container, identity, dict(job.container))
+        containers.refuse_unsafe(self.pod)
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                return self._newcomer(process, id_)
+            except RepriseError as error:
+                late = time.monotonic() > deadline or not process.alive()
+                if error.cause is not Cause.UNAVAILABLE or late:
+                    raise
+            time.sleep(_RETRY_SECONDS / 10)
+
+    def _newcomer(self, process: Process, id_: str) -> Resident:
+        with self._changed:
+            found = self._changed.wait_for(lambda: containers.listed(self.pod, id_), _RETRY_SECONDS)
+        if not found:
+            raise RepriseError(
+                f"the API server lists no such container in {self.pod.label}.",
+                "An init container or an ephemeral one cannot be checkpointed.",
+                Cause.UNAVAILABLE,
+            )
+        pod, (spec, status) = self.pod, found
+        if spec.name not in self._identities:
+            self._identities[spec.name] = identify(pod, spec.name, self._fetch)
+        return Resident(
+            containers.describe(pod, spec, id_, process),
+            self._identities[spec.name],
+            containers.facts(pod, spec, status.imageID, process),
+        )
+
+    def _fetch(self, owner: Owner) -> Workload:
+        plural, namespace = f"{owner.kind.lower()}s", self.pod.metadata.namespace
+        path = path_of(owner.api_version, plural, namespace, owner.name)
+        found = Workload.model_validate(self._api.get(path))
+        if found.metadata.uid != owner.uid:
+            raise RepriseError(f"the pod's {owner.kind} {owner.name} has been deleted.")
+        return found

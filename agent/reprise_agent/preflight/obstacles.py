@@ -1,0 +1,132 @@
+"""What keeps a job from being checkpointed, found in /proc without disturbing it.
+
+These are warnings, and explanations of a failure. They never keep CRIU from trying.
+"""
+
+import contextlib
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator
+
+from reprise_agent.linux import maps, network, processes
+from reprise_agent.linux.credentials import User
+from reprise_agent.linux.entry import privileged
+from reprise_agent.linux.mounts import mounts
+from reprise_agent.linux.processes import Process
+from reprise_agent.preflight.strangers import find_strangers
+from reprise_agent.preflight.watches import watched
+from reprise_proto.errors import RepriseError
+
+Finding = tuple[str, str]
+"""What a process does, and the cure."""
+
+_SYSTEM_V = b"/SYSV"
+_SITE_AGENT = "Only a site agent can save that: ask an administrator to run `reprise agent`."
+_SAVE_ITSELF = "Let the program save its own state, and use --notify to warn it in time."
+
+# By the start of a descriptor's name.
+_DESCRIPTORS: dict[str, Finding] = {
+    "anon_inode:[io_uring]": (
+        "uses io_uring",
+        "Under a site agent, and without --io-uring, programs are told that there is none.",
+    ),
+    "anon_inode:[perf_event]": ("uses performance counters", "Run it without the profiler."),
+    "anon_inode:[userfaultfd]": ("handles its own page faults", _SAVE_ITSELF),
+    "anon_inode:bpf": ("holds a BPF object", "Run it without the tracer."),
+    "/dev/infiniband/": (
+        "uses InfiniBand",
+        "Use shared memory and TCP (UCX_TLS=sm,self,tcp OMPI_MCA_btl=self,vader,tcp). Or let the "
+        "program save its own state, and use --notify to warn it in time.",
+    ),
+}
+_PLAIN_DEVICES = re.compile(r"/dev/(null|zero|full|u?random|tty\d*|ptmx|pts/.*|net/tun)|.*nvidia.*")
+
+
+def find_obstacles(init: Process, keeper: Process, user: User) -> list[RepriseError]:
+    """One process is named for each, however many share it."""
+    found: dict[Finding, int] = {}
+    pids = init.tree()[1:]
+    for pid in pids:
+        for check in _CHECKS if privileged() else (*_CHECKS, _needs_root, _overlaid):
+            with contextlib.suppress(OSError):  # It has ended, or is a stranger.
+                for finding in check(pid):
+                    found.setdefault(finding, pid)
+    if pids and not privileged():
+        found |= _inner_connections(pids)
+    return [
+        *find_strangers(init, keeper, user),
+        *(
+            RepriseError(f"{processes.describe(pid)} {what}.", cure)
+            for (what, cure), pid in found.items()
+        ),
+    ]
+
+
+def _descriptors(pid: int) -> Iterator[Finding]:
+    for fd, name in processes.descriptors(pid).items():
+        known = next((f for start, f in _DESCRIPTORS.items() if name.startswith(start)), None)
+        if known:
+            yield known
+        elif name.startswith("/dev/") and not _PLAIN_DEVICES.fullmatch(name):
+            mode = os.stat(f"/proc/{pid}/fd/{fd}").st_mode
+            if stat.S_ISCHR(mode) or stat.S_ISBLK(mode):
+                yield f"has the device {name} open", _SAVE_ITSELF
+
+
+def _watches(pid: int) -> Iterator[Finding]:
+    if None in watched(pid):
+        yield (
+            "watches a path with inotify that it does not have open",
+            "Have it poll instead, or start it outside.",
+        )
+
+
+def _memory(pid: int) -> Iterator[Finding]:
+    for region in maps.regions(pid, only_if=_SYSTEM_V):
+        if region.path.startswith(_SYSTEM_V):
+            yield (
+                f"uses System V shared memory (id {region.inode})",
+                "Have it use POSIX shared memory, or a mapped file in /dev/shm.",
+            )
+
+
+def _tracer(pid: int) -> Iterator[Finding]:
+    if tracer := int(processes.status(pid).get("TracerPid", ["0"])[0]):
+        yield f"is being traced by {processes.describe(tracer)}", "Detach the debugger or tracer."
+
+
+def _needs_root(pid: int) -> Iterator[Finding]:
+    if processes.seccomp_filters(pid):
+        yield "has a seccomp filter", _SITE_AGENT
+    for region in maps.regions(pid, only_if=maps.DELETED):
+        if region.path.endswith(maps.DELETED) and not region.path.startswith(_SYSTEM_V):
+            name = os.fsdecode(region.path.removesuffix(maps.DELETED))
+            yield "maps shared memory or a deleted file, such as " + name, _SITE_AGENT
+            return
+
+
+def _overlaid(pid: int) -> Iterator[Finding]:
+    """Without root CRIU finds a mapped file by its path, and wants the device to match."""
+    program = os.stat(f"/proc/{pid}/exe")
+    for first in maps.regions(pid)[:1]:
+        moved = first.inode == program.st_ino and first.device != program.st_dev
+        if moved and any(mount.kind == "overlay" for mount in mounts()):
+            yield "runs from an overlay file system", f"In Apptainer, add --underlay. {_SITE_AGENT}"
+
+
+def _inner_connections(pids: list[int]) -> dict[Finding, int]:
+    holders = {name: pid for pid in pids for name in processes.descriptors(pid).values()}
+    own = {
+        (found.own, found.peer): holders[name]
+        for found in network.tcp_sockets(pids[0])
+        if (name := f"socket:[{found.inode}]") in holders
+    }
+    for (here, there), pid in own.items():
+        if (there, here) in own:
+            port = min(here[1], there[1])
+            return {(f"has a TCP connection inside the job, on port {port}", _SITE_AGENT): pid}
+    return {}
+
+
+_CHECKS: tuple[Callable[[int], Iterator[Finding]], ...] = (_descriptors, _watches, _memory, _tracer)

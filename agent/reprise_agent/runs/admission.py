@@ -1,0 +1,109 @@
+"""Whether a run starts its job, continues it, or is refused."""
+
+import os
+from dataclasses import dataclass
+
+from reprise_agent.apiserver.names import NAME
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.summaries import as_typed, script_of
+from reprise_proto.v1.agent_pb2 import RegisterRequest, RegisterResponse
+from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
+
+
+@dataclass(frozen=True)
+class Admission:
+    plan: RegisterResponse.Plan.ValueType
+    notice: str = ""
+    follows_on: bool = False
+    """It is the next slice of the recorded job, and no new beginning."""
+
+
+def admit(record: JobRecord | None, request: RegisterRequest) -> Admission:
+    name, job = request.job.name, request.description
+    restarted = record is not None and _restarts(job, record.job)
+    same_command = record is not None and job.command in (record.job.command, [])
+
+    if record and record.state == JobRecord.FINISHED and restarted and same_command:
+        notice = f'"{name}" has already finished, with status {record.exit_status}.'
+        return Admission(RegisterResponse.PLAN_FINISHED, notice)
+
+    # A batch script that says --fresh says it again after every requeue.
+    wanted = not request.fresh or restarted
+    if record and record.checkpoints and record.state != JobRecord.FINISHED and wanted:
+        if not same_command:
+            raise _another_command(record, job)
+        check_container(record, job)
+        if job.scheduling.notify_signal:
+            raise RepriseError(
+                f'"{name}" has a checkpoint, and --notify would start it from zero.',
+                "Leave out --notify to continue it, or drop the checkpoint with --fresh.",
+                Cause.ALREADY_EXISTS,
+            )
+        return Admission(
+            RegisterResponse.PLAN_CONTINUE, _if_elsewhere(record, job), follows_on=True
+        )
+
+    if request.requeued and not (record and record.state == JobRecord.FINISHED):
+        raise RepriseError(
+            f'"{name}" was checkpointed and requeued, but {request.job.store} has no checkpoint.',
+            "It was removed, or the store is not shared between the nodes. Choose one that is "
+            "with --store, and submit the job again.",
+            Cause.NOT_FOUND,
+        )
+    if request.continue_only:
+        return Admission(RegisterResponse.PLAN_NOTHING)
+    notice = "" if job.scheduling.notify_signal else _why_from_zero(record, name)
+    if request.source:
+        notice = notice.replace("from zero", "over", 1)
+    return Admission(RegisterResponse.PLAN_START, notice, follows_on=restarted)
+
+
+def _another_command(record: JobRecord, job: JobDescription) -> RepriseError:
+    what, cure = f"another command: {as_typed(record.job)}", "Run that command"
+    if (script := script_of(job)) and as_typed(job) == as_typed(record.job):
+        what, cure = f"{script}, but that script has changed since.", "Submit it as it was"
+    return RepriseError(
+        f'"{record.name}" has a checkpoint of {what}',
+        f"{cure} to continue it, choose another --name, or drop it with --fresh.",
+        Cause.ALREADY_EXISTS,
+    )
+
+
+def check_container(record: JobRecord, job: JobDescription) -> None:
+    """A restore brings back the old rights, and maps the image's files at their old places."""
+    had, has = record.job.container, job.container
+    for fact in sorted({*had, *has}):
+        if had.get(fact) != has.get(fact):
+            raise RepriseError(
+                f'"{record.name}" has a checkpoint from a container with another {fact}: '
+                f"{had.get(fact, 'none')}, and now {has.get(fact, 'none')}.",
+                "Put that back to continue it. To start from zero, give the pod the annotation "
+                f"{NAME} with a new value.",
+                Cause.ALREADY_EXISTS,
+            )
+
+
+def _if_elsewhere(record: JobRecord, job: JobDescription) -> str:
+    if record.job.directory == job.directory:
+        return ""
+    return (
+        f'"{record.name}" was started in {os.fsdecode(record.job.directory)}, and goes on there.\n'
+        "For a job of this folder, choose another --name."
+    )
+
+
+def _restarts(job: JobDescription, former: JobDescription) -> bool:
+    return bool(job.identity) and job.identity == former.identity and job.attempt > former.attempt
+
+
+def _why_from_zero(record: JobRecord | None, name: str) -> str:
+    if record is None:
+        return ""
+    if record.expired:
+        return f'starting "{name}" from zero, since its checkpoints have expired.'
+    if record.state != JobRecord.FINISHED:
+        why = "as --fresh asks" if record.checkpoints else "since it had no checkpoint yet"
+        return f'starting "{name}" from zero, {why}.'
+    if record.checkpoints:
+        return f'starting "{name}" from zero, since it ended with status {record.exit_status}.'
+    return ""

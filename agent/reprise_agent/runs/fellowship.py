@@ -1,0 +1,169 @@
+"""What an agent does for one part of a job on several nodes, between operations."""
+
+import contextlib
+import time
+
+from reprise_agent.criu.program import Criu
+from reprise_agent.group.board import ENDED, LOST, SEAT, Board, Posted, about, listed
+from reprise_agent.group.meeting import JOINED, Pulses, latest_round, round_name
+from reprise_agent.group.outlet import find_outlet
+from reprise_agent.history.catalog import Catalog
+from reprise_agent.history.history import History
+from reprise_agent.linux import processes
+from reprise_agent.linux.entry import namespace, privileged
+from reprise_agent.linux.processes import Process
+from reprise_agent.options.group import MOST_PARTS
+from reprise_agent.runs.admission import check_container
+from reprise_agent.runs.node import Caller
+from reprise_proto.errors import Again, Cause, RepriseError
+from reprise_proto.units import format_duration
+from reprise_proto.v1.agent_pb2 import RegisterRequest, ReleaseRequest, ReleaseResponse
+from reprise_proto.v1.group_pb2 import GroupNote
+from reprise_proto.v1.record_pb2 import JobRecord
+
+_SEAT_POLL_SECONDS = 0.25
+_NEWS_SECONDS = 2.0
+"""A rank that fails because its peer was killed may do so before that is known."""
+
+
+def check_part(request: RegisterRequest, caller: Caller, criu: Criu) -> None:
+    member, shim, contained = request.group, caller.process.pid, caller.user.contained
+    # Outside a pod the agent starts the job, which would so escape it.
+    filtered = processes.seccomp_filters(shim) > 0
+    refusals = {
+        f"it has from 2 to {MOST_PARTS} parts": not member.index < member.count <= MOST_PARTS,
+        "it needs a site agent on each node": not privileged(),
+        "it cannot use --notify or --from": request.source
+        or request.description.scheduling.notify_signal,
+        "it cannot run under a seccomp filter": filtered and not contained,
+        "its pods cannot have hostNetwork": contained
+        and namespace(shim, "net") == namespace(1, "net"),
+    }
+    for why in (why for why, applies in refusals.items() if applies):
+        raise RepriseError(f'"{request.job.name}" spans several nodes, so {why}.')
+    if not contained:
+        find_outlet(criu)
+
+
+def check_size(record: JobRecord | None, request: RegisterRequest) -> None:
+    """Of a job that is to be continued, or joined."""
+    had = max(1, record.job.parts) if record else 0
+    if had and had != max(1, request.group.count):
+        raise RepriseError(
+            f'"{request.job.name}" runs on {had} node{"s" * (had > 1)}, and this run has '
+            f"{max(1, request.group.count)}.",
+            "Give it as many as before, or start it from zero with --fresh.",
+        )
+
+
+def open_seats(board: Board, request: RegisterRequest) -> None:
+    """For the first part, once it has claimed the job."""
+    board.erase(lambda _: False)
+    board.take_seat(GroupNote(ran_until=request.process.ran_until))
+
+
+def take_seat(
+    catalog: Catalog, request: RegisterRequest, shim: Process
+) -> tuple[History, JobRecord]:
+    """For any part but the first: waits until that has claimed the job, and all have come.
+
+    A claim that is in force may be that of a run which has died. Its seats are taken, or some
+    stay empty, and the new first part will replace it.
+    """
+    member, name = request.group, request.job.name
+    deadline, missing = time.monotonic() + member.wait_seconds, {0}
+    seats: dict[str, _Seat] = {}
+    while time.monotonic() < deadline and shim.alive():
+        history = catalog.open(name)
+        record = history.read(lambda _: None) if history else None
+        if history and record and record.state == JobRecord.RUNNING:
+            check_size(record, request)
+            check_container(record, request.description)
+            if record.claim.id not in seats:
+                board = Board(history.folder, record.claim.id, member)
+                seats[record.claim.id] = _Seat(board, record.claim.heartbeat_seconds)
+            if not (missing := (seat := seats[record.claim.id]).missing()):
+                request.process.ran_until = seat.board.read(SEAT, 0).ran_until
+                return history, record
+        time.sleep(_SEAT_POLL_SECONDS)
+    raise RepriseError(
+        f'{listed(missing)} of "{name}" did not come within '
+        f"{format_duration(member.wait_seconds)}.",
+        "Its checkpoints are kept. Start every part once, with the same --name and --store.",
+        Cause.UNAVAILABLE,
+    )
+
+
+class _Seat:
+    """This part's, under one claim."""
+
+    def __init__(self, board: Board, heartbeat: float) -> None:
+        self.board = board
+        self._own = board.take_seat()
+        self._pulses = Pulses(board, heartbeat)
+
+    def missing(self) -> set[int]:
+        """Whoever has the seat and is silent is declared lost, so that all parts begin anew."""
+        board, posted = self.board, self.board.look()
+        if self._own:
+            return board.everyone - posted[SEAT]
+        if not posted[LOST] and self._pulses.is_silent(board.index):
+            board.post(LOST, about(RepriseError("its last run fell silent.")))
+        return {0}
+
+
+def poll_seconds(parts: int) -> float:
+    """All parts together list the store at most 200 times a second."""
+    return max(0.25, parts / 200)
+
+
+def summons(board: Board, posted: Posted) -> tuple[int, GroupNote] | None:
+    """The checkpoint that is waiting for this part, and what it asks for."""
+    number, waiting = latest_round(posted, board.index)
+    asked = [board.read(f"{round_name(number)}-{JOINED}", part) for part in waiting]
+    return (number, max(asked, key=lambda note: note.stop)) if asked else None
+
+
+def loss(board: Board, posted: Posted) -> RepriseError | None:
+    """Again, if all are to go back to the last checkpoint by themselves."""
+    for part in sorted(posted[LOST] - {board.index}):
+        return _without(board, board.trouble(LOST, part))
+    return None
+
+
+def await_loss(board: Board, heartbeat: float) -> RepriseError | None:
+    """A failure is the job's own only if every other part has ended, or shows life after it."""
+    pulses, news_by = Pulses(board, heartbeat), time.monotonic() + _NEWS_SECONDS
+    with contextlib.suppress(RepriseError):  # Then the job's own status stands.
+        while not (found := loss(board, posted := board.look())):
+            running = board.everyone - posted[ENDED] - {board.index}
+            if silent := set(filter(pulses.is_silent, running - pulses.living)):
+                how = f"{listed(silent)}, silent for {format_duration(heartbeat)}."
+                return _without(board, RepriseError(how))
+            if not running or (running <= pulses.living and time.monotonic() > news_by):
+                return None
+            time.sleep(poll_seconds(len(board.everyone)))
+        return found
+    return None
+
+
+def _without(board: Board, told: RepriseError) -> RepriseError:
+    return type(told)(
+        f'"{board.job}" cannot go on without {told.what}',
+        "Its checkpoints are kept. Run all its parts again to continue it.",
+        Cause.ABORTED,
+    )
+
+
+def leave(board: Board, ending: ReleaseResponse, request: ReleaseRequest) -> None:
+    topic, why = LOST, RepriseError("it was killed, or never began.")
+    if ending.ending == ReleaseResponse.ENDING_WRECKED:
+        why = Again(ending.problem.what)
+    elif ending.ending == ReleaseResponse.ENDING_STOPPED:
+        why = RepriseError("it was stopped.")
+    elif ending.ending == ReleaseResponse.ENDING_SUPERSEDED:
+        return  # The others learn of it as this part did.
+    elif request.HasField("exit_status") and not request.interrupted:
+        topic, why = ENDED, RepriseError(f"it has ended, with status {request.exit_status}.")
+    with contextlib.suppress(RepriseError):  # The others then find it absent.
+        board.post(topic, about(why))

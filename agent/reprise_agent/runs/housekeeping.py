@@ -1,0 +1,51 @@
+"""What is checked and tidied in a store when a job is launched."""
+
+import threading
+from collections.abc import Callable
+
+import structlog
+
+from reprise_agent.history.catalog import Catalog
+from reprise_agent.linux.credentials import User
+from reprise_agent.runs.admission import Admission
+from reprise_agent.store.room import lack_of_room
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.agent_pb2 import RegisterRequest, RegisterResponse
+from reprise_proto.v1.record_pb2 import JobRecord
+
+_SMALLEST_IMAGE = 16_000_000
+"""About a bare interpreter's, which is all that can be assumed of a new job."""
+
+
+def spare_pinned(record: JobRecord | None, request: RegisterRequest, admission: Admission) -> None:
+    from_zero = admission.plan == RegisterResponse.PLAN_START
+    if from_zero and record and record.policy.pin and record.checkpoints and not request.fresh:
+        raise RepriseError(
+            f'"{request.job.name}" has ended, and a new run would drop its pinned checkpoints.',
+            "Choose another --name, or drop them with --fresh.",
+            Cause.ALREADY_EXISTS,
+        )
+
+
+def prepare_store(
+    catalog: Catalog,
+    user: User,
+    request: RegisterRequest,
+    record: JobRecord | None,
+    continues: bool,
+    say: Callable[[str], None],
+) -> None:
+    """Just before the job is claimed."""
+    name, kept = request.job.name, record.checkpoints if record else []
+    needed = kept[0].stored_bytes if kept and continues else _SMALLEST_IMAGE
+    if lack := lack_of_room(request.job.store, user, needed):
+        say(str(lack))
+    threading.Thread(target=_expire, args=(catalog, name), daemon=True).start()
+
+
+def _expire(catalog: Catalog, spared: str) -> None:
+    try:
+        for name in catalog.expire(spared):
+            structlog.get_logger().info("checkpoints expired", job=name)
+    except RepriseError as error:
+        structlog.get_logger().warning("not tidied", why=error.what)

@@ -1,0 +1,32 @@
+"""All that would break a checkpoint of a job that runs on this node."""
+
+from reprise_agent.files.layer import Layer
+from reprise_agent.gpu.steps import Gpus
+from reprise_agent.linux import processes
+from reprise_agent.preflight.obstacles import find_obstacles
+from reprise_agent.runs.run import Run
+from reprise_agent.store.room import lack_of_room
+from reprise_agent.worker.journal import process_of
+from reprise_agent.worker.task import gpus_of
+from reprise_proto.errors import RepriseError
+
+
+def obstacles_of(run: Run) -> list[RepriseError]:
+    # In a turn, since a job that is being dumped holds CRIU's descriptors and mappings.
+    with run.journal.locked():
+        found = find_obstacles(run.init, process_of(run.entry.keeper), run.user)
+    try:
+        if run.user.contained and run.shim.alive():
+            Layer.of(run.shim.pid)
+    except RepriseError as error:
+        found.append(error)
+    pids = run.init.tree()
+    if lack := lack_of_room(run.entry.request.job.store, run.user, processes.resident_bytes(pids)):
+        found.append(lack)
+    return [*found, *gpus_of_run(run).obstacles(pids)]
+
+
+def gpus_of_run(run: Run) -> Gpus:
+    settings = run.node.settings
+    program = str(settings.cuda_checkpoint or "")
+    return gpus_of(run.shim, run.user, program, settings.gpu_memory_headroom)

@@ -1,0 +1,204 @@
+"""What is done for a run without being asked: heartbeats, timed checkpoints, early warnings."""
+
+import contextlib
+import math
+import os
+import select
+import signal
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import structlog
+
+from reprise_agent.group.meeting import show_life
+from reprise_agent.history.claim import Superseded
+from reprise_agent.history.requests import CheckpointRequest
+from reprise_agent.linux import syscalls
+from reprise_agent.linux.entry import check_owned
+from reprise_agent.planning import timing
+from reprise_agent.runs import fellowship
+from reprise_agent.runs import messages as m
+from reprise_agent.runs.chores import Chore
+from reprise_agent.runs.inspection import obstacles_of
+from reprise_agent.runs.planner import Planner
+from reprise_agent.runs.run import Run
+from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.agent_pb2 import ReleaseRequest
+
+_LONGEST_BEAT = 5.0
+"""Also how long a request from another node may wait to be seen."""
+_SURVEY_WAITS = (5.0, 15.0, 30.0, 600.0)
+"""The last is repeated."""
+_SAME_DEADLINE_SECONDS = 5.0
+_WARN_AGAIN_SECONDS = 60.0
+
+
+class Minder:
+    def __init__(self, run: Run, on_gone: Callable[[Run], None]) -> None:
+        self._run = run
+        self._on_gone = on_gone
+        self._chores = run.supervisor.chores
+        self._planner = Planner(run)
+        self._running_since: float | None = None
+        self._deadline = math.inf
+        self._failed_stops = 0
+        self._surveys = 0
+        self._collected = run.entry.checkpoints[0].sequence if run.entry.checkpoints else 0
+        self._said: set[str] = set()
+        self._attendance = contextlib.ExitStack()
+        self._attendance.enter_context(run.node.agenda.attended(run, self._chores.wake))
+        threading.Thread(target=self._await_shim, daemon=True).start()
+
+    def due(self) -> Iterator[Chore]:
+        """The heartbeat comes first, so that no fault in planning the rest can cost it."""
+        run = self._run
+        if not run.over:
+            yield Chore("beat", self._beat)
+        if run.entry.released or not run.shim.alive():
+            yield Chore("tidy", self._tidy)
+        else:
+            yield from self._while_it_lives()
+
+    def _tidy(self) -> float:
+        run = self._run
+        self._attendance.close()
+        try:
+            if not run.entry.released:
+                run.release(ReleaseRequest(interrupted=True))
+            run.forecaster.note_time()
+            self._planner.unbook()
+            run.claim.collect()
+        except RepriseError as error:
+            structlog.get_logger().warning("not tidied", job=run.name, why=error.what)
+        finally:
+            self._on_gone(run)
+        return math.inf
+
+    def _await_shim(self) -> None:
+        shim = self._run.shim
+        with contextlib.suppress(OSError), open(syscalls.process_handle(shim.pid)) as handle:
+            ended = select.poll()
+            ended.register(handle, select.POLLIN)
+            if shim.alive():
+                ended.poll()
+        while shim.alive():  # A seccomp profile may deny pidfds.
+            time.sleep(0.5)
+        self._chores.wake()
+
+    def _while_it_lives(self) -> Iterator[Chore]:
+        run = self._run
+        for newest in run.entry.checkpoints[:1]:
+            if newest.sequence != self._collected:
+                yield Chore("collect", partial(self._collect, newest.sequence))
+        if run.running and run.in_group:
+            yield Chore("follow", self._follow)
+        if run.running and run.saves_itself:
+            end = timing.Deadline(run.imposed_end, run.entry.request.pacing.grace_seconds, None)
+            yield Chore("warn", self._have_shim_warn, timing.latest_start(end, needed=0))
+        elif run.running:
+            self._running_since = self._running_since or time.monotonic()
+            yield Chore("survey", self._survey, self._running_since + _SURVEY_WAITS[0])
+            yield from self._planned_chores()
+
+    def _planned_chores(self) -> Iterator[Chore]:
+        planner = self._planner
+        plan = planner.plan()
+        looks = [Chore("measure", planner.measure), Chore("gpus", planner.measure_gpus)]
+        looks.append(Chore("files", planner.measure_files))
+        if self._run.budget.shared:
+            looks.append(Chore("book", planner.book))
+        if not math.isclose(plan.deadline, self._deadline, abs_tol=_SAME_DEADLINE_SECONDS):
+            self._deadline = plan.deadline
+            for name in (*(look.name for look in looks), "stop"):
+                self._chores.hasten(name)
+        yield from looks
+        yield Chore("stop", partial(self._stop, plan.deadline), plan.stop)
+        for reason, due in (("ahead", plan.ahead), ("periodic", plan.periodic)):
+            # After a stop that failed, these are all that the job has.
+            if max(due, time.monotonic()) < plan.stop or self._failed_stops:
+                yield Chore(reason, partial(self._go_on_after, reason), due)
+
+    def _stop(self, deadline: float) -> float | None:
+        if self._checkpoint(
+            "drain" if self._run.node.drain.state else "deadline", stop=True, by=deadline
+        ):
+            return None
+        self._failed_stops += 1
+        return timing.retry_delay(self._failed_stops)
+
+    def _go_on_after(self, reason: str) -> None:
+        self._checkpoint(reason, stop=False)
+
+    def _have_shim_warn(self) -> float:
+        """A job that saves itself is warned by its shim, which takes SIGTERM for an eviction."""
+        with contextlib.suppress(RepriseError, ProcessLookupError):
+            check_owned(self._run.shim, self._run.user)
+            os.kill(self._run.shim.pid, signal.SIGTERM)
+        return _WARN_AGAIN_SECONDS
+
+    def _checkpoint(self, reason: str, *, stop: bool, by: float | None = None) -> bool:
+        try:
+            self._run.checkpoint(str(uuid.uuid4()), reason, stop=stop, by=by)
+        except RepriseError as error:
+            if self._run.running and self._run.init.alive():
+                self._warn("could not be checkpointed", error)
+            return False
+        return True
+
+    def _beat(self) -> float:
+        began = time.monotonic()
+        try:
+            if self._run.in_group:
+                show_life(self._run.board)
+            for request in self._run.claim.beat():
+                threading.Thread(target=partial(self._answer, request), daemon=True).start()
+        except Superseded as error:
+            self._run.tell(m.Superseded(error))
+        except RepriseError as error:
+            self._warn("has trouble with its store", error)
+        period = min(_LONGEST_BEAT, self._run.node.settings.heartbeat / 4)
+        return began + period - time.monotonic()
+
+    def _follow(self) -> float:
+        """The part that began a checkpoint tells of its failure, and a beat of the store's."""
+        run = self._run
+        with contextlib.suppress(RepriseError):
+            posted = run.board.look()
+            if loss := fellowship.loss(run.board, posted):
+                run.tell(m.PeerLost(str(uuid.uuid4()), loss))
+            elif summons := fellowship.summons(run.board, posted):
+                number, asked = summons
+                by = time.monotonic() + asked.seconds_left if asked.seconds_left else None
+                run.checkpoint(f"cut-{number}", asked.reason, stop=asked.stop, by=by, follows=True)
+        return fellowship.poll_seconds(run.entry.request.group.count)
+
+    def _answer(self, request: CheckpointRequest) -> None:
+        outcome: int | RepriseError
+        try:
+            outcome = self._run.checkpoint(
+                request.id, "request", stop=request.stop
+            ).checkpoint.sequence
+        except RepriseError as error:
+            outcome = error
+        with contextlib.suppress(RepriseError):  # Whoever asked gives up when the beats stop.
+            self._run.claim.answer(request.id, outcome)
+
+    def _collect(self, sequence: int) -> None:
+        self._collected = sequence
+        with contextlib.suppress(RepriseError):  # The next collection finds the same garbage.
+            self._run.claim.collect()
+
+    def _survey(self) -> float:
+        self._surveys += 1
+        for obstacle in obstacles_of(self._run):
+            self._warn("cannot be checkpointed as it is", obstacle)
+        return _SURVEY_WAITS[min(self._surveys, len(_SURVEY_WAITS) - 1)]
+
+    def _warn(self, trouble: str, error: RepriseError) -> None:
+        """Once each, or a periodic failure would fill the job's output."""
+        if (said := trouble + error.what) not in self._said and error.cause is not Cause.ABORTED:
+            self._said.add(said)
+            self._run.say(f'"{self._run.name}" {trouble}: {error}\nThe job is still running.')

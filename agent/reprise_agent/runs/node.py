@@ -1,0 +1,78 @@
+"""What all of an agent's runs share."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from reprise_agent.criu.install.locate import find_criu
+from reprise_agent.history.catalog import Catalog
+from reprise_agent.image.keys import RootKey
+from reprise_agent.linux.credentials import User
+from reprise_agent.linux.processes import Process
+from reprise_agent.planning.agenda import Agenda
+from reprise_agent.runs.drain import Drain
+from reprise_agent.runs.events import Events
+from reprise_agent.runs.observer import Observer
+from reprise_agent.runs.places import Places
+from reprise_agent.runs.quota import Quota
+from reprise_agent.runs.workers import Workers
+from reprise_agent.settings import Settings
+from reprise_agent.store.access import buckets_beside
+from reprise_agent.store.location import open_store
+from reprise_agent.store.protocol import Store
+from reprise_proto.v1.worker_pb2 import Container, Order
+
+
+@dataclass(frozen=True)
+class Caller:
+    """As the kernel named it."""
+
+    user: User
+    process: Process
+    descriptors: dict[str, int]
+    container: Container = field(default_factory=Container)
+    """Empty outside a pod."""
+
+
+class Node:
+    def __init__(
+        self, settings: Settings, shared_dir: Path, observers: Sequence[Observer] = ()
+    ) -> None:
+        self.settings = settings
+        self.shared_dir = shared_dir
+        """Holds what outlasts a run: `criu`, which is private, and `logs`."""
+        self.observers = observers
+        self.events = Events()
+        self.workers = Workers()
+        self.agenda = Agenda()
+        self.drain = Drain(settings.drain_file, self.agenda.wake_all)
+        self.places = Places(settings.max_checkpoints)
+        self.quota = Quota(settings.quota_bytes)
+
+    @property
+    def name(self) -> str:
+        given = os.environ.get("NODE_NAME") if self.settings.kubernetes else None
+        return given or os.uname().nodename
+
+    def open_store(self, location: str, user: User) -> Store:
+        return open_store(location, user, buckets_beside(self.settings.key_file))
+
+    def catalog(self, store: str, user: User) -> Catalog:
+        return Catalog(self.open_store(store, user), RootKey.load(self.settings.key_file), user.uid)
+
+    def equip(self, order: Order) -> None:
+        """With what a worker must know of this node."""
+        settings = self.settings
+        criu = find_criu(settings.prefix)
+        order.key_file = str(settings.key_file)
+        order.criu_folder = str(self.shared_dir / "criu")
+        order.criu_command.extend(criu.command)
+        order.criu_version.extend(criu.version)
+        order.cuda_checkpoint = str(settings.cuda_checkpoint or "")
+        order.gpu_memory_headroom = settings.gpu_memory_headroom
+        order.storage.CopyFrom(settings.storage_site())
+        order.pacing.CopyFrom(settings.pacing_site())
+        order.group.CopyFrom(settings.group_site())
+        order.group.pods_folder = str(settings.pods_dir)
+        order.heartbeat_seconds = settings.heartbeat

@@ -1,0 +1,66 @@
+"""Making a finished job's files durable, before its end is recorded and its checkpoints go.
+
+After a loss of power it would otherwise count as finished, without its last results. Its
+processes are gone, and with them the list of its files, so whole file systems are synced.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from reprise_agent.files.authorship import working_files
+from reprise_agent.files.places import Places
+from reprise_agent.files.view import View, view_of
+from reprise_agent.linux import syscalls
+from reprise_agent.store.background import Background
+from reprise_agent.worker.files import began_ns
+from reprise_agent.worker.journal import Journal, user_of
+from reprise_agent.worker.written import Written
+from reprise_proto.errors import RepriseError
+from reprise_proto.v1.process_pb2 import SavedFile
+from reprise_proto.v1.worker_pb2 import Run
+
+_SECONDS = 30
+
+
+def flush_results(run: Run, journal: Journal) -> RepriseError | None:
+    """Returns what has been lost."""
+    flushing = Background(lambda: _flush(run, journal))
+    return flushing.result() if flushing.wait(_SECONDS) else None
+
+
+def _flush(run: Run, journal: Journal) -> RepriseError | None:
+    told = run.request.process
+    folders = {run.request.description.directory, *told.carry}
+    outputs = [output.path for output in told.outputs]
+    try:
+        with view_of(run.shim.pid, user_of(run)) as view:
+            beside = map(os.path.dirname, [*told.carry, *outputs])
+            failed = [path for path in {*folders, *beside} if not _synced(view, path)]
+            # The failure may be another user's, so the job's own files are asked.
+            suspects = [*outputs, *told.carry, *_changed(view, run, folders)] if failed else []
+            Written(view, journal, (SavedFile(path=path) for path in suspects)).flush()
+    except RepriseError as error:
+        return error
+    except OSError:  # The shim is gone.
+        pass
+    return None
+
+
+def _synced(view: View, folder: bytes) -> bool:
+    """Also if there is no such folder."""
+    try:
+        handle = view.do(os.open, view.at(folder), os.O_RDONLY | os.O_DIRECTORY)
+    except OSError:
+        return True
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        stack.callback(os.close, handle)
+        syscalls.sync_file_system(handle)
+        return True
+    return False
+
+
+def _changed(view: View, run: Run, folders: set[bytes]) -> Iterator[bytes]:
+    nowhere = Places(frozenset(), frozenset(), (os.fsencode(run.request.job.store),))
+    for path, _, _ in working_files(view, nowhere, folders, began_ns(run), set(), _SECONDS / 2):
+        yield path
