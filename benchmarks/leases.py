@@ -13,9 +13,9 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
-from reprise_agent.pacing.board import Board
+from reprise_agent.pacing.lease_table import LeaseTable
+from reprise_agent.pacing.leaseholder import Periods
 from reprise_agent.pacing.shares import shares
-from reprise_agent.pacing.tenant import Periods
 from reprise_proto.v1.pacing_pb2 import Lease
 
 BUDGET, NODE = 100e9, 2e9
@@ -91,9 +91,9 @@ def cost_of_a_look(count):
     """Seconds to open every lease and derive the split, and the bytes of a name."""
     store, key = Names(), bytes(32)
     for writer in writers_of(count, random.Random(0)):
-        Board(store, key, writer.lease.owner).publish(writer.lease)
+        LeaseTable(store, key, writer.lease.owner).publish(writer.lease)
     began = time.process_time()
-    shares(Board(store, key, 0).look().others, BUDGET, 0)
+    shares(LeaseTable(store, key, 0).look().others, BUDGET, 0)
     return time.process_time() - began, len(store.names[0])
 
 

@@ -64,7 +64,7 @@ def lasting_scratch():
     from reprise_agent.criu import invocation
 
     real = invocation.on_node
-    invocation.on_node = lambda _, furniture: real("/run/reprise/criu", furniture)
+    invocation.on_node = lambda _, contents: real("/run/reprise/criu", contents)
 
 
 def unnoticed_thaw():
@@ -78,7 +78,7 @@ def unnoticed_thaw():
 def forgotten_run():
     from reprise_agent.worker.journal import Journal
 
-    Journal.astir = lambda _: False
+    Journal.may_have_run = lambda _: False
 
 
 def no_second_try():

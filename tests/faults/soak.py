@@ -58,9 +58,9 @@ def _of_job(pid):
 def by_quarter(readings):
     """The peaks. The store swings by whole packs, so its means."""
     ends = [len(readings) * quarter // 4 for quarter in range(5)]
-    quarters = [readings[ends[n] : ends[n + 1]] for n in range(4)]
+    workdir = [readings[ends[n] : ends[n + 1]] for n in range(4)]
     summary = {name: mean if name.startswith("store") else max for name in readings[0]}
-    return {n: [summary[n](r[n] for r in part) for part in quarters] for n in summary}
+    return {n: [summary[n](r[n] for r in part) for part in workdir] for n in summary}
 
 
 def grown(readings):
@@ -79,8 +79,8 @@ def main():
         for reading in soak(rig, evictions):
             readings.append(reading)
             print(len(readings), *reading.values(), file=sys.stderr, flush=True)
-    for name, quarters in by_quarter(readings).items():
-        print("|", " | ".join([name, *(f"{figure:,.0f}" for figure in quarters)]), "|")
+    for name, workdir in by_quarter(readings).items():
+        print("|", " | ".join([name, *(f"{figure:,.0f}" for figure in workdir)]), "|")
     print("Grown:", ", ".join(grown(readings)) or "nothing")
     return bool(grown(readings))
 

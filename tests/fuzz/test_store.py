@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reprise_agent.group.board import Board as Notes
+from reprise_agent.group.mailbox import Mailbox
 from reprise_agent.history import records
 from reprise_agent.image.manifest import load_manifest, manifest_path
-from reprise_agent.pacing.board import Board as Leases
+from reprise_agent.pacing.lease_table import LeaseTable
 from reprise_proto.v1.group_pb2 import GroupNote, Membership
 from reprise_proto.v1.pacing_pb2 import Lease
 from tests.fuzz.inputs import examples, mutated, result_or_refusal
@@ -28,7 +28,7 @@ class Job(Scene):
         self.history = self.catalog.open("job")
         self.request = self.history.request_checkpoint(stop=False)
         self.held.answer(self.request, 1)
-        self.notes = Notes(self.history.folder, self.held.id, Membership(count=2))
+        self.notes = Mailbox(self.history.folder, self.held.id, Membership(count=2))
         self.notes.post("joined", GroupNote(what="well"))
 
     def read_all(self):
@@ -98,8 +98,8 @@ def test_any_names_in_a_listing(job, data):
         put = staticmethod(lambda key, _: published.append(key))
         list = staticmethod(lambda _: [name])
 
-    Leases(Listing, job.key.leasing, 1).publish(lease := Lease(lifetime=60))
+    LeaseTable(Listing, job.key.leasing, 1).publish(lease := Lease(lifetime=60))
     edit = data.draw(mutated(b"AAAA", b"")).decode(errors="surrogateescape")[:100]
     at = data.draw(st.integers(0, 100))
     name = published[0][:at] + edit + published[0][at + data.draw(st.integers(0, 2)) :]
-    assert Leases(Listing, job.key.leasing, 2).look().others in ([], [lease])
+    assert LeaseTable(Listing, job.key.leasing, 2).look().others in ([], [lease])

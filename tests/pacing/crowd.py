@@ -4,10 +4,10 @@ import itertools
 import math
 from dataclasses import dataclass
 
-from reprise_agent.pacing.board import Board
 from reprise_agent.pacing.budget import Budget
+from reprise_agent.pacing.lease_table import LeaseTable
+from reprise_agent.pacing.leaseholder import Leaseholder, Wish
 from reprise_agent.pacing.paced import Meter
-from reprise_agent.pacing.tenant import Tenant, Wish
 from reprise_proto.v1.pacing_pb2 import Lease
 
 BUDGET = 100e6
@@ -55,10 +55,12 @@ class Crowd:
     def delete(self, key):
         self.names.discard(key)
 
-    def board(self, owner=1, skew=0.0, key=KEY):
-        board = Board(self, key, owner, clock=lambda: self.now, wall=lambda: 1e9 + self.now + skew)
-        board.id = next(self._ids)  # Ids break ties.
-        return board
+    def lease_table(self, owner=1, skew=0.0, key=KEY):
+        lease_table = LeaseTable(
+            self, key, owner, clock=lambda: self.now, wall=lambda: 1e9 + self.now + skew
+        )
+        lease_table.id = next(self._ids)  # Ids break ties.
+        return lease_table
 
     def run(self, *writers, until=math.inf):
         lives = [self._life(writer) for writer in writers]
@@ -82,9 +84,9 @@ class Crowd:
     def _life(self, writer):
         while self.now < writer.start:
             yield 0
-        board = self.board(writer.owner, writer.skew, writer.key)
-        tenant, wish = (
-            Tenant(board, self.budget),
+        lease_table = self.lease_table(writer.owner, writer.skew, writer.key)
+        leaseholder, wish = (
+            Leaseholder(lease_table, self.budget),
             Wish(writer.need, int(writer.size * writer.estimate), writer.deadline),
         )
         next_look = self.now
@@ -92,11 +94,11 @@ class Crowd:
             if self.now >= writer.dies:
                 return
             if self.now >= next_look - 1e-9:
-                grant = tenant.round(self.now, wish, Meter(int(writer.moved), writer.held))
+                grant = leaseholder.round(self.now, wish, Meter(int(writer.moved), writer.held))
                 writer.rate, next_look = grant.rate, self.now + grant.pause
             step = min(writer.rate, writer.speed) * STEP
             writer.held += STEP * max(0, 1 - writer.rate / writer.speed)
             writer.moved += step
             yield step
         writer.end = self.now
-        board.withdraw()
+        lease_table.withdraw()

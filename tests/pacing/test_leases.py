@@ -8,11 +8,11 @@ import threading
 import pytest
 
 from reprise_agent.linux.credentials import User
-from reprise_agent.pacing.board import Board
 from reprise_agent.pacing.budget import Budget
+from reprise_agent.pacing.lease_table import LeaseTable
+from reprise_agent.pacing.leaseholder import Wish
 from reprise_agent.pacing.paced import Paced
 from reprise_agent.pacing.pacer import Pacer
-from reprise_agent.pacing.tenant import Wish
 from reprise_agent.store.location import open_store
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.pacing_pb2 import Lease
@@ -35,31 +35,31 @@ def lease():
 
 def test_one_users_lease_reaches_anothers_agent_but_not_that_user(stores):
     alices, bobs = stores
-    board = Board(alices, KEY, ALICE)
-    board.publish(lease())
-    board.publish(published := lease())
-    assert Board(bobs, KEY, BOB).look().others == [published]
+    lease_table = LeaseTable(alices, KEY, ALICE)
+    lease_table.publish(lease())
+    lease_table.publish(published := lease())
+    assert LeaseTable(bobs, KEY, BOB).look().others == [published]
 
     (name,) = bobs.list("")
     sealed = base64.urlsafe_b64decode(name.split(".")[-1] + "==")
     assert Lease(bytes_left=123456789).SerializeToString() not in sealed
-    assert Board(bobs, bytes(32), BOB).look().others == []
+    assert LeaseTable(bobs, bytes(32), BOB).look().others == []
     with pytest.raises(RepriseError, match="no permission"):
         bobs.delete(name)
-    board.withdraw()
+    lease_table.withdraw()
     assert bobs.list("") == []
 
 
 def test_names_that_are_damaged_or_not_the_sites_count_for_nothing():
     crowd = Crowd()
-    crowd.board().publish(published := lease())
+    crowd.lease_table().publish(published := lease())
     (name,) = crowd.names
-    reader = crowd.board()
+    reader = crowd.lease_table()
     reader.look()
     flipped = name[:30] + "AB"[name[30] == "A"] + name[31:]
     crowd.names |= {flipped, name[:20], name[:16], name + ".1f.part", "lease.", "lease.é\udcff"}
     crowd.names.add(name[:15] + "é")
-    crowd.board(key=bytes(32)).publish(lease())
+    crowd.lease_table(key=bytes(32)).publish(lease())
     view = reader.look()
     assert view.others == [published]
     assert crowd.budget.beside(view.strangers) == crowd.budget.total
@@ -67,12 +67,12 @@ def test_names_that_are_damaged_or_not_the_sites_count_for_nothing():
 
 def test_an_old_lease_that_comes_back_stays_dead():
     crowd = Crowd()
-    board = crowd.board()
-    board.publish(lease())
+    lease_table = crowd.lease_table()
+    lease_table.publish(lease())
     old = set(crowd.names)
-    board.withdraw()
+    lease_table.withdraw()
     crowd.now += 601
-    reader = crowd.board()
+    reader = crowd.lease_table()
     reader.look()
     crowd.names |= old
     assert reader.look().others == []
@@ -96,7 +96,7 @@ def test_without_leases_a_writer_goes_on_at_a_safe_rate_until_they_are_back(hang
     store, budget = Troubled(hangs), Budget(160e6, 160e6, 16, one_key=True)
     paced = Paced(store, budget.cap)
     wish = Wish(Lease.NEED_ROUTINE, 10**9)
-    with Pacer(paced, Board(store, KEY, ALICE), budget, lambda: wish) as pacer:
+    with Pacer(paced, LeaseTable(store, KEY, ALICE), budget, lambda: wish) as pacer:
         wait_until(lambda: pacer.wait == 0, 60, "it to give up on them")
         assert paced.rate == 10e6
         store.mended.set()

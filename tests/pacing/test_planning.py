@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from reprise_agent.options.pacing import PacingOptions
 from reprise_agent.planning import bookings, timing
-from reprise_agent.planning.agenda import Booking
+from reprise_agent.planning.cost_history import CostHistory
 from reprise_agent.planning.forecaster import Forecaster
-from reprise_agent.planning.notebook import Notebook
+from reprise_agent.planning.node_deadlines import Booking
 from reprise_agent.planning.timing import Deadline
 from reprise_proto.v1.image_pb2 import Phase
 from reprise_proto.v1.record_pb2 import CheckpointSummary
@@ -24,7 +24,7 @@ class Job:
     """A forecaster that is told of checkpoints a minute apart."""
 
     def __init__(self, folder, uid=1, cap=math.inf):
-        self.forecaster = Forecaster(Notebook.of(folder, uid, "/store"), cap)
+        self.forecaster = Forecaster(CostHistory.of(folder, uid, "/store"), cap)
         self.now = 1e9
 
     def took(self, size, written, held=0.0, **phases):
@@ -97,9 +97,9 @@ def test_interruptions_shorten_the_time_between_failures_but_evictions_do_not(tm
     assert Job(tmp_path).next(GB).mtbf == pytest.approx(before / 4, rel=0.01)
 
 
-def test_a_damaged_notebook_is_an_empty_one(tmp_path):
+def test_a_damaged_cost_history_is_an_empty_one(tmp_path):
     Job(tmp_path).took(GB, GB, dump=20)
-    Notebook.of(tmp_path, 1, "/store").path.write_bytes(b"\xff" * 9)
+    CostHistory.of(tmp_path, 1, "/store").path.write_bytes(b"\xff" * 9)
     assert not Job(tmp_path).next(GB).measured
 
 
@@ -166,10 +166,13 @@ def test_if_each_starts_when_it_is_told_earliest_first_meets_every_deadline(book
 
 def test_jobs_with_one_end_time_hear_of_each_other_and_all_make_it():
     crowd, size, end = Crowd(), 200 * 10**6, 60
-    boards = [crowd.board(owner=n % 2, skew=1000 * n) for n in range(8)]
-    bookings.exchange(crowd.board(), crowd.budget, 0, end, 10**12, 10)  # It cannot finish.
+    lease_tables = [crowd.lease_table(owner=n % 2, skew=1000 * n) for n in range(8)]
+    bookings.exchange(crowd.lease_table(), crowd.budget, 0, end, 10**12, 10)  # It cannot finish.
     for _ in range(3):
-        heard = [bookings.exchange(board, crowd.budget, 0, end, size, 10) for board in boards]
+        heard = [
+            bookings.exchange(lease_table, crowd.budget, 0, end, size, 10)
+            for lease_table in lease_tables
+        ]
     leads = [timing.queue_seconds(own, others) for own, others in heard]
     assert all(16 < lead < 20 for lead in leads)
     writers = [Writer(size, end, start=end - lead) for lead in leads]

@@ -80,7 +80,7 @@ class Rig:
         self.folder = folder
         self.node = Node(Settings(runtime_dir=folder, heartbeat="0.2s"), folder)
         self.node.workers = SimpleNamespace(carry_out=self._carry_out, warm_up=lambda: None)
-        self.node.equip = lambda _: None
+        self.node.configure = lambda _: None
         self.node.catalog = lambda store, _: SimpleNamespace(open=self._open)
         self.registry = Registry(self.node, folder / "runs")
         self.claims, self.hanging = {}, {}

@@ -43,10 +43,10 @@ def test_a_stop_that_never_began_stops_no_later_checkpoint(rig):
     def no_criu(_):
         raise RepriseError("there is no usable CRIU.")
 
-    run, rig.node.equip = rig.running(), no_criu
+    run, rig.node.configure = rig.running(), no_criu
     with pytest.raises(RepriseError, match="no usable CRIU"):
         run.checkpoint("stop", "request", stop=True)
-    rig.node.equip = lambda _: None
+    rig.node.configure = lambda _: None
     periodic = in_thread(run.checkpoint, "later", "periodic", stop=False)
     rig.next_worker().commit()
     assert not periodic.result(PATIENCE).stopped

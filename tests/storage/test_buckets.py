@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from reprise_agent.image.keys import RootKey
 from reprise_agent.linux.credentials import User
-from reprise_agent.pacing.board import Board
+from reprise_agent.pacing.lease_table import LeaseTable
 from reprise_agent.store import bucket as backend
 from reprise_agent.store.location import open_store
 from reprise_proto.errors import Cause, RepriseError
@@ -197,12 +197,12 @@ def test_two_agents_share_a_buckets_budget_through_leases(cloud, buckets, new_de
     """Shortest first, first come or equal shares would all finish the periodic one sooner."""
     url = cloud.s3.enlist(cloud.config / "buckets.toml")
     store = opened(cloud.s3.enlist(buckets, cloud.s3.relay.port, url=url), buckets)
-    board = Board(store, RootKey.load(cloud.config / "site.key").leasing, 0)
+    lease_table = LeaseTable(store, RootKey.load(cloud.config / "site.key").leasing, 0)
     flags = ["--store", url, "--store-bandwidth", "6MB/s"]
     alice, bob = new_desk(cloud.hosts["a"]), new_desk(cloud.hosts["b"], "bob")
     evicted = alice.start(hoarder(36), *flags, "--grace", "10m").wait_for("ready")
     periodic = bob.start(hoarder(30), *flags, "--every", "4s").wait_for("ready")
-    (lease,) = wait_until(lambda: board.look().others, PATIENCE, "the periodic one's lease")
+    (lease,) = wait_until(lambda: lease_table.look().others, PATIENCE, "the periodic one's lease")
     assert (lease.need, lease.owner) == (Lease.NEED_ROUTINE, bob.folder.stat().st_uid)
     evicted.evict()
     periodic.evict()

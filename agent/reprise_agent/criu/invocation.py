@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reprise_agent.criu import plugins, stream
-from reprise_agent.criu.covers import refuse_covers
 from reprise_agent.criu.features import kernel_features
 from reprise_agent.criu.program import SEARCH_PATH, Criu
-from reprise_agent.criu.quarters import Furniture, in_container, on_node
+from reprise_agent.criu.shadowing_mounts import refuse_shadowing_mounts
+from reprise_agent.criu.workdir import Contents, in_container, on_node
 from reprise_agent.linux.entry import Entry, privileged
 from reprise_proto.errors import Cause, RepriseError
 
@@ -143,7 +143,7 @@ def invoked(
     toolkit: Toolkit, entry: Entry, verb: str, arguments: Sequence[str], fds: Sequence[int] = ()
 ) -> Iterator[tuple[Invocation, socket.socket]]:
     """Starts CRIU, and gives the socket on which it will ask for image files."""
-    refuse_covers(entry, toolkit.criu, toolkit.folder)
+    refuse_shadowing_mounts(entry, toolkit.criu, toolkit.folder)
     with ExitStack() as stack:
         listener = stack.enter_context(socket.socket(socket.AF_UNIX))
         features = kernel_features(toolkit.criu, toolkit.folder)
@@ -152,11 +152,11 @@ def invoked(
                 "CRIU cannot learn what this node's kernel can do.",
                 "Have root run `reprise doctor` where the node's agent runs.",
             )
-        furniture = Furniture(features, plugins.LOAD in arguments, listener, _SOCKETS[verb])
-        quarters = stack.enter_context(
-            in_container(entry.user, furniture)
+        contents = Contents(features, plugins.LOAD in arguments, listener, _SOCKETS[verb])
+        workdir = stack.enter_context(
+            in_container(entry.user, contents)
             if entry.user.contained
-            else on_node(toolkit.scratch, furniture)
+            else on_node(toolkit.scratch, contents)
         )
         listener.listen(1)
         listener.settimeout(STALL_SECONDS)
@@ -166,21 +166,21 @@ def invoked(
         criu_log.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _LONGEST_READ // 4)
         word = secrets.token_hex(16)
         command = [
-            *(*toolkit.criu.command, verb, "--stream", f"--images-dir={quarters.folder}"),
+            *(*toolkit.criu.command, verb, "--stream", f"--images-dir={workdir.folder}"),
             # As root too: it keeps CRIU away from cgroups and clocks, which the keeper sets.
             *("--unprivileged", "--manage-cgroups=ignore", "--no-default-config"),
             *(word for word in arguments if word != plugins.LOAD),
-            *(f"--libdir={quarters.plugins}", f"--action-script={quarters.hook}"),
+            *(f"--libdir={workdir.plugins}", f"--action-script={workdir.hook}"),
         ]
-        environment = {"PATH": SEARCH_PATH, "XDG_RUNTIME_DIR": quarters.folder}
-        environment |= quarters.environment | {"REPRISE_HOLD": word}
+        environment = {"PATH": SEARCH_PATH, "XDG_RUNTIME_DIR": workdir.folder}
+        environment |= workdir.environment | {"REPRISE_HOLD": word}
         if verb == "dump":  # By descriptor, since the job's mounts decide what a path means.
             preload = stack.enter_context(_PRELOAD.open("rb")).fileno()
             environment["LD_PRELOAD"], fds = f"/proc/self/fd/{preload}", [*fds, preload]
-        entry.keep_capabilities(quarters.capabilities)
+        entry.keep_capabilities(workdir.capabilities)
         with criu_log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": criu_log, "stderr": criu_log}
-            process = entry.spawn(command, environment, [quarters.handle, *fds], **streams)
+            process = entry.spawn(command, environment, [workdir.handle, *fds], **streams)
         criu = Invocation(process, log, word)
         try:
             yield criu, listener

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from reprise_agent.files.authorship import appends_to, scripts, working_files
-from reprise_agent.files.neighbours import Neighbours
+from reprise_agent.files.other_writers import OtherWriters
 from reprise_agent.files.places import (
     Places,
     closed_files,
@@ -41,7 +41,7 @@ class Scene:
     scratch: set[bytes]
     """Those of the job's own folders that a scheduler made."""
     uses: Mapping[bytes, Use]
-    neighbours: Neighbours
+    other_writers: OtherWriters
     commands: list[tuple[bytes, list[bytes]]]
     """Each process's folder and arguments."""
     since_ns: int
@@ -93,9 +93,9 @@ def _all_described(scene: Scene) -> list[SavedFile]:
     text = cache(lambda: scripts(scene.view, scene.commands))
     for path, status, relative in found:
         file = files.setdefault(path, _described(scene, path, status))
-        if file.role == SavedFile.ROLE_NEARBY and path not in scene.neighbours.used:
+        if file.role == SavedFile.ROLE_NEARBY and path not in scene.other_writers.used:
             file.relative_path, file.in_script = relative, relative in text()
-        elif file.role == SavedFile.ROLE_READ and path not in scene.neighbours.written:
+        elif file.role == SavedFile.ROLE_READ and path not in scene.other_writers.written:
             file.relative_path, file.in_script = relative, appends_to(text(), relative)
     return [file for _, file in sorted(files.items())]
 
@@ -103,7 +103,7 @@ def _all_described(scene: Scene) -> list[SavedFile]:
 def _candidates(scene: Scene) -> Iterator[tuple[bytes, os.stat_result]]:
     view, places = scene.view, scene.places
     used = {step for path in scene.uses for step in lineage(path)}
-    foreign = {step for path in scene.neighbours.used for step in lineage(path)} - used
+    foreign = {step for path in scene.other_writers.used for step in lineage(path)} - used
     working = {folder for folder, _ in scene.commands}
     known = set(scene.earlier).union(*(small_folder(view, places, top) for top in working))
     found = dict(closed_files(view, places, scene.since_ns, known, foreign))
@@ -134,8 +134,10 @@ def _described(scene: Scene, path: bytes, status: os.stat_result) -> SavedFile:
         # After an append the position is the end, until somebody else appends.
         overtaken = 0 < max((writer.position for writer in use.writers), default=0) < file.size
         before = path in scene.earlier and scene.earlier[path].shared
-        file.shared = file.appending and (overtaken or before or path in scene.neighbours.written)
-    elif file.role == SavedFile.ROLE_NEARBY and path not in scene.neighbours.used:
+        file.shared = file.appending and (
+            overtaken or before or path in scene.other_writers.written
+        )
+    elif file.role == SavedFile.ROLE_NEARBY and path not in scene.other_writers.used:
         log = scene.uses.get(rotated_from(path) or b"")
         file.rotated = bool(log and log.written)
     return file

@@ -24,7 +24,7 @@ _BETWEEN_NODES = 0.05
 _MOST_NAMED = 10
 
 
-class Company(Protocol):
+class OtherJobs(Protocol):
     """The user's other work since the checkpoint. Asking can be slow."""
 
     def shares_folder(self) -> bool: ...
@@ -36,14 +36,14 @@ class LastRun:
     ran_on: bool
     """It may have written after this checkpoint."""
     ended_by: float = 0
-    company: Company | None = None
+    other_jobs: OtherJobs | None = None
 
     def others_wrote(self, view: View, path: bytes, mtime_ns: int) -> bool:
         if self.ended_by and (status := view.status(path)):
             ended_ns = int(1e9 * (self.ended_by + _BETWEEN_NODES))
             if view.skew(path, status.st_dev).is_after(mtime_ns, ended_ns):
                 return True
-        return bool(self.company and self.company.writes(path))
+        return bool(self.other_jobs and self.other_jobs.writes(path))
 
 
 def saved_files(reader: Reader) -> SavedFiles:
@@ -133,8 +133,8 @@ class Rollback:
         if found is not Found.SAME and (file.appending or is_jobs):
             mtime_ns = status.st_mtime_ns if status else 0
             others = last_run.others_wrote(self._view, file.path, mtime_ns)
-        if is_jobs and not file.rotated and last_run.company:
-            others = others or last_run.company.shares_folder()
+        if is_jobs and not file.rotated and last_run.other_jobs:
+            others = others or last_run.other_jobs.shares_folder()
         return Since(last_run.ran_on, others, is_jobs)
 
     def _meet_newcomers(self, saved: SavedFiles, replaced_logs: set[bytes]) -> None:

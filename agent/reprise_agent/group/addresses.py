@@ -6,8 +6,8 @@ from ipaddress import IPv4Address, IPv4Network
 
 NETWORK = IPv4Network("198.19.0.0/16")
 """Set aside for benchmarks (RFC 2544), so that it hides nothing that a job wants to reach."""
-OUTLET = IPv4Network("198.18.255.0/24")
-GATEWAY, RESOLVER = OUTLET[2], OUTLET[3]
+EGRESS = IPv4Network("198.18.255.0/24")
+GATEWAY, RESOLVER = EGRESS[2], EGRESS[3]
 
 _HOST_NAME = re.compile(r"[A-Za-z0-9_][\w.-]{0,252}", re.ASCII)
 
@@ -40,5 +40,5 @@ def hosts_file(names: Sequence[Sequence[str]], present: str) -> str:
 
 
 def resolver_file(present: str) -> str:
-    """A name server on the node's loopback is out of the job's reach, but the outlet's is not."""
+    """A name server on the node's loopback is out of the job's reach, but slirp4netns's is not."""
     return re.sub(r"(?m)^nameserver\s+(127\.\S+|::1)", f"nameserver {RESOLVER}", present)

@@ -10,16 +10,16 @@ from collections.abc import Iterator
 
 from reprise_agent.addresses import is_bucket
 from reprise_agent.apiserver.client import ApiServer
+from reprise_agent.kubernetes.pod_supervisor import PodSupervisor
+from reprise_agent.kubernetes.pod_watch import PodWatch
 from reprise_agent.kubernetes.report import Reporter
-from reprise_agent.kubernetes.roll import Roll
-from reprise_agent.kubernetes.steward import Steward
-from reprise_agent.kubernetes.tenant import Tenant
+from reprise_agent.kubernetes.tracked_pod import TrackedPod
 from reprise_agent.linux.entry import namespace
 from reprise_agent.monitoring.gauges import Naming
 from reprise_agent.monitoring.monitor import Vitals
-from reprise_agent.runs.chores import Chores
 from reprise_agent.runs.registry import Registry
 from reprise_agent.runs.run import Run
+from reprise_agent.runs.timers import Timers
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.agent_pb2 import Event
 
@@ -68,13 +68,13 @@ class _Daemon:
     def __init__(self, registry: Registry, api: ApiServer) -> None:
         self._registry = registry
         self._reporter = Reporter(api, registry.node.name)
-        self._chores = Chores()
-        self._stewards: dict[Tenant, Steward] = {}
-        self._roll = Roll(registry, api, self._changed)
+        self._timers = Timers()
+        self._supervisors: dict[TrackedPod, PodSupervisor] = {}
+        self._pod_watch = PodWatch(registry, api, self._changed)
         events = registry.node.events.follow(replay=True, wanted=lambda: True)
         threads = [
             threading.Thread(target=work, daemon=True)
-            for work in (self._roll.follow, self._attend, lambda: self._announce(events))
+            for work in (self._pod_watch.follow, self._attend, lambda: self._announce(events))
         ]
         for thread in threads:
             thread.start()
@@ -82,14 +82,14 @@ class _Daemon:
         self.vitals = Vitals(
             Naming(("namespace", "pod"), self._named_runs),
             alive=lambda: all(thread.is_alive() for thread in threads),
-            ready=self._roll.listed.is_set,
+            ready=self._pod_watch.listed.is_set,
         )
 
     def finish(self) -> None:
         node, began = self._registry.node, time.monotonic()
         if self._registry.runs and self._reporter.shutting_down():
             ends = began + node.settings.node_shutdown_grace
-            node.agenda.set_node_end(min(ends, node.agenda.node_end or math.inf))
+            node.node_deadlines.set_node_end(min(ends, node.node_deadlines.node_end or math.inf))
         while (runs := self._registry.runs) and (
             time.monotonic() < began + _LINGER_SECONDS or any(map(self._needs_agent, runs))
         ):
@@ -99,33 +99,34 @@ class _Daemon:
                 _HELD.enter_context(run.journal.locked())
 
     def _named_runs(self) -> Iterator[tuple[tuple[str, ...], Run]]:
-        for tenant in self._roll.tenants:
-            for run in tenant.runs[-1:]:
-                yield (tenant.pod.metadata.namespace, tenant.pod.metadata.name), run
+        for tracked in self._pod_watch.tracked_pods:
+            for run in tracked.runs[-1:]:
+                yield (tracked.pod.metadata.namespace, tracked.pod.metadata.name), run
 
     def _needs_agent(self, run: Run) -> bool:
-        doomed = self._registry.node.agenda.node_end is not None or any(
-            tenant.killed_at < math.inf and run in tenant.runs for tenant in self._roll.tenants
+        doomed = self._registry.node.node_deadlines.node_end is not None or any(
+            tracked.killed_at < math.inf and run in tracked.runs
+            for tracked in self._pod_watch.tracked_pods
         )
         leaving = doomed or run.over or run.entry.HasField("evicted_by")
         return run.busy or (leaving and run.shim.alive())
 
     def _changed(self) -> None:
-        for steward in list(self._stewards.values()):
-            steward.hasten()
-        self._chores.wake()
+        for supervisor in list(self._supervisors.values()):
+            supervisor.hasten()
+        self._timers.wake()
 
     def _attend(self) -> None:
         while True:
-            tenants = self._roll.tenants
-            for tenant in self._stewards.keys() - tenants:
-                self._stewards.pop(tenant).close()
-            for tenant in tenants - self._stewards.keys():
-                self._stewards[tenant] = Steward(tenant, self._reporter, self._registry)
-            self._chores.attend(
-                chore._replace(name=f"{chore.name} {tenant.uid}")
-                for tenant, steward in self._stewards.items()
-                for chore in steward.chores()
+            tracked_pods = self._pod_watch.tracked_pods
+            for tracked in self._supervisors.keys() - tracked_pods:
+                self._supervisors.pop(tracked).close()
+            for tracked in tracked_pods - self._supervisors.keys():
+                self._supervisors[tracked] = PodSupervisor(tracked, self._reporter, self._registry)
+            self._timers.attend(
+                timer._replace(name=f"{timer.name} {tracked.uid}")
+                for tracked, supervisor in self._supervisors.items()
+                for timer in supervisor.timers()
             )
 
     def _announce(self, events: Iterator[Event]) -> None:
@@ -133,6 +134,6 @@ class _Daemon:
             if event.kind in (Event.KIND_PHASE, Event.KIND_PROGRESS):
                 continue
             self._changed()
-            for tenant in self._roll.tenants:
-                if any(run.id == event.run_id and run.name == event.name for run in tenant.runs):
-                    self._reporter.announce(tenant, event)
+            for tracked in self._pod_watch.tracked_pods:
+                if any(run.id == event.run_id and run.name == event.name for run in tracked.runs):
+                    self._reporter.announce(tracked, event)

@@ -17,7 +17,7 @@ from reprise_agent.apiserver.client import STRATEGIC, ApiServer, Json, path_of, 
 from reprise_agent.apiserver.loss import loss_text
 from reprise_agent.apiserver.objects import Condition, Object, timestamp
 from reprise_agent.kubernetes.pod import Pod
-from reprise_agent.kubernetes.tenant import Tenant
+from reprise_agent.kubernetes.tracked_pod import TrackedPod
 from reprise_agent.runs.run import Run
 from reprise_agent.runs.victims import as_victim
 from reprise_proto import summaries
@@ -40,14 +40,14 @@ class Reporter:
         self._api = api
         self._node = node
 
-    def report(self, tenant: Tenant) -> None:
+    def report(self, tracked: TrackedPod) -> None:
         """Raises RepriseError."""
-        with tenant.reporting, unless_gone():
-            pod = tenant.pod
-            annotations = self._annotations(tenant).items() - pod.metadata.annotations.items()
+        with tracked.reporting, unless_gone():
+            pod = tracked.pod
+            annotations = self._annotations(tracked).items() - pod.metadata.annotations.items()
             conditions = [
                 {**c.model_dump(include={"type", "status", "reason", "message"}), **_now()}
-                for c in _conditions(tenant)
+                for c in _conditions(tracked)
                 if (held := pod.status.holds(c.type)) is None or held.message != c.message
             ]
             if annotations or conditions:
@@ -58,16 +58,16 @@ class Reporter:
                 path = path_of("v1", "pods", meta.namespace, meta.name, "status")
                 self._api.patch(path, body, STRATEGIC, timeout=_HURRIED_SECONDS)
 
-    def announce(self, tenant: Tenant, event: Event) -> None:
+    def announce(self, tracked: TrackedPod, event: Event) -> None:
         if event.kind in _REASONS:
             told = _in_words(event.checkpoint) if event.HasField("checkpoint") else event.text
             kind, reason = _REASONS[event.kind]
-            began = any(run.entry.HasField("init") for run in tenant.runs[-1:])
+            began = any(run.entry.HasField("init") for run in tracked.runs[-1:])
             failed_restore = event.kind == Event.KIND_FAILED and not began
-            self._tell(tenant.pod, kind, "RestoreFailed" if failed_restore else reason, told)
+            self._tell(tracked.pod, kind, "RestoreFailed" if failed_restore else reason, told)
 
-    def warn(self, tenant: Tenant, text: str) -> None:
-        self._tell(tenant.pod, *_REASONS[Event.KIND_NOTICE], text)
+    def warn(self, tracked: TrackedPod, text: str) -> None:
+        self._tell(tracked.pod, *_REASONS[Event.KIND_NOTICE], text)
 
     def shutting_down(self) -> bool:
         """Whether the kubelet says that the node is."""
@@ -85,11 +85,11 @@ class Reporter:
         labels = self._own_node().metadata.labels
         return {label: labels[label] for label in names.LIKENESS if label in labels}
 
-    def _annotations(self, tenant: Tenant) -> dict[str, str]:
-        wanted = {names.CHECKPOINT_ANSWER: tenant.answer} if tenant.answer else {}
-        if tenant.misfit:
+    def _annotations(self, tracked: TrackedPod) -> dict[str, str]:
+        wanted = {names.CHECKPOINT_ANSWER: tracked.answer} if tracked.answer else {}
+        if tracked.misfit:
             wanted[names.STEERING] = json.dumps({"like": {}, "avoid": [self._node]})
-        for run in tenant.runs[-1:]:
+        for run in tracked.runs[-1:]:
             wanted[names.JOB] = run.name
             for newest in run.entry.checkpoints[:1]:
                 wanted[names.CHECKPOINT] = json.dumps(_as_json(newest))
@@ -98,7 +98,7 @@ class Reporter:
             if run.running:
                 victim = as_victim(run)
                 wanted[names.LOSS] = loss_text(victim.moving_seconds, victim.unsaved_since or None)
-                wanted[names.RUNNING_SINCE] = _running_since(tenant.pod, run)
+                wanted[names.RUNNING_SINCE] = _running_since(tracked.pod, run)
         return wanted
 
     def _tell(self, pod: Pod, kind: str, reason: str, text: str) -> None:
@@ -127,17 +127,17 @@ class Reporter:
                 structlog.get_logger().warning("event lost", pod=pod.label, why=error.what)
 
 
-def _conditions(tenant: Tenant) -> list[Condition]:
-    pod = tenant.pod
+def _conditions(tracked: TrackedPod) -> list[Condition]:
+    pod = tracked.pod
     conditions = [
         Condition(type=names.CHECKPOINTED, status="True", reason="Durable", message=_in_words(c))
-        for run in tenant.runs[-1:]
+        for run in tracked.runs[-1:]
         for c in run.entry.checkpoints[:1]
     ]
     # Kubernetes marks an eviction, but neither a plain deletion nor a stop that it did not ask for.
-    if tenant.vacated or (pod.metadata.deletion_timestamp and not pod.ended):
+    if tracked.vacated or (pod.metadata.deletion_timestamp and not pod.ended):
         reason, message = ("Misfit", "Its checkpoint does not fit this node.")
-        if not tenant.misfit:
+        if not tracked.misfit:
             reason, message = ("Evicted", "Its job has not failed, and can be continued.")
         conditions.append(
             Condition(type=names.INTERRUPTED, status="True", reason=reason, message=message)

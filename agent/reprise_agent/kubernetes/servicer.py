@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 
 from reprise_agent.apiserver import names
 from reprise_agent.kubernetes.report import Reporter
-from reprise_agent.kubernetes.tenant import Resident, Tenant
+from reprise_agent.kubernetes.tracked_pod import Resident, TrackedPod
 from reprise_agent.runs import victims
 from reprise_agent.runs.node import Caller
 from reprise_agent.runs.registry import Registry
@@ -32,19 +32,21 @@ _ANSWERED_HERE = (
 
 
 class PodServicer(Servicer):
-    def __init__(self, tenant: Tenant, reporter: Reporter, registry: Registry, door: Door) -> None:
+    def __init__(
+        self, tracked: TrackedPod, reporter: Reporter, registry: Registry, door: Door
+    ) -> None:
         super().__init__(registry.node, registry, door)
-        self._tenant = tenant
+        self._tracked = tracked
         self._reporter = reporter
 
     def Placement(self, request: api.PlacementRequest, context: Context) -> api.PlacementResponse:
         with self._called(request, context) as caller:
-            identity = self._tenant.resident(caller.process).identity
+            identity = self._tracked.resident(caller.process).identity
             response = api.PlacementResponse(
                 name=identity.name,
                 identity=identity.replica,
-                pod=self._tenant.pod.label,
-                grace_seconds=self._tenant.grace_seconds,
+                pod=self._tracked.pod.label,
+                grace_seconds=self._tracked.grace_seconds,
             )
             for run in self._own_runs(caller):
                 if run.running and not run.busy:
@@ -53,14 +55,14 @@ class PodServicer(Servicer):
 
     def Vacate(self, request: api.VacateRequest, context: Context) -> api.VacateResponse:
         with self._called(request, context):
-            self._tenant.vacated = True
-            self._tenant.misfit |= request.misfit
-            self._reporter.report(self._tenant)
+            self._tracked.vacated = True
+            self._tracked.misfit |= request.misfit
+            self._reporter.report(self._tracked)
             return api.VacateResponse()
 
     def List(self, request: api.ListRequest, context: Context) -> api.ListResponse:
         with self._called(request, context) as caller:
-            name = self._tenant.resident(caller.process).identity.name
+            name = self._tracked.resident(caller.process).identity.name
             return api.ListResponse(
                 jobs=(j for j in self._registry.running(caller) if j.name == name)
             )
@@ -78,10 +80,10 @@ class PodServicer(Servicer):
             )
 
     def _own_runs(self, caller: Caller) -> list[Run]:
-        return [run for run in self._tenant.runs if run.entry.container.id == caller.container.id]
+        return [run for run in self._tracked.runs if run.entry.container.id == caller.container.id]
 
     def _admit(self, caller: Caller, request: Message) -> Caller:
-        resident = self._tenant.resident(caller.process)
+        resident = self._tracked.resident(caller.process)
         job = api.JobName(name=resident.identity.name, store=self._node.settings.store_location)
         if isinstance(request, api.RegisterRequest):
             request.job.CopyFrom(job)
@@ -102,7 +104,7 @@ class PodServicer(Servicer):
                 "Leave out --from.",
                 Cause.PERMISSION_DENIED,
             )
-        if request.HasField("group") != (names.PART in self._tenant.pod.metadata.annotations):
+        if request.HasField("group") != (names.PART in self._tracked.pod.metadata.annotations):
             raise RepriseError(
                 f"a pod is a part of a job only by the annotation {names.PART}.",
                 "Set that, and not --part.",
@@ -114,14 +116,14 @@ class PodServicer(Servicer):
         job.container.update(resident.facts)
         # The store's budget is shared with other namespaces.
         request.pacing.ClearField("store_bandwidth")
-        request.pacing.grace_seconds = self._tenant.grace_seconds
+        request.pacing.grace_seconds = self._tracked.grace_seconds
         if not resident.identity.lasting:
             self._reporter.warn(
-                self._tenant,
+                self._tracked,
                 "No other pod can continue this one's job, since no known owner replaces it. "
                 f"Give it the annotation {names.NAME}.",
             )
 
     def _ends(self) -> float | None:
-        killed_at = self._tenant.killed_at
+        killed_at = self._tracked.killed_at
         return None if killed_at == math.inf else killed_at

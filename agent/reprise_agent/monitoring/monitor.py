@@ -9,8 +9,8 @@ import prometheus_client as prometheus
 from reprise_agent.monitoring import endpoint
 from reprise_agent.monitoring.audit import AuditLog
 from reprise_agent.monitoring.auditor import Auditor
+from reprise_agent.monitoring.counters import Counters
 from reprise_agent.monitoring.gauges import Gauges, Naming
-from reprise_agent.monitoring.tally import Tally
 from reprise_agent.runs.observer import Observer
 from reprise_agent.runs.registry import Registry
 from reprise_agent.settings import Settings
@@ -35,7 +35,7 @@ class Monitor:
         )
         self.log = AuditLog(settings, unwritten.inc)
         self.auditor = Auditor(self.log)
-        self.observers: list[Observer] = [Tally(self.metrics), self.auditor]
+        self.observers: list[Observer] = [Counters(self.metrics), self.auditor]
         prometheus.ProcessCollector(registry=self.metrics)
 
     def expose(self, registry: Registry, vitals: Vitals) -> None:

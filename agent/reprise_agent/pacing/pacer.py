@@ -10,10 +10,10 @@ import time
 from collections.abc import Callable
 from typing import Self
 
-from reprise_agent.pacing.board import Board
 from reprise_agent.pacing.budget import Budget
+from reprise_agent.pacing.lease_table import LeaseTable
+from reprise_agent.pacing.leaseholder import Leaseholder, Periods, Wish
 from reprise_agent.pacing.paced import Paced
-from reprise_agent.pacing.tenant import Periods, Tenant, Wish
 from reprise_proto.errors import RepriseError
 
 _PATIENCE_SECONDS = 3.0
@@ -21,14 +21,16 @@ _WITHDRAW_SECONDS = 1.0
 
 
 class Pacer:
-    def __init__(self, paced: Paced, board: Board, budget: Budget, wish: Callable[[], Wish]):
+    def __init__(
+        self, paced: Paced, lease_table: LeaseTable, budget: Budget, wish: Callable[[], Wish]
+    ):
         self.wait = math.inf
         """Seconds until its turn, as far as is known. 0 if it is on its own."""
         self._paced = paced
-        self._board = board
+        self._lease_table = lease_table
         self._budget = budget
         self._wish = wish
-        self._tenant = Tenant(board, budget)
+        self._leaseholder = Leaseholder(lease_table, budget)
         self._over = threading.Event()
         self._round_began: float | None = None
         self._rounds = threading.Thread(target=self._run, daemon=True)
@@ -48,14 +50,14 @@ class Pacer:
         while not self._over.wait(pause):
             now = self._round_began = time.monotonic()
             try:
-                self._paced.rate, pause, self.wait = self._tenant.round(
+                self._paced.rate, pause, self.wait = self._leaseholder.round(
                     now, self._wish(), self._paced.meter
                 )
             except RepriseError:
                 self._go_blind()
                 pause = Periods().slow
             self._round_began = None
-        self._board.withdraw()
+        self._lease_table.withdraw()
 
     def _watch(self) -> None:
         while not self._over.wait(_PATIENCE_SECONDS / 3):
@@ -64,5 +66,5 @@ class Pacer:
                 self._go_blind()
 
     def _go_blind(self) -> None:
-        self._paced.rate = self._budget.blind_rate(self._tenant.writers)
+        self._paced.rate = self._budget.blind_rate(self._leaseholder.writers)
         self.wait = 0

@@ -3,8 +3,8 @@
 import time
 from dataclasses import dataclass
 
+from reprise_agent.planning.cost_history import CostHistory
 from reprise_agent.planning.costs import Change, Cost, Speeds, bytes_to_write
-from reprise_agent.planning.notebook import Notebook
 from reprise_proto.summaries import frozen_seconds
 from reprise_proto.v1.record_pb2 import CheckpointSummary
 
@@ -28,10 +28,10 @@ class Forecast:
 
 
 class Forecaster:
-    def __init__(self, notebook: Notebook, cap: float) -> None:
+    def __init__(self, cost_history: CostHistory, cap: float) -> None:
         self.gpu_bytes = 0
         self.file_bytes = 0
-        self._notebook = notebook
+        self._cost_history = cost_history
         self._cap = cap
         self._noted_at = self._saved_at = time.monotonic()
         self._change: Change | None = None
@@ -42,7 +42,7 @@ class Forecaster:
 
     def forecast(self, host_bytes: int, when: float) -> Forecast:
         """Of a checkpoint at `when`, on the monotonic clock."""
-        experience = self._notebook.read()
+        experience = self._cost_history.read()
         speeds = Speeds.of(experience.samples)
         self._last_size = host_bytes + self.gpu_bytes + self.file_bytes
         size = self._last_size + self._extra_bytes
@@ -72,7 +72,7 @@ class Forecaster:
         # Deleted files, and open ones on shared storage, are in the image but were not foreseen.
         self._extra_bytes = max(0, size - self._last_size)
         self._freeze = frozen_seconds(checkpoint)
-        with self._notebook.changing() as experience:
+        with self._cost_history.changing() as experience:
             experience.samples.add(
                 logical_bytes=size,
                 written_bytes=written,
@@ -88,11 +88,11 @@ class Forecaster:
         self._saved_at = time.monotonic()
         self._checkpoints += 1
         if newest.reason in _PLANNED_REASONS:
-            with self._notebook.changing() as experience:
+            with self._cost_history.changing() as experience:
                 experience.interruptions += 1
 
     def note_time(self) -> None:
         """Adds the time that the job has run to what the rate of interruptions is measured in."""
         before, self._noted_at = self._noted_at, time.monotonic()
-        with self._notebook.changing() as experience:
+        with self._cost_history.changing() as experience:
             experience.run_seconds += self._noted_at - before

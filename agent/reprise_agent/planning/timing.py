@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from reprise_agent.planning.agenda import Booking
+from reprise_agent.planning.node_deadlines import Booking
 
 _SAFETY = 1.5
 _MARGIN_SECONDS = 2.0

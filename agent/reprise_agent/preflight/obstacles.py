@@ -14,7 +14,7 @@ from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import privileged
 from reprise_agent.linux.mounts import mounts
 from reprise_agent.linux.processes import Process
-from reprise_agent.preflight.strangers import find_strangers
+from reprise_agent.preflight.foreign_processes import find_foreign_processes
 from reprise_agent.preflight.watches import watched
 from reprise_proto.errors import RepriseError
 
@@ -55,7 +55,7 @@ def find_obstacles(init: Process, keeper: Process, user: User) -> list[RepriseEr
     if pids and not privileged():
         found |= _inner_connections(pids)
     return [
-        *find_strangers(init, keeper, user),
+        *find_foreign_processes(init, keeper, user),
         *(
             RepriseError(f"{processes.describe(pid)} {what}.", cure)
             for (what, cure), pid in found.items()

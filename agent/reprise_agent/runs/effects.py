@@ -11,11 +11,11 @@ import structlog
 
 from reprise_agent.history.claim import Superseded
 from reprise_agent.linux.processes import resident_bytes
-from reprise_agent.runs import fellowship
+from reprise_agent.runs import membership
 from reprise_agent.runs import messages as m
-from reprise_agent.runs.places import PATIENCE_SECONDS
 from reprise_agent.runs.results import flush_results
 from reprise_agent.runs.run import Run
+from reprise_agent.runs.slots import PATIENCE_SECONDS
 from reprise_agent.worker.pacing import held_seconds
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import to_problem
@@ -60,10 +60,10 @@ class Effects:
                 failed = partial(m.SlotAnswered, request.id)
             case m.StartWorker(request):
                 if isinstance(request, m.Checkpoint):  # Now, before whoever awaited it lets go.
-                    held.enter_context(self._run.node.places.seized(self._run.holder))
+                    held.enter_context(self._run.node.slots.seized(self._run.holder))
                 work, failed = partial(self._serve, request), partial(_never_began, request.id)
             case m.AwaitWorker():
-                held.enter_context(self._run.node.places.seized(self._run.holder))
+                held.enter_context(self._run.node.slots.seized(self._run.holder))
                 work, failed = self._await_worker, partial(_never_began, "")
             case m.Undo():
                 work, failed = self._undo, partial(_never_began, "")
@@ -102,7 +102,7 @@ class Effects:
         def needless() -> bool:
             return request not in run.state.requests
 
-        with node.places.awaited(run.holder, needless, patience) as granted:
+        with node.slots.awaited(run.holder, needless, patience) as granted:
             if granted:
                 run.supervisor.post(m.SlotAnswered(request.id)).result()
 
@@ -162,7 +162,7 @@ class Effects:
         order.run.request.ClearField("description")  # A command line can be megabytes long.
         del order.run.checkpoints[_CHECKPOINTS_TRIED:]
         order.folder = str(run.journal.folder)
-        run.node.equip(order)
+        run.node.configure(order)
 
         def relay(event: Event) -> None:
             event.operation_id, event.stopping = order.operation_id, bool(run.state.stop)
@@ -181,7 +181,7 @@ class Effects:
         if not _finishes(told):
             return m.Concluded()
         failed = run.in_group and told.exit_status
-        if failed and (loss := fellowship.await_loss(run.board, run.node.settings.heartbeat)):
+        if failed and (loss := membership.await_loss(run.mailbox, run.node.settings.heartbeat)):
             return m.Concluded(peer_loss=loss)
         at_stake = run.entry.checkpoints or run.journal.failed_syncs()
         lost = flush_results(run.entry, run.journal) if at_stake else None
@@ -190,9 +190,9 @@ class Effects:
     def _record(self, told: ReleaseRequest | None) -> m.Recorded:
         run, ending = self._run, self._run.entry.ending
         if told is not None and run.in_group and not run.entry.released:
-            fellowship.leave(run.board, ending, told)
+            membership.leave(run.mailbox, ending, told)
         # No file of a job that is recorded as stopped is cut back, unless it has several parts.
-        still = run.in_group or not run.journal.astir()
+        still = run.in_group or not run.journal.may_have_run()
         own = ending.ending == ReleaseResponse.ENDING_OWN and not ending.HasField("problem")
         with contextlib.suppress(Superseded):
             if ending.ending == ReleaseResponse.ENDING_STOPPED:

@@ -10,12 +10,12 @@ from reprise_agent.history.catalog import Catalog
 from reprise_agent.image.keys import RootKey
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.processes import Process
-from reprise_agent.planning.agenda import Agenda
+from reprise_agent.planning.node_deadlines import NodeDeadlines
 from reprise_agent.runs.drain import Drain
 from reprise_agent.runs.events import Events
 from reprise_agent.runs.observer import Observer
-from reprise_agent.runs.places import Places
 from reprise_agent.runs.quota import Quota
+from reprise_agent.runs.slots import Slots
 from reprise_agent.runs.workers import Workers
 from reprise_agent.settings import Settings
 from reprise_agent.store.access import buckets_beside
@@ -45,9 +45,9 @@ class Node:
         self.observers = observers
         self.events = Events()
         self.workers = Workers()
-        self.agenda = Agenda()
-        self.drain = Drain(settings.drain_file, self.agenda.wake_all)
-        self.places = Places(settings.max_checkpoints)
+        self.node_deadlines = NodeDeadlines()
+        self.drain = Drain(settings.drain_file, self.node_deadlines.wake_all)
+        self.slots = Slots(settings.max_checkpoints)
         self.quota = Quota(settings.quota_bytes)
 
     @property
@@ -61,7 +61,7 @@ class Node:
     def catalog(self, store: str, user: User) -> Catalog:
         return Catalog(self.open_store(store, user), RootKey.load(self.settings.key_file), user.uid)
 
-    def equip(self, order: Order) -> None:
+    def configure(self, order: Order) -> None:
         """With what a worker must know of this node."""
         settings = self.settings
         criu = find_criu(settings.prefix)

@@ -1,4 +1,4 @@
-"""When one run's checkpoints are due. It measures and books; the minder takes them."""
+"""When one run's checkpoints are due. It measures and books; the run's timers take them."""
 
 import contextlib
 import math
@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from reprise_agent.image.keys import RootKey
 from reprise_agent.linux import processes
-from reprise_agent.pacing.board import Board
+from reprise_agent.pacing.lease_table import LeaseTable
 from reprise_agent.planning import bookings, timing
-from reprise_agent.planning.agenda import Booking
 from reprise_agent.planning.forecaster import Forecast
+from reprise_agent.planning.node_deadlines import Booking
 from reprise_agent.planning.notices import notice_seconds
 from reprise_agent.planning.timing import Deadline
 from reprise_agent.runs.inspection import gpus_of_run
@@ -44,7 +44,7 @@ class Planner:
         self._plan = Plan()
         self._host_bytes = 0
         self._forecast: Forecast | None = None
-        self._board: Board | None = None
+        self._lease_table: LeaseTable | None = None
         self._booking = threading.Lock()
         self._store_queue = 0.0
         self._too_large = False
@@ -107,8 +107,8 @@ class Planner:
             return pause
         try:
             with self._booking:
-                board = self._board = self._board or self._open_board()
-                own, others = bookings.exchange(board, run.budget, now, deadline, size, pause)
+                lease_table = self._lease_table = self._lease_table or self._open_lease_table()
+                own, others = bookings.exchange(lease_table, run.budget, now, deadline, size, pause)
             self._store_queue = timing.queue_seconds(own, others)
         except RepriseError:
             self._store_queue = max(self._store_queue, size / run.budget.blind_rate(1))
@@ -119,13 +119,15 @@ class Planner:
     def unbook(self) -> None:
         self._store_queue = 0.0
         with self._booking:
-            if self._board:
-                self._board.withdraw()
+            if self._lease_table:
+                self._lease_table.withdraw()
 
-    def _open_board(self) -> Board:
+    def _open_lease_table(self) -> LeaseTable:
         run = self._run
         key = RootKey.load(run.node.settings.key_file).leasing
-        return Board(run.node.open_store(run.entry.request.job.store, run.user), key, run.user.uid)
+        return LeaseTable(
+            run.node.open_store(run.entry.request.job.store, run.user), key, run.user.uid
+        )
 
     def _pause(self, shortest: float, longest: float) -> float:
         """Short while the job is young or a checkpoint is near."""
@@ -147,7 +149,7 @@ class Planner:
             deadlines.append(Deadline(state.pod_deadline, 0, None))
         if (limit := self._run.time_limit) < math.inf:
             deadlines.append(Deadline(limit, 0, state.registered))
-        if (end := self._run.node.agenda.node_end) is not None:
+        if (end := self._run.node.node_deadlines.node_end) is not None:
             deadlines.append(Deadline(end, grace, None))
         return deadlines
 
@@ -155,7 +157,7 @@ class Planner:
         """Padded, and with the wait for other writers on this node and in the store."""
         cost = forecast.cautious
         own = Booking(deadline, timing.padded(cost.unpaced) + _NODE_SECONDS_PER_JOB)
-        others = self._run.node.agenda.book(self._run, own if deadline < math.inf else None)
+        others = self._run.node.node_deadlines.book(self._run, own if deadline < math.inf else None)
         node_queue = timing.queue_seconds(own, others) if deadline < math.inf else 0
         return max(node_queue, timing.padded(max(cost.transfer, self._store_queue)))
 

@@ -9,25 +9,25 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
-from reprise_agent.criu.covers import refuse_covers
 from reprise_agent.criu.features import kernel_features
 from reprise_agent.criu.install.locate import find_criu
+from reprise_agent.criu.shadowing_mounts import refuse_shadowing_mounts
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.history.claim import Claim
 from reprise_agent.history.history import History
 from reprise_agent.linux import processes
 from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, check_owned, privileged
 from reprise_agent.linux.processes import Process
-from reprise_agent.runs import fellowship, slices
+from reprise_agent.runs import membership, slices
 from reprise_agent.runs.admission import admit
 from reprise_agent.runs.drain import Drained
 from reprise_agent.runs.effects import Effects
 from reprise_agent.runs.housekeeping import prepare_store, spare_pinned
 from reprise_agent.runs.messages import TakenOver
-from reprise_agent.runs.minder import Minder
 from reprise_agent.runs.node import Caller, Node
-from reprise_agent.runs.places import Holder
 from reprise_agent.runs.run import Run
+from reprise_agent.runs.run_timers import RunTimers
+from reprise_agent.runs.slots import Holder
 from reprise_agent.runs.source import Source
 from reprise_agent.store.location import looks_local
 from reprise_agent.worker.journal import Journal, identity_of
@@ -56,13 +56,13 @@ class Registry:
         self.node = node
         self._folder = folder
         self._runs: dict[tuple[int, str], Run] = {}
-        self._minded: set[Run] = set()
+        self._supervised: set[Run] = set()
         self._arriving: list[Holder] = []
         self._counting = threading.Lock()
 
     @property
     def idle(self) -> bool:
-        return not self._minded
+        return not self._supervised
 
     @property
     def runs(self) -> list[Run]:
@@ -223,7 +223,7 @@ class Registry:
             request.process.was_stopped = continues and record.state == JobRecord.STOPPED
             request.process.ran_until = history.last_alive(record)
         if begun := source or (Source(history, record) if record and continues else None):
-            fellowship.check_size(begun.record, request)
+            membership.check_size(begun.record, request)
             begun.pass_on(request, response)
         if record and continues:
             state.checkpoints.extend(record.checkpoints)
@@ -244,7 +244,7 @@ class Registry:
         if source:
             source.copy_into(run)
         if run.in_group:
-            fellowship.open_seats(run.board, request)
+            membership.open_seats(run.mailbox, request)
         vouched_for = node.settings.site and job.store == node.settings.store
         if request.description.identity and not vouched_for and looks_local(job.store):
             say(
@@ -257,7 +257,7 @@ class Registry:
         """The first part of a job decides how it goes on, and when it is checkpointed."""
         arrived = time.monotonic()
         catalog, part = self.node.catalog(request.job.store, caller.user), request.group.index
-        history, record = fellowship.take_seat(catalog, request, caller.process)
+        history, record = membership.take_seat(catalog, request, caller.process)
         check_owned(caller.process, caller.user)
         state = worker_pb2.Run(shim=identity_of(caller.process), registered=arrived)
         state.response.plan = RegisterResponse.PLAN_START
@@ -288,9 +288,9 @@ class Registry:
         with Entry(caller.user) as entry:
             entry.join_cgroups(caller.process)
             entry.join_namespaces(caller.process, SHARED_NAMESPACES)
-            refuse_covers(entry, criu, folder)
+            refuse_shadowing_mounts(entry, criu, folder)
         if request.HasField("group"):
-            fellowship.check_part(request, caller, criu)
+            membership.check_part(request, caller, criu)
         threading.Thread(target=kernel_features, args=(criu, folder), daemon=True).start()
 
     def _await_turn(
@@ -326,15 +326,15 @@ class Registry:
 
     def _adopt(self, run: Run) -> None:
         self._runs[run.user.uid, run.id] = run
-        self._minded.add(run)
-        run.supervisor.start(Effects(run).perform, Minder(run, self._forget).due)
+        self._supervised.add(run)
+        run.supervisor.start(Effects(run).perform, RunTimers(run, self._forget).due)
 
     def _expect_restore(self) -> None:
         if self.node.settings.site:
             self.node.workers.warm_up()
 
     def _forget(self, run: Run) -> None:
-        self._minded.discard(run)
+        self._supervised.discard(run)
         self._expect_restore()
         deadline = time.monotonic() + _LINGER_SECONDS
         while run.shim.alive() and time.monotonic() < deadline:

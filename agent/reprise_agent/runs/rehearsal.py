@@ -55,7 +55,7 @@ def rehearse(
 def _order(node: Node, caller: Caller, job: Job, request: RehearseRequest) -> Order:
     order = Order(operation_id=str(uuid.uuid4()))
     order.rehearse.run_seconds = request.run_seconds
-    node.equip(order)
+    node.configure(order)
     run = order.run
     run.uid, run.gid = caller.user.uid, caller.user.gid
     run.groups.extend(caller.user.groups)

@@ -7,15 +7,15 @@ import uuid
 from collections.abc import Mapping
 from typing import TypeVar
 
-from reprise_agent.group.board import Board
+from reprise_agent.group.mailbox import Mailbox
 from reprise_agent.history.claim import Claim
 from reprise_agent.linux.processes import Process
 from reprise_agent.pacing.budget import Budget
+from reprise_agent.planning.cost_history import CostHistory
 from reprise_agent.planning.forecaster import Forecaster
-from reprise_agent.planning.notebook import Notebook
 from reprise_agent.runs import messages as m
 from reprise_agent.runs.node import Node
-from reprise_agent.runs.places import Holder
+from reprise_agent.runs.slots import Holder
 from reprise_agent.runs.state import Activity, State
 from reprise_agent.runs.supervisor import Supervisor
 from reprise_agent.worker.journal import Journal, process_of, user_of
@@ -51,10 +51,10 @@ class Run:
         self.shim = process_of(entry.shim)
         store = entry.request.job.store
         self.budget = Budget.of(store, entry.request.pacing, node.settings.pacing_site())
-        notebook = Notebook.of(node.shared_dir, entry.uid, store)
-        self.forecaster = Forecaster(notebook, self.budget.cap)
+        cost_history = CostHistory.of(node.shared_dir, entry.uid, store)
+        self.forecaster = Forecaster(cost_history, self.budget.cap)
         self._claim = claim
-        self._board: Board | None = None
+        self._mailbox: Mailbox | None = None
         self._opening = threading.Lock()  # Its own, so that a store that hangs holds up no other.
 
     @property
@@ -70,9 +70,9 @@ class Run:
         return self._claim or self._open()[0]
 
     @property
-    def board(self) -> Board:
+    def mailbox(self) -> Mailbox:
         """Only of a job on several nodes."""
-        return self._board or self._open()[1]
+        return self._mailbox or self._open()[1]
 
     @property
     def in_group(self) -> bool:
@@ -115,7 +115,7 @@ class Run:
     @property
     def ends(self) -> float:
         """The first moment at which somebody is known to kill it, apart from a stop in hand."""
-        known = (self.entry.deadline, self.entry.pod_deadline, self.node.agenda.node_end)
+        known = (self.entry.deadline, self.entry.pod_deadline, self.node.node_deadlines.node_end)
         return min([self.imposed_end, *filter(None, known)])
 
     def say(self, text: str) -> None:
@@ -170,11 +170,11 @@ class Run:
             raise RepriseError(used, cause=Cause.ALREADY_EXISTS)
         return answer
 
-    def _open(self) -> tuple[Claim, Board]:
+    def _open(self) -> tuple[Claim, Mailbox]:
         """On demand, since the store may be away when an agent takes a run over."""
         entry, store = self.entry, self.entry.request.job.store
         with self._opening:
-            if not (self._claim and self._board):
+            if not (self._claim and self._mailbox):
                 if (history := self.node.catalog(store, self.user).open(self.name)) is None:
                     raise RepriseError(
                         f'"{self.name}" is no longer in the store {store}.',
@@ -182,5 +182,5 @@ class Run:
                         Cause.UNAVAILABLE,
                     )
                 self._claim = self._claim or history.held(entry.claim_id, self.part)
-                self._board = Board(history.folder, entry.claim_id, entry.request.group)
-            return self._claim, self._board
+                self._mailbox = Mailbox(history.folder, entry.claim_id, entry.request.group)
+            return self._claim, self._mailbox

@@ -61,7 +61,7 @@ class Source:
         response.channels.extend(self._channels())
 
     def copy_into(self, run: Run) -> None:
-        """The run must be minded already, since this takes long. A failure ends it."""
+        """The run must be supervised already, since this takes long. A failure ends it."""
         try:
             with self.history.open_checkpoint(self.record.checkpoints[0].sequence) as reader:
                 run.tell(Adopted(run.claim.adopt(reader)))

@@ -10,8 +10,8 @@ from concurrent.futures import Future
 import structlog
 
 from reprise_agent.runs import messages as m
-from reprise_agent.runs.chores import Chore, Chores
 from reprise_agent.runs.state import State, step
+from reprise_agent.runs.timers import Timer, Timers
 from reprise_agent.worker.journal import Journal
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1 import worker_pb2
@@ -20,7 +20,7 @@ from reprise_proto.v1 import worker_pb2
 class Supervisor:
     def __init__(self, entry: worker_pb2.Run, journal: Journal) -> None:
         self.state = State(entry, last_attempt=time.monotonic())
-        self.chores = Chores()
+        self.timers = Timers()
         self.died = False
         self._journal = journal
         self._stop = journal.stop()
@@ -32,7 +32,7 @@ class Supervisor:
         self._closing = threading.Lock()
 
     def start(
-        self, perform: Callable[[m.Effect], None], due: Callable[[], Iterable[Chore]]
+        self, perform: Callable[[m.Effect], None], due: Callable[[], Iterable[Timer]]
     ) -> None:
         """`perform` must not wait."""
         threading.Thread(target=self._supervise, args=(perform, due), daemon=True).start()
@@ -44,21 +44,21 @@ class Supervisor:
             self._inbox.put((event, done))
             if self._closed:
                 self._dismiss()
-        self.chores.wake()
+        self.timers.wake()
         return done
 
     def close(self) -> None:
         self._closed = True
-        self.chores.wake()
+        self.timers.wake()
 
     def _supervise(
-        self, perform: Callable[[m.Effect], None], due: Callable[[], Iterable[Chore]]
+        self, perform: Callable[[m.Effect], None], due: Callable[[], Iterable[Timer]]
     ) -> None:
         try:
             while not self._closed:
                 while not self._inbox.empty():
                     self._take(*self._inbox.get(), perform)
-                self.chores.attend(due())
+                self.timers.attend(due())
         except Exception:
             self.died = True
             structlog.get_logger().exception("supervisor died", journal=str(self._journal.folder))

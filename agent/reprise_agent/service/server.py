@@ -50,7 +50,9 @@ def serving(
     _prepare(folder, shared_dir)
     node = Node(settings, shared_dir, observers)
     if settings.spot_notices:
-        Notices(settings.spot_notices, settings.spot_endpoint, node.agenda.set_node_end).watch()
+        Notices(
+            settings.spot_notices, settings.spot_endpoint, node.node_deadlines.set_node_end
+        ).watch()
     registry = Registry(node, folder / "runs")
     registry.recover()
     with contextlib.ExitStack() as stack:

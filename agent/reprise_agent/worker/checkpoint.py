@@ -12,14 +12,14 @@ from reprise_agent.criu.connections import Unsettled
 from reprise_agent.criu.dump import CriuKilled, Dump, dumped
 from reprise_agent.criu.images import FILES, Image
 from reprise_agent.criu.invocation import CriuFailed
-from reprise_agent.files.neighbours import find_neighbours
+from reprise_agent.files.other_writers import find_other_writers
 from reprise_agent.gpu.errors import RetryCheckpoint, Wrecked
 from reprise_agent.image.writer import Writer
 from reprise_agent.linux import processes
 from reprise_agent.linux.processes import Process
 from reprise_agent.preflight import watches
+from reprise_agent.preflight.foreign_processes import find_foreign_processes
 from reprise_agent.preflight.obstacles import find_obstacles
-from reprise_agent.preflight.strangers import find_strangers
 from reprise_agent.worker import channels, files, outputs, sockets
 from reprise_agent.worker.cuts import Alone, next_cut
 from reprise_agent.worker.failures import ended_first, explained
@@ -54,7 +54,7 @@ def _checkpoint(task: Task, cut: Alone) -> None:
     pids = task.init.tree()
     if not pids:
         raise ended_first()
-    _refuse_strangers(task)
+    _refuse_foreign_processes(task)
     task.expected_bytes = processes.resident_bytes(pids)
     part = _new_part(task)
     journal_gpu = partial(task.journal.save_undo, "gpu")
@@ -122,9 +122,9 @@ def _new_part(task: Task) -> Part:
     return part
 
 
-def _refuse_strangers(task: Task) -> None:
-    for stranger in find_strangers(task.init, process_of(task.run.keeper), task.user):
-        raise stranger
+def _refuse_foreign_processes(task: Task) -> None:
+    for foreign in find_foreign_processes(task.init, process_of(task.run.keeper), task.user):
+        raise foreign
 
 
 @contextlib.contextmanager
@@ -138,7 +138,7 @@ def _frozen(task: Task, writer: Writer, part: Part, for_gpus: list[str]) -> Iter
         *channels.dump_arguments(part.process),
         *for_gpus,
     ]
-    sink, check = _Sink(task, writer), partial(_refuse_strangers, task)
+    sink, check = _Sink(task, writer), partial(_refuse_foreign_processes, task)
     with contextlib.ExitStack() as stack:
         with task.phase("dump"):
             dumping = dumped(task.toolkit, task.init, task.user, arguments, sink, check)
@@ -151,13 +151,13 @@ def _capture(task: Task, writer: Writer, part: Part, dump: Dump) -> list[SavedFi
     images = dump.images
     with task.phase("capture"), _whole_throughout(task) as pids:
         listed = Image.parse(images[FILES], File)
-        neighbours = find_neighbours(task.user.uid, task.shim.pid, pids)
+        other_writers = find_other_writers(task.user.uid, task.shim.pid, pids)
         describe_tree(pids, task.shim, part.process)
         part.fingerprint.mapped_files.extend(mapped_files(pids, task.user))
         sockets.settle(task.init, task.run.request.group, listed.entries, images)
         channels.capture_input(task.init, task.shim, part.process)
-        outputs.capture(task, writer, part.process, neighbours)
-        written = files.carry(task, writer, part, listed.entries, dump, neighbours)
+        outputs.capture(task, writer, part.process, other_writers)
+        written = files.carry(task, writer, part, listed.entries, dump, other_writers)
         for name, data in (images | {FILES: bytes(listed)}).items():
             writer.add_bytes(name, data)
     return written
@@ -190,12 +190,12 @@ def _commit(task: Task, cut: Alone, writer: Writer, part: Part, written: Written
 def _end(task: Task, part: Part) -> None:
     """The outcome comes first: whoever sees the job die will ask why."""
     criu = processes.tracer(task.init.pid)
-    task.journal.save_astir(True)  # It runs on as soon as CRIU or this worker is killed.
+    task.journal.save_may_have_run(True)  # It runs on as soon as CRIU or this worker is killed.
     task.outcome.ending = ReleaseResponse.ENDING_STOPPED
     task.journal.save_outcome(task.outcome)
     channels.take_input(task.init, part.process)
     task.init.kill_tree()
-    task.journal.save_astir(not (criu and criu.alive()))
+    task.journal.save_may_have_run(not (criu and criu.alive()))
 
 
 class _Sink:

@@ -12,7 +12,7 @@ from reprise_agent.apiserver.names import PRIVATE_FOLDER
 from reprise_agent.criu.dump import Dump
 from reprise_agent.criu.images import REMAPS, Image
 from reprise_agent.files import capture, usage
-from reprise_agent.files.neighbours import Neighbours
+from reprise_agent.files.other_writers import OtherWriters
 from reprise_agent.files.places import (
     SHARED,
     Places,
@@ -52,7 +52,7 @@ def carry(
     part: Part,
     files: list[File],
     dump: Dump,
-    neighbours: Neighbours,
+    other_writers: OtherWriters,
 ) -> list[SavedFile]:
     """Returns the files that the job has written, and of which a failed write may be unknown."""
     pids, outputs = task.init.tree(), {output.path for output in part.process.outputs}
@@ -72,7 +72,7 @@ def carry(
             places=places,
             scratch=own,
             uses={path: use for path, use in uses.items() if path not in outputs},
-            neighbours=neighbours,
+            other_writers=other_writers,
             commands=_commands(task, pids[1:]),
             since_ns=since_ns,
             earlier=earlier,

@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from reprise_agent.criu.covers import refuse_covers
-from reprise_agent.group import wiring
+from reprise_agent.criu.shadowing_mounts import refuse_shadowing_mounts
+from reprise_agent.group import overlay
 from reprise_agent.linux import namespaces, syscalls
 from reprise_agent.linux.credentials import User, acting_as
 from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry
@@ -24,7 +24,7 @@ from reprise_agent.linux.native import CONTROL_FD, STATUS_FD
 from reprise_agent.linux.processes import Process
 from reprise_agent.linux.shadow import Shadow, new_shadow
 from reprise_agent.store.background import Background
-from reprise_agent.worker.habitat import Habitat
+from reprise_agent.worker.job_network import JobNetwork
 from reprise_agent.worker.task import Task
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.process_pb2 import Channel
@@ -41,7 +41,7 @@ class Unfit(RepriseError):
 @dataclass(frozen=True)
 class Isolation:
     visitor: Process
-    home: Habitat
+    home: JobNetwork
     shadow: Shadow
 
 
@@ -58,10 +58,10 @@ def isolated(task: Task, stage: Path, size: int, part: int | None) -> Iterator[I
         network = kept(namespaces.new_network())
         namespaces.inside(network, lambda: syscalls.set_link_up("lo"))
         if part is not None:
-            wiring.wire_alone(network, part)
+            overlay.wire_alone(network, part)
         apart = [network, kept(namespaces.new_ipc()), kept(shadow.namespace)]
         with _visitor(apart) as visitor:
-            yield Isolation(visitor, Habitat(network, apart, part is not None), shadow)
+            yield Isolation(visitor, JobNetwork(network, apart, part is not None), shadow)
 
 
 def _trusted_mounts(task: Task) -> int:
@@ -69,7 +69,7 @@ def _trusted_mounts(task: Task) -> int:
     with Entry(task.user) as entry:
         try:
             entry.join_namespaces(task.shim, SHARED_NAMESPACES)
-            refuse_covers(entry, task.toolkit.criu, task.toolkit.folder)
+            refuse_shadowing_mounts(entry, task.toolkit.criu, task.toolkit.folder)
         except RepriseError:
             raise Unfit("the drill was started in a container.", "Start it outside.") from None
         return namespaces.opened("self", "mnt") if entry.mounts is None else os.dup(entry.mounts)

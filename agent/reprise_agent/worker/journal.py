@@ -1,5 +1,7 @@
 """What a run leaves in the agent's runtime folder, so that the next agent can take it over.
 
+A new agent reads what an old worker wrote, so the files keep their names.
+
 Nothing here is synced: it describes processes, which do not survive the node either.
 """
 
@@ -56,11 +58,11 @@ class Journal:
     def keeper(self) -> Process:
         return process_of(ProcessId.FromString(self._read("keeper")))
 
-    def save_astir(self, astir: bool) -> None:
+    def save_may_have_run(self, may_have_run: bool) -> None:
         """Whether a job that should be at rest may have run: in a stop, or in a failed restore."""
-        self._write("astir", b"1" * astir)
+        self._write("astir", b"1" * may_have_run)
 
-    def astir(self) -> bool:
+    def may_have_run(self) -> bool:
         return bool(self._read("astir"))
 
     def save_failed_syncs(self, failed: list[FailedSync]) -> None:

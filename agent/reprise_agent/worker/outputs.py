@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from reprise_agent.files.changes import Changes
-from reprise_agent.files.neighbours import Neighbours
+from reprise_agent.files.other_writers import OtherWriters
 from reprise_agent.files.rollback import LastRun
 from reprise_agent.files.view import shown, view_of
 from reprise_agent.image.reader import Reader
@@ -30,7 +30,7 @@ LARGEST_KEPT = 256 << 20
 _RELAY_SECONDS = 10
 
 
-def capture(task: Task, writer: Writer, state: ProcessState, neighbours: Neighbours) -> None:
+def capture(task: Task, writer: Writer, state: ProcessState, other_writers: OtherWriters) -> None:
     for fd in (1, 2):
         with _output(task, fd, "rb") as file:
             if file is None or any(_path(file) == output.path for output in state.outputs):
@@ -38,7 +38,7 @@ def capture(task: Task, writer: Writer, state: ProcessState, neighbours: Neighbo
             if state.channels[fd].kind == Channel.KIND_PIPE:
                 _await_relay(task, fd)
             output = state.outputs.add(path=_path(file), size=os.fstat(file.fileno()).st_size)
-            output.shared = output.path in neighbours.written
+            output.shared = output.path in other_writers.written
             if output.size <= LARGEST_KEPT:
                 output.stream = f"reprise-output-{fd}"
                 writer.add_file(output.stream, file.fileno(), output.size)

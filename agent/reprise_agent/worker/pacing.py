@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from reprise_agent.image.keys import RootKey
-from reprise_agent.pacing.board import Board
 from reprise_agent.pacing.budget import Budget
+from reprise_agent.pacing.lease_table import LeaseTable
+from reprise_agent.pacing.leaseholder import Wish
 from reprise_agent.pacing.paced import Paced
 from reprise_agent.pacing.pacer import Pacer
-from reprise_agent.pacing.tenant import Wish
 from reprise_agent.store.protocol import Store
 from reprise_agent.worker.journal import Journal, process_of
 from reprise_proto.v1.pacing_pb2 import Lease, Passage
@@ -36,8 +36,12 @@ def pacing(order: Order) -> Iterator[Callable[[Store], Store]]:
         _in_use.append(paced)
         stack.callback(_note_passage, order, paced)
         if budget.shared:
-            board = Board(store, RootKey.load(Path(order.key_file)).leasing, order.run.uid)
-            pacer = stack.enter_context(Pacer(paced, board, budget, lambda: _wish(order, journal)))
+            lease_table = LeaseTable(
+                store, RootKey.load(Path(order.key_file)).leasing, order.run.uid
+            )
+            pacer = stack.enter_context(
+                Pacer(paced, lease_table, budget, lambda: _wish(order, journal))
+            )
             _await_turn(order, pacer)
         return paced
 

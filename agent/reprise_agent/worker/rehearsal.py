@@ -24,10 +24,10 @@ from reprise_agent.image.reader import Reader
 from reprise_agent.linux.entry import privileged
 from reprise_agent.linux.processes import Process
 from reprise_agent.worker import files
-from reprise_agent.worker.homecoming import Homecoming, rolled_back
 from reprise_agent.worker.identity import filter_misfits, identity_misfits
 from reprise_agent.worker.isolation import Isolation, Streams, Unfit, isolated
 from reprise_agent.worker.restore import held
+from reprise_agent.worker.restored_files import RestoredFiles, rolled_back
 from reprise_agent.worker.task import Task
 from reprise_proto.errors import Again, Cause, RepriseError
 from reprise_proto.problems import printable
@@ -130,9 +130,9 @@ def _rehearse_part(task: Task, record: JobRecord, reader: Reader, number: int | 
     ):
         task.place, task.descriptors = place.visitor, streams.for_job
         with (
-            _rolled_back(task, reader, place, written, record) as homecoming,
+            _rolled_back(task, reader, place, written, record) as restored_files,
             contextlib.suppress(_Over),
-            held(task, reader, homecoming, place.home, plugins, []) as job,
+            held(task, reader, restored_files, place.home, plugins, []) as job,
         ):
             told.processes += len(job.init.tree()) - 1
             if seconds:
@@ -141,7 +141,7 @@ def _rehearse_part(task: Task, record: JobRecord, reader: Reader, number: int | 
                     told.exit_status = status
             raise _Over
         told.output += streams.output
-        told.notices.extend(map(printable, homecoming.rollback.notices))
+        told.notices.extend(map(printable, restored_files.rollback.notices))
     with task.phase("verify"):  # Another node would need the files that this one still has.
         for name in (name for name in reader.names() if name.startswith("reprise-")):
             sum(map(len, reader.read(name)))
@@ -195,7 +195,7 @@ def _room_to_write(reader: Reader, written: dict[bytes, int], caller: Process) -
 @contextlib.contextmanager
 def _rolled_back(
     task: Task, reader: Reader, place: Isolation, written: dict[bytes, int], record: JobRecord
-) -> Iterator[Homecoming]:
+) -> Iterator[RestoredFiles]:
     """As if the job had just died."""
     before = LastRun(ran_on=record.state != JobRecord.STOPPED)
     needed = [file.path for file in reader.manifest.parts[0].fingerprint.mapped_files]
@@ -206,10 +206,10 @@ def _rolled_back(
     with contextlib.ExitStack() as stack:
         try:
             _detach(task, written)
-            homecoming = stack.enter_context(rolled_back(task, reader, before))
+            restored_files = stack.enter_context(rolled_back(task, reader, before))
         except RepriseError as error:
             raise error if isinstance(error, Unfit) else Again.of(error) from None
-        yield homecoming
+        yield restored_files
 
 
 def _detach(task: Task, written: dict[bytes, int]) -> None:

@@ -15,12 +15,12 @@ from reprise_agent.image.reader import Reader
 from reprise_agent.linux import processes
 from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, privileged
 from reprise_agent.worker import channels, files, limits, outputs, sockets
-from reprise_agent.worker.company import last_run
 from reprise_agent.worker.failures import explained
-from reprise_agent.worker.habitat import Habitat
-from reprise_agent.worker.homecoming import Homecoming, rolled_back
 from reprise_agent.worker.identity import former_self
+from reprise_agent.worker.job_network import JobNetwork
 from reprise_agent.worker.journal import identity_of
+from reprise_agent.worker.other_jobs import last_run
+from reprise_agent.worker.restored_files import RestoredFiles, rolled_back
 from reprise_agent.worker.reunions import Homing, Party, Reunion, gathered
 from reprise_agent.worker.suitability import all_misfits
 from reprise_agent.worker.task import Task
@@ -82,14 +82,14 @@ def _restore_from(task: Task, reader: Reader, homing: Homing) -> None:
     journal_gpu = partial(task.journal.save_undo, "gpu")
     homing.await_files()
     with (
-        rolled_back(task, reader, before) as homecoming,
+        rolled_back(task, reader, before) as restored_files,
         homing.housed(reader) as home,
         task.gpus.restoring(part.gpu, task.run.request.devices, journal_gpu) as gpus,
-        held(task, reader, homecoming, home, gpus.criu_arguments, gpus.descriptors) as job,
+        held(task, reader, restored_files, home, gpus.criu_arguments, gpus.descriptors) as job,
     ):
         homing.await_restored()
         task.journal.save_keeper(job.keeper)
-        task.journal.save_astir(True)
+        task.journal.save_may_have_run(True)
         job.resume()
         gpus.resume({processes.inner_pid(pid): pid for pid in job.init.tree()}, task.phase)
         homing.connect(home)
@@ -99,7 +99,7 @@ def _restore_from(task: Task, reader: Reader, homing: Homing) -> None:
     task.outcome.keeper.CopyFrom(identity_of(job.keeper))
     task.outcome.gpus = sum(gpu.used for gpu in part.gpu.gpus)
     told = task.outcome.restored
-    told.notices.extend(map(printable, [*homecoming.rollback.notices, *notices, *gpus.notices]))
+    told.notices.extend(map(printable, [*restored_files.rollback.notices, *notices, *gpus.notices]))
     told.input_ended = part.process.input_ended
     told.input_path, told.input_offset = part.process.input_path, part.process.input_offset
 
@@ -115,10 +115,10 @@ def _refuse_misfits(task: Task, part: Part) -> None:
         )
 
 
-def _adapted(task: Task, reader: Reader, homecoming: Homecoming, rehome: bool) -> Edited:
+def _adapted(task: Task, reader: Reader, restored_files: RestoredFiles, rehome: bool) -> Edited:
     """The image, made to suit this node and this allocation."""
     image, listed = Edited(reader), Image.parse(reader.read_bytes(FILES), File)
-    homecoming.edit(listed.entries, image)
+    restored_files.edit(listed.entries, image)
     if rehome:
         sockets.rehome(task.place, task.run.request.group, listed.entries)
     limits.follow_shim(task.shim, reader.manifest.parts[0].process.init_pid, reader, image)
@@ -134,8 +134,8 @@ def _adapted(task: Task, reader: Reader, homecoming: Homecoming, rehome: bool) -
 def held(
     task: Task,
     reader: Reader,
-    homecoming: Homecoming,
-    home: Habitat | None,
+    restored_files: RestoredFiles,
+    home: JobNetwork | None,
     for_gpus: list[str],
     fds: list[int],
 ) -> Iterator[Restored]:
@@ -153,11 +153,11 @@ def held(
         if not privileged():
             entry.make_user_namespace()
         entry.mount_private(files.private_folder(task))
-        for old, new in homecoming.moved.items():
+        for old, new in restored_files.moved.items():
             entry.alias_folder(old, new)
         try:
-            with task.phase("restore"), homecoming.nameless_files_named():
-                image = _adapted(task, reader, homecoming, not (home and home.has_addresses))
+            with task.phase("restore"), restored_files.nameless_files_named():
+                image = _adapted(task, reader, restored_files, not (home and home.has_addresses))
                 job = stack.enter_context(
                     restored(
                         task.toolkit,
@@ -167,7 +167,7 @@ def held(
                         fds,
                         image,
                         task.moved,
-                        homecoming.furnish,
+                        restored_files.furnish,
                     )
                 )
                 channels.refill(state, task.descriptors, task.user)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from reprise_agent.group.board import Board
+from reprise_agent.group.mailbox import Mailbox
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.history.history import History
 from reprise_agent.image.keys import RootKey
@@ -36,10 +36,10 @@ def open_history(order: Order, paced: Callable[[Store], Store]) -> History:
     return history
 
 
-def board_of(order: Order) -> Board:
+def mailbox_of(order: Order) -> Mailbox:
     """Never paced, since the job's other parts wait for each note."""
     folder = open_history(order, lambda store: store).folder
-    return Board(folder, order.run.claim_id, order.run.request.group)
+    return Mailbox(folder, order.run.claim_id, order.run.request.group)
 
 
 def method_of(order: Order) -> Method:

@@ -15,7 +15,7 @@ from reprise_agent.criu.program import Criu
 
 MANIFEST = "criu.json"
 PROGRAM = "criu"
-OUTLET = "slirp4netns"
+EGRESS = "slirp4netns"
 """Not CRIU's, but a job on several nodes needs a newer one than most systems have.
 
 It lies among the libraries, where an older agent that is still running allows any name.

@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from reprise_agent.criu.install.build import LIBRARIES, LICENSES, OUTLET, PROGRAM, Manifest, command
+from reprise_agent.criu.install.build import EGRESS, LIBRARIES, LICENSES, PROGRAM, Manifest, command
 from reprise_agent.criu.install.version import ask_version
 from reprise_proto.errors import Cause, RepriseError
 
@@ -145,7 +145,7 @@ def _download(work: Path, address: str, suite: str) -> list[Path]:
     for option, name in _APT_PATHS.items():
         apt += ["-o", f"{option}={work / name}"]
     _run(*apt, "-o", "APT::Update::Error-Mode=any", "update")
-    _run(*apt, "install", "--yes", "--download-only", "--no-install-recommends", PROGRAM, OUTLET)
+    _run(*apt, "install", "--yes", "--download-only", "--no-install-recommends", PROGRAM, EGRESS)
     return sorted((work / "packages").glob("*.deb"))
 
 
@@ -160,7 +160,7 @@ def _assemble(root: Path, build: Path, sources: str) -> None:
     """Keep the programs and what they link to, which is a fraction of what the packages hold."""
     folders = [*root.glob("usr/lib/*-linux-gnu*"), *root.glob("lib/*-linux-gnu*")]
     loader = next((path for folder in folders for path in folder.glob("ld*.so.[0-9]")), None)
-    programs = [root / "usr/sbin" / PROGRAM, root / "usr/bin" / OUTLET]
+    programs = [root / "usr/sbin" / PROGRAM, root / "usr/bin" / EGRESS]
     if loader is None or not all(map(Path.exists, programs)):
         raise _CommandFailed("the packages lack a program or its loader")
     search = ":".join(map(str, folders))

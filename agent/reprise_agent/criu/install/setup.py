@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from reprise_agent.criu.install import archive, debian, locate
-from reprise_agent.criu.install.build import LIBRARIES, OUTLET, Manifest
+from reprise_agent.criu.install.build import EGRESS, LIBRARIES, Manifest
 from reprise_agent.criu.install.prefix import current_build, is_intact, new_build
 from reprise_agent.criu.install.trial import NoTrial, prove
 from reprise_agent.criu.install.version import (
@@ -46,12 +46,12 @@ def set_up(settings: Settings, say: Say) -> Outcome:
         outcome = _keep(settings, say) or _download(settings, prefix, say)
         if (
             outcome.criu.home == prefix
-            and not (current_build(prefix) / LIBRARIES / OUTLET).exists()
+            and not (current_build(prefix) / LIBRARIES / EGRESS).exists()
         ):
             try:
                 outcome = _download(settings, prefix, say)
             except RepriseError as error:
-                say(f"only jobs on several nodes need the {OUTLET} that is missing: {error.what}")
+                say(f"only jobs on several nodes need the {EGRESS} that is missing: {error.what}")
     if settings.export:
         archive.pack(current_build(outcome.criu.home), settings.export)
     return outcome

@@ -13,7 +13,7 @@ class Booking(NamedTuple):
     seconds: float
 
 
-class Agenda:
+class NodeDeadlines:
     """Times are on the monotonic clock."""
 
     def __init__(self) -> None:

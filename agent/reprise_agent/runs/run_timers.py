@@ -13,18 +13,18 @@ from functools import partial
 
 import structlog
 
-from reprise_agent.group.meeting import show_life
+from reprise_agent.group.barrier import show_life
 from reprise_agent.history.claim import Superseded
 from reprise_agent.history.requests import CheckpointRequest
 from reprise_agent.linux import syscalls
 from reprise_agent.linux.entry import check_owned
 from reprise_agent.planning import timing
-from reprise_agent.runs import fellowship
+from reprise_agent.runs import membership
 from reprise_agent.runs import messages as m
-from reprise_agent.runs.chores import Chore
 from reprise_agent.runs.inspection import obstacles_of
 from reprise_agent.runs.planner import Planner
 from reprise_agent.runs.run import Run
+from reprise_agent.runs.timers import Timer
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import ReleaseRequest
 
@@ -36,11 +36,11 @@ _SAME_DEADLINE_SECONDS = 5.0
 _WARN_AGAIN_SECONDS = 60.0
 
 
-class Minder:
+class RunTimers:
     def __init__(self, run: Run, on_gone: Callable[[Run], None]) -> None:
         self._run = run
         self._on_gone = on_gone
-        self._chores = run.supervisor.chores
+        self._timers = run.supervisor.timers
         self._planner = Planner(run)
         self._running_since: float | None = None
         self._deadline = math.inf
@@ -49,16 +49,16 @@ class Minder:
         self._collected = run.entry.checkpoints[0].sequence if run.entry.checkpoints else 0
         self._said: set[str] = set()
         self._attendance = contextlib.ExitStack()
-        self._attendance.enter_context(run.node.agenda.attended(run, self._chores.wake))
+        self._attendance.enter_context(run.node.node_deadlines.attended(run, self._timers.wake))
         threading.Thread(target=self._await_shim, daemon=True).start()
 
-    def due(self) -> Iterator[Chore]:
+    def due(self) -> Iterator[Timer]:
         """The heartbeat comes first, so that no fault in planning the rest can cost it."""
         run = self._run
         if not run.over:
-            yield Chore("beat", self._beat)
+            yield Timer("beat", self._beat)
         if run.entry.released or not run.shim.alive():
-            yield Chore("tidy", self._tidy)
+            yield Timer("tidy", self._tidy)
         else:
             yield from self._while_it_lives()
 
@@ -86,40 +86,40 @@ class Minder:
                 ended.poll()
         while shim.alive():  # A seccomp profile may deny pidfds.
             time.sleep(0.5)
-        self._chores.wake()
+        self._timers.wake()
 
-    def _while_it_lives(self) -> Iterator[Chore]:
+    def _while_it_lives(self) -> Iterator[Timer]:
         run = self._run
         for newest in run.entry.checkpoints[:1]:
             if newest.sequence != self._collected:
-                yield Chore("collect", partial(self._collect, newest.sequence))
+                yield Timer("collect", partial(self._collect, newest.sequence))
         if run.running and run.in_group:
-            yield Chore("follow", self._follow)
+            yield Timer("follow", self._follow)
         if run.running and run.saves_itself:
             end = timing.Deadline(run.imposed_end, run.entry.request.pacing.grace_seconds, None)
-            yield Chore("warn", self._have_shim_warn, timing.latest_start(end, needed=0))
+            yield Timer("warn", self._have_shim_warn, timing.latest_start(end, needed=0))
         elif run.running:
             self._running_since = self._running_since or time.monotonic()
-            yield Chore("survey", self._survey, self._running_since + _SURVEY_WAITS[0])
-            yield from self._planned_chores()
+            yield Timer("survey", self._survey, self._running_since + _SURVEY_WAITS[0])
+            yield from self._planned_timers()
 
-    def _planned_chores(self) -> Iterator[Chore]:
+    def _planned_timers(self) -> Iterator[Timer]:
         planner = self._planner
         plan = planner.plan()
-        looks = [Chore("measure", planner.measure), Chore("gpus", planner.measure_gpus)]
-        looks.append(Chore("files", planner.measure_files))
+        looks = [Timer("measure", planner.measure), Timer("gpus", planner.measure_gpus)]
+        looks.append(Timer("files", planner.measure_files))
         if self._run.budget.shared:
-            looks.append(Chore("book", planner.book))
+            looks.append(Timer("book", planner.book))
         if not math.isclose(plan.deadline, self._deadline, abs_tol=_SAME_DEADLINE_SECONDS):
             self._deadline = plan.deadline
             for name in (*(look.name for look in looks), "stop"):
-                self._chores.hasten(name)
+                self._timers.hasten(name)
         yield from looks
-        yield Chore("stop", partial(self._stop, plan.deadline), plan.stop)
+        yield Timer("stop", partial(self._stop, plan.deadline), plan.stop)
         for reason, due in (("ahead", plan.ahead), ("periodic", plan.periodic)):
             # After a stop that failed, these are all that the job has.
             if max(due, time.monotonic()) < plan.stop or self._failed_stops:
-                yield Chore(reason, partial(self._go_on_after, reason), due)
+                yield Timer(reason, partial(self._go_on_after, reason), due)
 
     def _stop(self, deadline: float) -> float | None:
         if self._checkpoint(
@@ -152,7 +152,7 @@ class Minder:
         began = time.monotonic()
         try:
             if self._run.in_group:
-                show_life(self._run.board)
+                show_life(self._run.mailbox)
             for request in self._run.claim.beat():
                 threading.Thread(target=partial(self._answer, request), daemon=True).start()
         except Superseded as error:
@@ -166,14 +166,14 @@ class Minder:
         """The part that began a checkpoint tells of its failure, and a beat of the store's."""
         run = self._run
         with contextlib.suppress(RepriseError):
-            posted = run.board.look()
-            if loss := fellowship.loss(run.board, posted):
+            posted = run.mailbox.look()
+            if loss := membership.loss(run.mailbox, posted):
                 run.tell(m.PeerLost(str(uuid.uuid4()), loss))
-            elif summons := fellowship.summons(run.board, posted):
-                number, asked = summons
+            elif pending_round := membership.pending_round(run.mailbox, posted):
+                number, asked = pending_round
                 by = time.monotonic() + asked.seconds_left if asked.seconds_left else None
                 run.checkpoint(f"cut-{number}", asked.reason, stop=asked.stop, by=by, follows=True)
-        return fellowship.poll_seconds(run.entry.request.group.count)
+        return membership.poll_seconds(run.entry.request.group.count)
 
     def _answer(self, request: CheckpointRequest) -> None:
         outcome: int | RepriseError

@@ -18,11 +18,11 @@ _SAMPLES_KEPT = 24
 
 
 @dataclass(frozen=True)
-class Notebook:
+class CostHistory:
     path: Path
 
     @classmethod
-    def of(cls, shared_dir: Path, uid: int, store: str) -> "Notebook":
+    def of(cls, shared_dir: Path, uid: int, store: str) -> "CostHistory":
         digest = hashlib.sha256(store.rstrip("/").encode()).hexdigest()[:16]
         return cls(shared_dir / "experience" / f"{uid}-{digest}")
 

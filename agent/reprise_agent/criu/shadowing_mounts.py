@@ -28,7 +28,7 @@ _PROC = Path("/proc")
 Identity = tuple[int, int] | None
 
 
-def refuse_covers(entry: Entry, criu: Criu, folder: Path) -> None:
+def refuse_shadowing_mounts(entry: Entry, criu: Criu, folder: Path) -> None:
     """`folder` is the agent's own, beside which the keeper mounts."""
     if entry.mounts is None or entry.user.contained or not (privileged() and entry.user.uid):
         return

@@ -29,7 +29,7 @@ class Resident:
     facts: dict[str, str]
 
 
-class Tenant:
+class TrackedPod:
     def __init__(self, pod: Pod, registry: Registry, api: ApiServer) -> None:
         self.pod = pod
         self.uid = pod.metadata.uid

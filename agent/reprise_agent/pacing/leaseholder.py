@@ -7,8 +7,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from reprise_agent.pacing.board import Board
 from reprise_agent.pacing.budget import Budget
+from reprise_agent.pacing.lease_table import LeaseTable
 from reprise_agent.pacing.paced import Meter
 from reprise_agent.pacing.shares import Demand, shares
 from reprise_proto.v1.pacing_pb2 import Lease
@@ -59,10 +59,10 @@ class Grant(NamedTuple):
     """Until its turn. Infinite while the others may not have been heard."""
 
 
-class Tenant:
-    def __init__(self, board: Board, budget: Budget) -> None:
+class Leaseholder:
+    def __init__(self, lease_table: LeaseTable, budget: Budget) -> None:
         self.writers = 1
-        self._board = board
+        self._lease_table = lease_table
         self._budget = budget
         self._lease = Lease()
         self._rate = 0.0
@@ -74,7 +74,7 @@ class Tenant:
         self._overrun = False
 
     def round(self, now: float, wish: Wish, meter: Meter) -> Grant:
-        view = self._board.look()
+        view = self._lease_table.look()
         periods = Periods.among(len(view.others))
         overran_before = self._overrun
         self._overrun = meter.moved > wish.expected_bytes + self._budget.cap * periods.quick / 4
@@ -83,16 +83,16 @@ class Tenant:
         last = self._lease
         more = wanted.need != last.need or wanted.appetite > last.appetite
         more |= self._overrun != overran_before
-        age = self._board.now() - last.stamp
+        age = self._lease_table.now() - last.stamp
         if more or self._misleads(wanted, periods) or periods.renewal_due(age):
-            self._board.publish(wanted)
+            self._lease_table.publish(wanted)
             self._lease = wanted
 
-        total = self._budget.beside(view.strangers)
-        split = shares([self._lease, *view.others], total, self._board.now())
-        self.writers, share = len(split), split[self._board.id]
+        total = self._budget.beside(view.foreign_processes)
+        split = shares([self._lease, *view.others], total, self._lease_table.now())
+        self.writers, share = len(split), split[self._lease_table.id]
         # Whoever must give way has not seen this lease yet.
-        unheard = more and (len(split) > 1 or view.strangers > 0)
+        unheard = more and (len(split) > 1 or view.foreign_processes > 0)
         self._rounds += 1
         unheard |= view.doubtful and self._rounds <= _DOUBTING_ROUNDS
         heard_of = self._rate if self._overrun == overran_before else 0
@@ -107,7 +107,7 @@ class Tenant:
     def _misleads(self, wanted: Lease, periods: Periods) -> bool:
         """Whether the others, going by the published lease, are far from the truth."""
         last = self._lease
-        drift = abs(Demand.of(last, self._board.now()).size - wanted.bytes_left)
+        drift = abs(Demand.of(last, self._lease_table.now()).size - wanted.bytes_left)
         return (
             wanted.appetite < last.appetite
             or abs(wanted.rate - last.rate) > wanted.cap / 4
@@ -123,7 +123,7 @@ class Tenant:
         waited = 0 if self._served_at is None else now - self._served_at
         lease.starved = self._lease.starved or waited > _STARVED_SECONDS
         if wish.need == Lease.NEED_DEADLINE:
-            lease.deadline = self._board.shared(wish.deadline)
+            lease.deadline = self._lease_table.shared(wish.deadline)
             lease.claim = self._lease.claim or left / max(wish.deadline - now, 0.1)
         return lease
 

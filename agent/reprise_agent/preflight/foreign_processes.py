@@ -10,7 +10,7 @@ from reprise_agent.linux.processes import GONE, Process
 from reprise_proto.errors import Cause, RepriseError
 
 
-def find_strangers(init: Process, keeper: Process, user: User) -> Iterator[RepriseError]:
+def find_foreign_processes(init: Process, keeper: Process, user: User) -> Iterator[RepriseError]:
     for pid in init.tree():
         try:
             if own := [k for k in ALL_NAMESPACES if namespace(pid, k) != namespace(init.pid, k)]:

@@ -25,7 +25,7 @@ _SYS_CHROOT = 18
 
 
 @dataclass(frozen=True)
-class Furniture:
+class Contents:
     features: bytes
     with_plugins: bool
     listener: socket.socket
@@ -33,7 +33,7 @@ class Furniture:
 
 
 @dataclass(frozen=True)
-class Quarters:
+class Workdir:
     """The paths are CRIU's."""
 
     handle: int
@@ -45,26 +45,26 @@ class Quarters:
 
 
 @contextmanager
-def on_node(parent: Path, furniture: Furniture) -> Iterator[Quarters]:
+def on_node(parent: Path, contents: Contents) -> Iterator[Workdir]:
     """`parent` is a folder that only the agent can enter."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(dir=parent)), "images")
         folder.mkdir()
         stack.callback(os.close, handle := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
-        inside = _furnish(handle, furniture)
-        plugins = _PLUGINS if furniture.with_plugins else inside / "plugins"
-        yield Quarters(handle, str(inside), str(NATIVE), str(plugins), {}, CAPABILITIES)
+        inside = _furnish(handle, contents)
+        plugins = _PLUGINS if contents.with_plugins else inside / "plugins"
+        yield Workdir(handle, str(inside), str(NATIVE), str(plugins), {}, CAPABILITIES)
 
 
 @contextmanager
-def in_container(user: User, furniture: Furniture) -> Iterator[Quarters]:
+def in_container(user: User, contents: Contents) -> Iterator[Workdir]:
     """No path there can be trusted, and its root could follow a descriptor out to the agent's
     files. So all that CRIU needs is on a file system of its own, which is mounted nowhere.
     """
     with syscalls.detached_tmpfs() as (handle, seal):
-        folder = _furnish(handle, furniture)
+        folder = _furnish(handle, contents)
         shutil.copy(NATIVE, folder / "hook")
-        for plugin in _PLUGINS.glob("*.so") if furniture.with_plugins else ():
+        for plugin in _PLUGINS.glob("*.so") if contents.with_plugins else ():
             shutil.copy(plugin, folder / "plugins")
         seal()
         kept = user.capabilities | sum(1 << number for number in CAPABILITIES)
@@ -75,17 +75,17 @@ def in_container(user: User, furniture: Furniture) -> Iterator[Quarters]:
         }
         here = "/proc/self/cwd"  # The hook inherits no descriptor.
         loading = (*CAPABILITIES, _SYS_CHROOT)
-        yield Quarters(handle, here, f"{here}/hook", f"{here}/plugins", environment, loading)
+        yield Workdir(handle, here, f"{here}/hook", f"{here}/plugins", environment, loading)
 
 
-def _furnish(handle: int, furniture: Furniture) -> Path:
+def _furnish(handle: int, contents: Contents) -> Path:
     folder = Path(f"/proc/self/fd/{handle}")
     (folder / "plugins").mkdir()
     for made in (folder, folder / "plugins"):
         made.chmod(0o755)
-    if furniture.features:
-        (folder / CACHE_NAME).write_bytes(furniture.features)
+    if contents.features:
+        (folder / CACHE_NAME).write_bytes(contents.features)
         (folder / CACHE_NAME).chmod(0o644)
-    furniture.listener.bind(str(folder / furniture.socket_name))
-    (folder / furniture.socket_name).chmod(0o666)
+    contents.listener.bind(str(folder / contents.socket_name))
+    (folder / contents.socket_name).chmod(0o666)
     return folder

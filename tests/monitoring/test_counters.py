@@ -5,7 +5,7 @@ import time
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 
-from reprise_agent.monitoring.tally import Tally
+from reprise_agent.monitoring.counters import Counters
 from reprise_agent.runs.slices import open_slice
 from reprise_proto.v1.agent_pb2 import ReleaseResponse
 from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
@@ -20,7 +20,7 @@ def metrics():
 
 @pytest.fixture
 def tally(metrics):
-    return Tally(metrics)
+    return Counters(metrics)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Barriers. A meeting is one try at a checkpoint or a restore, which all parts make or none.
+"""A `Barrier` serves one try at a checkpoint or a restore, which all parts make or none.
 
 A part that fails says so, and the others give up at their next barrier. One that cannot say so is
 noticed by its silence: a step may take as long as it needs while its worker shows life.
@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 from typing import Self
 
-from reprise_agent.group.board import ALIVE, ENDED, LOST, Board, Posted, about, listed
+from reprise_agent.group.mailbox import ALIVE, ENDED, LOST, Mailbox, Posted, about, listed
 from reprise_agent.store.protocol import Missing
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.units import format_duration
@@ -45,8 +45,8 @@ def latest_round(posted: Posted, part: int) -> tuple[int, set[int]]:
 class Pulses:
     """Whether parts show life, going by this node's clock alone."""
 
-    def __init__(self, board: Board, silence: float) -> None:
-        self._board = board
+    def __init__(self, mailbox: Mailbox, silence: float) -> None:
+        self._mailbox = mailbox
         self._silence = silence
         self._heard: dict[int, tuple[bytes, float]] = {}
         self.living: set[int] = set()
@@ -55,7 +55,7 @@ class Pulses:
     def is_silent(self, part: int) -> bool:
         """Counted from the first time that it is asked."""
         try:
-            nonce = self._board.read(ALIVE, part).nonce
+            nonce = self._mailbox.read(ALIVE, part).nonce
         except Missing:
             nonce = b""
         if self._heard.setdefault(part, (nonce, time.monotonic()))[0] != nonce:
@@ -64,17 +64,17 @@ class Pulses:
         return time.monotonic() - self._heard[part][1] > self._silence
 
 
-def show_life(board: Board) -> None:
+def show_life(mailbox: Mailbox) -> None:
     with contextlib.suppress(RepriseError):
-        board.post(ALIVE, GroupNote(nonce=os.urandom(8)))
+        mailbox.post(ALIVE, GroupNote(nonce=os.urandom(8)))
 
 
-class Meeting:
-    def __init__(self, board: Board, name: str, silence: float) -> None:
+class Barrier:
+    def __init__(self, mailbox: Mailbox, name: str, silence: float) -> None:
         self.name = name
-        self._board = board
+        self._mailbox = mailbox
         self._silence = silence
-        self._pulses = Pulses(board, silence)
+        self._pulses = Pulses(mailbox, silence)
         self._told = False
 
     def __enter__(self) -> Self:
@@ -87,28 +87,28 @@ class Meeting:
                 self.post(FAILED, about(known))
 
     def post(self, stage: str, note: GroupNote | None = None) -> None:
-        self._board.post(f"{self.name}-{stage}", note)
+        self._mailbox.post(f"{self.name}-{stage}", note)
 
     def read(self, stage: str, part: int) -> GroupNote:
-        return self._board.read(f"{self.name}-{stage}", part)
+        return self._mailbox.read(f"{self.name}-{stage}", part)
 
     def who(self, stage: str) -> set[int]:
-        return self._board.look()[f"{self.name}-{stage}"]
+        return self._mailbox.look()[f"{self.name}-{stage}"]
 
     def reach(self, stage: str, note: GroupNote | None = None, within: float = math.inf) -> None:
         self.post(stage, note)
-        self.wait(stage, self._board.everyone, within)
+        self.wait(stage, self._mailbox.everyone, within)
 
     def wait(self, stage: str, parts: set[int], within: float = math.inf) -> None:
         """`within` is for parts that have yet to begin, and so show no life."""
-        board, topic, began = self._board, f"{self.name}-{stage}", time.monotonic()
+        mailbox, topic, began = self._mailbox, f"{self.name}-{stage}", time.monotonic()
         listened = began
-        while late := parts - (posted := board.look())[topic]:
+        while late := parts - (posted := mailbox.look())[topic]:
             for bad in (f"{self.name}-{FAILED}", LOST, ENDED):
                 # A listing is no snapshot: a part may have done its step, and then left.
-                if (gone := posted[bad] - {board.index}) and parts - board.look()[topic]:
+                if (gone := posted[bad] - {mailbox.index}) and parts - mailbox.look()[topic]:
                     self._told = True
-                    raise board.trouble(bad, min(gone))
+                    raise mailbox.trouble(bad, min(gone))
             now = time.monotonic()
             if now - began > within:
                 raise self._absent(late, f"did not come within {format_duration(within)}")
@@ -116,23 +116,23 @@ class Meeting:
                 listened = now
                 if silent := set(filter(self._pulses.is_silent, late)):
                     raise self._absent(silent, f"was silent for {format_duration(self._silence)}")
-            time.sleep(0.02 + len(board.everyone) / 400)
+            time.sleep(0.02 + len(mailbox.everyone) / 400)
 
     def _absent(self, parts: set[int], how: str) -> RepriseError:
         return RepriseError(
-            f'{listed(parts)} of "{self._board.job}" {how}.',
+            f'{listed(parts)} of "{self._mailbox.job}" {how}.',
             "Check that its node and its agent are up, and that it uses the same store.",
             Cause.UNAVAILABLE,
         )
 
 
 @contextlib.contextmanager
-def showing_life(board: Board, silence: float) -> Iterator[None]:
+def showing_life(mailbox: Mailbox, silence: float) -> Iterator[None]:
     over = threading.Event()
 
     def beat() -> None:
         while not over.wait(silence / _BEATS):
-            show_life(board)
+            show_life(mailbox)
 
     threading.Thread(target=beat, daemon=True).start()
     try:

@@ -5,7 +5,7 @@ import contextlib
 from functools import cached_property
 from pathlib import Path
 
-from reprise_agent.files.neighbours import find_neighbours
+from reprise_agent.files.other_writers import find_other_writers
 from reprise_agent.files.rollback import LastRun, saved_files
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.history.history import History
@@ -21,16 +21,16 @@ _MOST_RECORDS, _MOST_CHECKPOINTS = 64, 4
 
 
 def last_run(task: Task, manifest: Manifest) -> LastRun:
-    told, astir = task.run.request.process, task.journal.astir()
+    told, may_have_run = task.run.request.process, task.journal.may_have_run()
     # A part that missed the news of a stop has run on.
-    stopped = told.was_stopped and not (astir or task.run.request.HasField("group"))
+    stopped = told.was_stopped and not (may_have_run or task.run.request.HasField("group"))
     if stopped and manifest.sequence == task.run.checkpoints[0].sequence:
         return LastRun(ran_on=False)
     frozen = manifest.created - sum(phase.seconds for phase in manifest.parts[0].phases)
-    return LastRun(True, 0 if astir else told.ran_until, _Company(task, frozen))
+    return LastRun(True, 0 if may_have_run else told.ran_until, _OtherJobs(task, frozen))
 
 
-class _Company:
+class _OtherJobs:
     """The user's other processes on this node, and their other jobs that have run since."""
 
     def __init__(self, task: Task, since: float) -> None:
@@ -45,7 +45,7 @@ class _Company:
 
     @cached_property
     def _written(self) -> set[bytes]:
-        written = find_neighbours(self._task.user.uid, self._task.shim.pid, []).written
+        written = find_other_writers(self._task.user.uid, self._task.shim.pid, []).written
         saved = [(history, record) for history, record in self._jobs if record.checkpoints]
         saved.sort(key=lambda job: not self._is_beside(job[1]))
         for history, record in saved[:_MOST_CHECKPOINTS]:

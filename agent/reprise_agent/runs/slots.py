@@ -1,7 +1,7 @@
 """The bound on how many of a node's jobs are checkpointed at once.
 
-A checkpoint that a deadline depends on takes a place even if none is free, so it never waits, and
-makes the others wait. The last free place is for a user who has none, since a job can make its own
+A checkpoint that a deadline depends on takes a slot even if none is free, so it never waits, and
+makes the others wait. The last free slot is for a user who has none, since a job can make its own
 checkpoint as slow as it likes.
 """
 
@@ -24,7 +24,7 @@ class Holder(NamedTuple):
     run_id: str
 
 
-class Places:
+class Slots:
     def __init__(self, most: int) -> None:
         self._most = most
         self._held: Counter[Holder] = Counter()
@@ -46,7 +46,7 @@ class Places:
     def awaited(
         self, holder: Holder, needless: Callable[[], bool], patience: float = PATIENCE_SECONDS
     ) -> Iterator[bool]:
-        """In order of arrival. Gives False, and no place, once the wait is `needless`."""
+        """In order of arrival. Gives False, and no slot, once the wait is `needless`."""
         with contextlib.ExitStack() as stack:
             with self._changed:
                 if wanted := self._wait(holder, needless, patience):

@@ -1,7 +1,7 @@
 """The devices of a job's network, which all vanish with its namespace.
 
     job0 (a bridge, with the part's address) -- wire0 (VXLAN) == the node's network
-    tap0 (the default route) -- the outlet, except in a pod
+    tap0 (the default route) -- slirp4netns, except in a pod
 
 Nothing is learnt or flooded: each part is told every other's hardware address. Those and the VXLAN
 id are secrets of the run, so no other job can send a frame that is accepted, or get one.
@@ -20,7 +20,7 @@ from reprise_agent.linux import namespaces, syscalls
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.group_pb2 import GroupNote, GroupSite
 
-OUTLET_MTU = 65520
+EGRESS_MTU = 65520
 
 _BRIDGE, _WIRE, _TAP = "job0", "wire0", "tap0"
 _VXLAN_BYTES = 50
@@ -117,13 +117,13 @@ def wire_alone(job: int, index: int) -> None:
 
 
 def add_tap(job: int, index: int) -> int:
-    """For the outlet. It has no address, which MPI would offer to the other ranks."""
+    """For slirp4netns. It has no address, which MPI would offer to the other ranks."""
 
     def add() -> int:
         tap, device = syscalls.open_tap(_TAP), socket.if_nametoindex(_TAP)
         _configure({f"ipv6/conf/{_TAP}/disable_ipv6": "1"})
         with _netlink() as links:
-            links.link("set", index=device, mtu=OUTLET_MTU, state="up")
+            links.link("set", index=device, mtu=EGRESS_MTU, state="up")
             gateway, own = map(str, (addresses.GATEWAY, addresses.address_of(index)))
             links.route("add", gateway=gateway, oif=device, flags=_ON_LINK, prefsrc=own)
         return tap

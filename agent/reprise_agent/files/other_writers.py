@@ -8,14 +8,14 @@ from reprise_agent.linux import processes
 
 
 @dataclass
-class Neighbours:
+class OtherWriters:
     used: set[bytes] = field(default_factory=set)
     written: set[bytes] = field(default_factory=set)
 
 
-def find_neighbours(uid: int, shim: int, job: list[int]) -> Neighbours:
+def find_other_writers(uid: int, shim: int, job: list[int]) -> OtherWriters:
     """The shim's ancestors are no strangers: their streams and folders are the job's too."""
-    family, found = {*job, *processes.ancestry(shim)}, Neighbours()
+    family, found = {*job, *processes.ancestry(shim)}, OtherWriters()
     tree = processes.file_tree(shim)
     for pid in processes.owned_by(uid):
         if pid in family or processes.file_tree(pid) != tree:

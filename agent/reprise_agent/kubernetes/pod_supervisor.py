@@ -15,10 +15,10 @@ import structlog
 from reprise_agent.apiserver import names
 from reprise_agent.kubernetes.report import Reporter
 from reprise_agent.kubernetes.servicer import PodServicer
-from reprise_agent.kubernetes.tenant import Tenant
-from reprise_agent.runs.chores import Chore
+from reprise_agent.kubernetes.tracked_pod import TrackedPod
 from reprise_agent.runs.registry import Registry
 from reprise_agent.runs.run import Run
+from reprise_agent.runs.timers import Timer
 from reprise_agent.service.server import listening
 from reprise_proto.errors import RepriseError
 
@@ -28,9 +28,9 @@ _REPORT_SECONDS = 30.0
 _SAME_SECONDS = 1.0
 
 
-class Steward:
-    def __init__(self, tenant: Tenant, reporter: Reporter, registry: Registry) -> None:
-        self._tenant = tenant
+class PodSupervisor:
+    def __init__(self, tracked: TrackedPod, reporter: Reporter, registry: Registry) -> None:
+        self._tracked = tracked
         self._reporter = reporter
         self._registry = registry
         self._sockets: contextlib.ExitStack | None = None
@@ -39,17 +39,17 @@ class Steward:
     def hasten(self) -> None:
         self._report_due = -math.inf
 
-    def chores(self) -> Iterator[Chore]:
-        tenant = self._tenant
-        yield Chore("report", self._report, self._report_due)
-        if self._sockets is None and not tenant.pod.ended:
-            yield Chore("listen", self._listen)
-        for run in tenant.runs:
+    def timers(self) -> Iterator[Timer]:
+        tracked = self._tracked
+        yield Timer("report", self._report, self._report_due)
+        if self._sockets is None and not tracked.pod.ended:
+            yield Timer("listen", self._listen)
+        for run in tracked.runs:
             reported = run.entry.pod_deadline or math.inf
-            if run.running and tenant.killed_at < reported - _SAME_SECONDS:
-                yield Chore("deadline", partial(self._report_deadline, run))
+            if run.running and tracked.killed_at < reported - _SAME_SECONDS:
+                yield Timer("deadline", partial(self._report_deadline, run))
             if run.running and (request := self._unanswered()):
-                yield Chore("answer", partial(self._answer, run, request))
+                yield Timer("answer", partial(self._answer, run, request))
 
     def close(self) -> None:
         if self._sockets:
@@ -57,14 +57,14 @@ class Steward:
 
     def _listen(self) -> float:
         """In a volume of the pod's, so that the pod needs no hostPath."""
-        pod_folder = self._registry.node.settings.pods_dir / self._tenant.uid
+        pod_folder = self._registry.node.settings.pods_dir / self._tracked.uid
         volume = pod_folder / "volumes/kubernetes.io~empty-dir" / names.RUN_VOLUME
         if not volume.is_dir():
             return _VOLUME_POLL_SECONDS
         with contextlib.ExitStack() as stack:
             # By a descriptor, since its path is too long for a socket.
             stack.callback(os.close, handle := os.open(volume, os.O_PATH | os.O_DIRECTORY))
-            servicer = partial(PodServicer, self._tenant, self._reporter, self._registry)
+            servicer = partial(PodServicer, self._tracked, self._reporter, self._registry)
             server = stack.enter_context(listening(Path(f"/proc/self/fd/{handle}"), servicer))
             stack.callback(lambda: server.stop(None).wait())
             self._sockets = stack.pop_all()
@@ -73,23 +73,23 @@ class Steward:
     def _report(self) -> float:
         self._report_due = time.monotonic() + _REPORT_SECONDS
         try:
-            self._reporter.report(self._tenant)
+            self._reporter.report(self._tracked)
         except RepriseError as error:
             log = structlog.get_logger()
-            log.warning("not reported", pod=self._tenant.pod.label, why=error.what)
+            log.warning("not reported", pod=self._tracked.pod.label, why=error.what)
             self.hasten()
             return _RETRY_SECONDS
         return 0
 
     def _report_deadline(self, run: Run) -> None:
         """SIGTERM comes only after the preStop hook, which may use up the whole grace period."""
-        run.set_deadline(self._tenant.killed_at - time.monotonic(), "pod_deadline")
+        run.set_deadline(self._tracked.killed_at - time.monotonic(), "pod_deadline")
 
     def _unanswered(self) -> str:
-        annotations = self._tenant.pod.metadata.annotations
+        annotations = self._tracked.pod.metadata.annotations
         request = annotations.get(names.CHECKPOINT_REQUEST, "")
         begins = json.dumps({"request": request}).removesuffix("}")
-        answers = (self._tenant.answer, annotations.get(names.CHECKPOINT_ANSWER, ""))
+        answers = (self._tracked.answer, annotations.get(names.CHECKPOINT_ANSWER, ""))
         return "" if any(answer.startswith(begins) for answer in answers) else request
 
     def _answer(self, run: Run, request: str) -> None:
@@ -99,5 +99,5 @@ class Steward:
             answer["sequence"] = taken.checkpoint.sequence
         except RepriseError as error:
             answer["error"] = error.what
-        self._tenant.answer = json.dumps(answer)
+        self._tracked.answer = json.dumps(answer)
         self.hasten()

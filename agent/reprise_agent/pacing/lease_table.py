@@ -30,7 +30,7 @@ _STRANGER_LIFETIME = 5.0
 @dataclass(frozen=True)
 class View:
     others: list[Lease]
-    strangers: int
+    foreign_processes: int
     """How many other keys have writers. Their leases can be neither read nor trusted."""
     doubtful: bool
     """Some leases are new to us but look expired. They may be of a node whose clock is behind."""
@@ -43,7 +43,7 @@ class _Sighting:
     """On the local clock, which does not jump."""
 
 
-class Board:
+class LeaseTable:
     """One thread at a time may use it. Methods raise what the store raises."""
 
     def __init__(
@@ -84,16 +84,16 @@ class Board:
         self._seen = {name: known.get(name) or self._sighted(name, fresh[name]) for name in names}
 
         newest: dict[int, Lease] = {}
-        strangers, local = set(), self._clock()
+        foreign_processes, local = set(), self._clock()
         for name, sighting in self._seen.items():
             if sighting.expires < local:
                 continue
             if (lease := sighting.lease) is None:
-                strangers.add(name.split(".")[1])
+                foreign_processes.add(name.split(".")[1])
             elif lease.id != self.id and lease.stamp >= newest.get(lease.id, lease).stamp:
                 newest[lease.id] = lease
         doubtful = any(lease and self._seen[name].expires < local for name, lease in fresh.items())
-        return View(list(newest.values()), len(strangers), doubtful)
+        return View(list(newest.values()), len(foreign_processes), doubtful)
 
     def publish(self, lease: Lease) -> None:
         """Fills in its id, owner and stamp. Look first, or the stamp may be too old."""

@@ -4,9 +4,9 @@ import contextlib
 import time
 
 from reprise_agent.criu.program import Criu
-from reprise_agent.group.board import ENDED, LOST, SEAT, Board, Posted, about, listed
-from reprise_agent.group.meeting import JOINED, Pulses, latest_round, round_name
-from reprise_agent.group.outlet import find_outlet
+from reprise_agent.group.barrier import JOINED, Pulses, latest_round, round_name
+from reprise_agent.group.egress import find_egress
+from reprise_agent.group.mailbox import ENDED, LOST, SEAT, Mailbox, Posted, about, listed
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.history.history import History
 from reprise_agent.linux import processes
@@ -42,7 +42,7 @@ def check_part(request: RegisterRequest, caller: Caller, criu: Criu) -> None:
     for why in (why for why, applies in refusals.items() if applies):
         raise RepriseError(f'"{request.job.name}" spans several nodes, so {why}.')
     if not contained:
-        find_outlet(criu)
+        find_egress(criu)
 
 
 def check_size(record: JobRecord | None, request: RegisterRequest) -> None:
@@ -56,10 +56,10 @@ def check_size(record: JobRecord | None, request: RegisterRequest) -> None:
         )
 
 
-def open_seats(board: Board, request: RegisterRequest) -> None:
+def open_seats(mailbox: Mailbox, request: RegisterRequest) -> None:
     """For the first part, once it has claimed the job."""
-    board.erase(lambda _: False)
-    board.take_seat(GroupNote(ran_until=request.process.ran_until))
+    mailbox.erase(lambda _: False)
+    mailbox.take_seat(GroupNote(ran_until=request.process.ran_until))
 
 
 def take_seat(
@@ -80,10 +80,10 @@ def take_seat(
             check_size(record, request)
             check_container(record, request.description)
             if record.claim.id not in seats:
-                board = Board(history.folder, record.claim.id, member)
-                seats[record.claim.id] = _Seat(board, record.claim.heartbeat_seconds)
+                mailbox = Mailbox(history.folder, record.claim.id, member)
+                seats[record.claim.id] = _Seat(mailbox, record.claim.heartbeat_seconds)
             if not (missing := (seat := seats[record.claim.id]).missing()):
-                request.process.ran_until = seat.board.read(SEAT, 0).ran_until
+                request.process.ran_until = seat.mailbox.read(SEAT, 0).ran_until
                 return history, record
         time.sleep(_SEAT_POLL_SECONDS)
     raise RepriseError(
@@ -97,18 +97,18 @@ def take_seat(
 class _Seat:
     """This part's, under one claim."""
 
-    def __init__(self, board: Board, heartbeat: float) -> None:
-        self.board = board
-        self._own = board.take_seat()
-        self._pulses = Pulses(board, heartbeat)
+    def __init__(self, mailbox: Mailbox, heartbeat: float) -> None:
+        self.mailbox = mailbox
+        self._own = mailbox.take_seat()
+        self._pulses = Pulses(mailbox, heartbeat)
 
     def missing(self) -> set[int]:
         """Whoever has the seat and is silent is declared lost, so that all parts begin anew."""
-        board, posted = self.board, self.board.look()
+        mailbox, posted = self.mailbox, self.mailbox.look()
         if self._own:
-            return board.everyone - posted[SEAT]
-        if not posted[LOST] and self._pulses.is_silent(board.index):
-            board.post(LOST, about(RepriseError("its last run fell silent.")))
+            return mailbox.everyone - posted[SEAT]
+        if not posted[LOST] and self._pulses.is_silent(mailbox.index):
+            mailbox.post(LOST, about(RepriseError("its last run fell silent.")))
         return {0}
 
 
@@ -117,45 +117,45 @@ def poll_seconds(parts: int) -> float:
     return max(0.25, parts / 200)
 
 
-def summons(board: Board, posted: Posted) -> tuple[int, GroupNote] | None:
+def pending_round(mailbox: Mailbox, posted: Posted) -> tuple[int, GroupNote] | None:
     """The checkpoint that is waiting for this part, and what it asks for."""
-    number, waiting = latest_round(posted, board.index)
-    asked = [board.read(f"{round_name(number)}-{JOINED}", part) for part in waiting]
+    number, waiting = latest_round(posted, mailbox.index)
+    asked = [mailbox.read(f"{round_name(number)}-{JOINED}", part) for part in waiting]
     return (number, max(asked, key=lambda note: note.stop)) if asked else None
 
 
-def loss(board: Board, posted: Posted) -> RepriseError | None:
+def loss(mailbox: Mailbox, posted: Posted) -> RepriseError | None:
     """Again, if all are to go back to the last checkpoint by themselves."""
-    for part in sorted(posted[LOST] - {board.index}):
-        return _without(board, board.trouble(LOST, part))
+    for part in sorted(posted[LOST] - {mailbox.index}):
+        return _without(mailbox, mailbox.trouble(LOST, part))
     return None
 
 
-def await_loss(board: Board, heartbeat: float) -> RepriseError | None:
+def await_loss(mailbox: Mailbox, heartbeat: float) -> RepriseError | None:
     """A failure is the job's own only if every other part has ended, or shows life after it."""
-    pulses, news_by = Pulses(board, heartbeat), time.monotonic() + _NEWS_SECONDS
+    pulses, news_by = Pulses(mailbox, heartbeat), time.monotonic() + _NEWS_SECONDS
     with contextlib.suppress(RepriseError):  # Then the job's own status stands.
-        while not (found := loss(board, posted := board.look())):
-            running = board.everyone - posted[ENDED] - {board.index}
+        while not (found := loss(mailbox, posted := mailbox.look())):
+            running = mailbox.everyone - posted[ENDED] - {mailbox.index}
             if silent := set(filter(pulses.is_silent, running - pulses.living)):
                 how = f"{listed(silent)}, silent for {format_duration(heartbeat)}."
-                return _without(board, RepriseError(how))
+                return _without(mailbox, RepriseError(how))
             if not running or (running <= pulses.living and time.monotonic() > news_by):
                 return None
-            time.sleep(poll_seconds(len(board.everyone)))
+            time.sleep(poll_seconds(len(mailbox.everyone)))
         return found
     return None
 
 
-def _without(board: Board, told: RepriseError) -> RepriseError:
+def _without(mailbox: Mailbox, told: RepriseError) -> RepriseError:
     return type(told)(
-        f'"{board.job}" cannot go on without {told.what}',
+        f'"{mailbox.job}" cannot go on without {told.what}',
         "Its checkpoints are kept. Run all its parts again to continue it.",
         Cause.ABORTED,
     )
 
 
-def leave(board: Board, ending: ReleaseResponse, request: ReleaseRequest) -> None:
+def leave(mailbox: Mailbox, ending: ReleaseResponse, request: ReleaseRequest) -> None:
     topic, why = LOST, RepriseError("it was killed, or never began.")
     if ending.ending == ReleaseResponse.ENDING_WRECKED:
         why = Again(ending.problem.what)
@@ -166,4 +166,4 @@ def leave(board: Board, ending: ReleaseResponse, request: ReleaseRequest) -> Non
     elif request.HasField("exit_status") and not request.interrupted:
         topic, why = ENDED, RepriseError(f"it has ended, with status {request.exit_status}.")
     with contextlib.suppress(RepriseError):  # The others then find it absent.
-        board.post(topic, about(why))
+        mailbox.post(topic, about(why))

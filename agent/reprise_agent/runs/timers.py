@@ -1,6 +1,6 @@
 """Work that is due at certain times, with nothing running in between.
 
-Each chore runs in a thread of its own, so that a store or a driver that hangs delays no other.
+Each runs in a thread of its own, so that a store or a driver that hangs delays no other.
 """
 
 import math
@@ -15,14 +15,14 @@ _LONGEST_SLEEP = 3600.0
 _AFTER_A_BUG_SECONDS = 5.0
 
 
-class Chore(NamedTuple):
+class Timer(NamedTuple):
     name: str
     work: Callable[[], float | None]
     """Returns the least seconds until it may run again."""
     due: float = -math.inf
 
 
-class Chores:
+class Timers:
     def __init__(self) -> None:
         self._woken = threading.Event()
         self._not_before: dict[str, float] = {}
@@ -31,24 +31,24 @@ class Chores:
         self._woken.set()
 
     def hasten(self, name: str) -> None:
-        """Cancels the pause that the chore asked for."""
+        """Cancels the pause that the timer asked for."""
         if self._not_before.get(name) != math.inf:
             self._not_before.pop(name, None)
             self.wake()
 
-    def attend(self, chores: Iterable[Chore]) -> None:
+    def attend(self, timers: Iterable[Timer]) -> None:
         """Starts those that are due, then sleeps until one is, one ends, or somebody wakes it.
 
-        If `chores` raises, those before are attended to all the same.
+        If `timers` raises, those before are attended to all the same.
         """
-        # Copied first: a chore that ends meanwhile may have made its own `due` stale.
+        # Copied first: a timer that ends meanwhile may have made its own `due` stale.
         now, not_before = time.monotonic(), dict(self._not_before)
         soonest = now + _LONGEST_SLEEP
         try:
-            for chore in chores:
-                due = max(chore.due, not_before.get(chore.name, -math.inf))
+            for timer in timers:
+                due = max(timer.due, not_before.get(timer.name, -math.inf))
                 if due <= now:
-                    self._start(chore)
+                    self._start(timer)
                 else:
                     soonest = min(soonest, due)
         except Exception:
@@ -57,19 +57,19 @@ class Chores:
         self._woken.wait(soonest - now)
         self._woken.clear()
 
-    def _start(self, chore: Chore) -> None:
-        self._not_before[chore.name] = math.inf
+    def _start(self, timer: Timer) -> None:
+        self._not_before[timer.name] = math.inf
         try:
-            threading.Thread(target=self._do, args=(chore,), daemon=True).start()
+            threading.Thread(target=self._do, args=(timer,), daemon=True).start()
         except RuntimeError:  # The node is out of threads.
-            del self._not_before[chore.name]
+            del self._not_before[timer.name]
             raise
 
-    def _do(self, chore: Chore) -> None:
+    def _do(self, timer: Timer) -> None:
         try:
-            pause = chore.work() or 0.0
+            pause = timer.work() or 0.0
         except Exception:
-            structlog.get_logger().exception("chore failed", chore=chore.name)
+            structlog.get_logger().exception("timer failed", timer=timer.name)
             pause = _AFTER_A_BUG_SECONDS
-        self._not_before[chore.name] = time.monotonic() + pause
+        self._not_before[timer.name] = time.monotonic() + pause
         self.wake()

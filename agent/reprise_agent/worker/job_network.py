@@ -12,9 +12,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from reprise_agent.group import addresses, launcher, wiring
-from reprise_agent.group.board import Board
-from reprise_agent.group.outlet import close_outlet, find_outlet, open_outlet
+from reprise_agent.group import addresses, launcher, overlay
+from reprise_agent.group.egress import close_egress, find_egress, open_egress
+from reprise_agent.group.mailbox import Mailbox
 from reprise_agent.linux import namespaces, processes
 from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, check_owned
 from reprise_agent.linux.native import CONTROL_FD, NATIVE, STATUS_FD
@@ -29,7 +29,7 @@ _START_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Habitat:
+class JobNetwork:
     network: int
     apart: Sequence[int]
     """The namespaces that the job does not share with its shim."""
@@ -54,8 +54,8 @@ def present_names(task: Task) -> list[str]:
 
 @contextlib.contextmanager
 def made(
-    task: Task, board: Board, places: Sequence[GroupNote], names: Sequence[Sequence[str]]
-) -> Iterator[Habitat]:
+    task: Task, mailbox: Mailbox, places: Sequence[GroupNote], names: Sequence[Sequence[str]]
+) -> Iterator[JobNetwork]:
     """With its link cut. It lasts while a process is in it, and the shim is there."""
     with contextlib.ExitStack() as stack, contextlib.ExitStack() as undo:
 
@@ -65,19 +65,21 @@ def made(
 
         node = kept(namespaces.opened(task.shim.pid, "net"))
         network = node if task.user.contained else kept(namespaces.new_network())
-        wiring.unwire(network)  # A pod's outlasts its containers.
-        undo.callback(wiring.unwire, network)
-        wiring.wire(node, network, board.index, places, task.order.group, board.secret)
+        overlay.unwire(network)  # A pod's outlasts its containers.
+        undo.callback(overlay.unwire, network)
+        overlay.wire(node, network, mailbox.index, places, task.order.group, mailbox.secret)
         if task.user.contained:
             hosts, apart = _pods_hosts(task), []
             hosts.write_text(addresses.hosts_file(names, hosts.read_text("latin-1")), "latin-1")
         else:
-            undo.callback(close_outlet, _outlet(task, kept(wiring.add_tap(network, board.index))))
+            undo.callback(
+                close_egress, _egress(task, kept(overlay.add_tap(network, mailbox.index)))
+            )
             mounts = kept(namespaces.opened(task.shim.pid, "mnt"))
-            apart = [network, kept(namespaces.new_host_name(names[board.index][0]))]
+            apart = [network, kept(namespaces.new_host_name(names[mailbox.index][0]))]
             apart.append(kept(namespaces.new_mounts(mounts, _covers(task, names))))
-        _names_file(task).write_text(" ".join(names[board.index]))
-        yield Habitat(network, apart, has_addresses=bool(apart))
+        _names_file(task).write_text(" ".join(names[mailbox.index]))
+        yield JobNetwork(network, apart, has_addresses=bool(apart))
         undo.pop_all()
 
 
@@ -85,7 +87,7 @@ def own_names(task: Task) -> list[str]:
     return _names_file(task).read_text().split()
 
 
-def start(task: Task, habitat: Habitat) -> Process:
+def start(task: Task, job_network: JobNetwork) -> Process:
     """Returns init."""
     fds = [task.descriptors[name] for name in ("order", *map(str, range(STATUS_FD + 1)))]
     command = [sys.executable, "-I", "-S", launcher.__file__, str(NATIVE), *map(str, fds)]
@@ -93,7 +95,7 @@ def start(task: Task, habitat: Habitat) -> Process:
         entry.join_cgroups(task.shim)
         entry.copy_limits(task.shim)
         entry.join_namespaces(task.shim, SHARED_NAMESPACES)
-        habitat.enter(entry)
+        job_network.enter(entry)
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         process = entry.spawn(command, {}, fds, **pipes)
     try:
@@ -111,11 +113,11 @@ def start(task: Task, habitat: Habitat) -> Process:
     return init
 
 
-def _outlet(task: Task, tap: int) -> "subprocess.Popen[bytes]":
+def _egress(task: Task, tap: int) -> "subprocess.Popen[bytes]":
     with Entry(task.user) as entry:
         entry.join_cgroups(task.shim)
         lifeline = task.descriptors[str(CONTROL_FD)]
-        return open_outlet(find_outlet(task.toolkit.criu), entry, tap, lifeline)
+        return open_egress(find_egress(task.toolkit.criu), entry, tap, lifeline)
 
 
 def _pods_hosts(task: Task) -> Path:

@@ -25,7 +25,7 @@ _BYTES = tuple(step * 10.0**power for power in range(7, 12) for step in (1, 3))
 _REASONS = (*EVICTIONS, "periodic", "ahead", "request", "other")
 
 
-class Tally:
+class Counters:
     def __init__(self, metrics: CollectorRegistry) -> None:
         def histogram(
             name: str, meaning: str, buckets: Iterable[float], **labels: Iterable[str]

@@ -10,25 +10,25 @@ from collections.abc import Callable
 from reprise_agent.apiserver import names
 from reprise_agent.apiserver.client import ApiServer, path_of
 from reprise_agent.kubernetes.pod import Pod
-from reprise_agent.kubernetes.tenant import Tenant
+from reprise_agent.kubernetes.tracked_pod import TrackedPod
 from reprise_agent.runs.registry import Registry
 
 
-class Roll:
+class PodWatch:
     def __init__(self, registry: Registry, api: ApiServer, on_change: Callable[[], None]) -> None:
         self.listed = threading.Event()
         self._registry = registry
         self._api = api
         self._on_change = on_change
-        self._tenants: dict[str, Tenant] = {}
+        self._tracked_pods: dict[str, TrackedPod] = {}
         self._folder = registry.node.settings.runtime_dir / "pods"
         self._folder.mkdir(0o700, exist_ok=True)
         for path in self._folder.glob("*.json"):
             self._enter(Pod.model_validate_json(path.read_bytes()))
 
     @property
-    def tenants(self) -> list[Tenant]:
-        return list(self._tenants.values())
+    def tracked_pods(self) -> list[TrackedPod]:
+        return list(self._tracked_pods.values())
 
     def follow(self) -> None:
         path = path_of("v1", "pods")
@@ -37,11 +37,13 @@ class Roll:
             "fieldSelector": f"spec.nodeName={self._registry.node.name}",
         }
         for listed in self._api.follow(path, **wanted):
-            for uid in self._tenants.keys() - listed.keys():
+            for uid in self._tracked_pods.keys() - listed.keys():
                 self._strike(uid)
             for uid, item in listed.items():
                 known = (
-                    self._tenants[uid].pod.metadata.resource_version if uid in self._tenants else ""
+                    self._tracked_pods[uid].pod.metadata.resource_version
+                    if uid in self._tracked_pods
+                    else ""
                 )
                 if item["metadata"]["resourceVersion"] != known:
                     self._enter(Pod.model_validate(item))
@@ -49,7 +51,7 @@ class Roll:
 
     def _enter(self, pod: Pod) -> None:
         uid = pod.metadata.uid
-        self._tenants.setdefault(uid, Tenant(pod, self._registry, self._api)).update(pod)
+        self._tracked_pods.setdefault(uid, TrackedPod(pod, self._registry, self._api)).update(pod)
         draft = self._folder / "draft"
         draft.write_text(pod.model_dump_json(by_alias=True))
         draft.replace(self._folder / f"{uid}.json")
@@ -57,7 +59,7 @@ class Roll:
 
     def _strike(self, uid: str) -> None:
         """A pod that was deleted by force, or lost its label, is served while its job lives."""
-        if not self._tenants[uid].runs:
-            del self._tenants[uid]
+        if not self._tracked_pods[uid].runs:
+            del self._tracked_pods[uid]
             (self._folder / f"{uid}.json").unlink()
             self._on_change()

@@ -22,7 +22,7 @@ from reprise_proto.v1.criu_pb2 import File, Ghost, Remap
 from reprise_proto.v1.process_pb2 import SavedFile
 
 
-class Homecoming:
+class RestoredFiles:
     """The files made to agree with a checkpoint, and CRIU's list made to agree with them.
 
     The job's private folder is in memory, so a deleted file goes there only if it must.
@@ -123,12 +123,12 @@ class Homecoming:
 
 
 @contextlib.contextmanager
-def rolled_back(task: Task, reader: Reader, before: LastRun) -> Iterator[Homecoming]:
+def rolled_back(task: Task, reader: Reader, before: LastRun) -> Iterator[RestoredFiles]:
     with view_of(task.place.pid, task.user) as view:
         if task.user.contained:
             container.repeat_changes(task, view, reader)
         else:
             private_folder(task).mkdir(0o755, exist_ok=True)
-        homecoming = Homecoming(task, reader, view, before)
-        with homecoming.rollback.applied(task.author):
-            yield homecoming
+        restored_files = RestoredFiles(task, reader, view, before)
+        with restored_files.rollback.applied(task.author):
+            yield restored_files

@@ -28,7 +28,7 @@ _NAME = re.compile(r"(\w+)\.([\w-]+)\.([0-9]{1,6})", re.ASCII)
 _LARGEST = 64 << 20
 
 
-class Board:
+class Mailbox:
     def __init__(self, folder: JobFolder, claim_id: str, member: Membership) -> None:
         self.job = folder.name
         self.index = member.index
