@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import zipapp
+from importlib.metadata import version
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -26,7 +27,7 @@ def build(bundle):
         (folder / "python-version").write_text(PYTHON)
         locked = "--build-constraints=locks/build.txt"
         _run(BIN / "uv", "build", "--quiet", "--wheel", locked, "--out-dir", folder / "wheels")
-        _download(_requirements(), folder / "wheels")
+        _download([*_requirements(), f"psutil=={version('psutil')}"], folder / "wheels")
         _run(BIN / "reprise", "setup", "--export", folder / "criu.tar.gz")
         packed = Path(scratch, "packed")
         zipapp.create_archive(folder, packed)

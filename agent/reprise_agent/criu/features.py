@@ -15,6 +15,7 @@ from pathlib import Path
 from reprise_agent.criu.program import CAPABILITIES, SEARCH_PATH, Criu
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import Entry, privileged
+from reprise_agent.linux.replace import replace_file
 
 CACHE_NAME = "criu.kdat"
 _PROBE_SECONDS = 60
@@ -33,9 +34,7 @@ def kernel_features(criu: Criu, folder: Path) -> bytes:
         features = _probe(criu)
     except (OSError, subprocess.TimeoutExpired):
         return b""
-    with tempfile.NamedTemporaryFile(dir=folder, delete=False) as fresh:
-        fresh.write(features)
-    os.replace(fresh.name, kept)
+    replace_file(kept, features)
     return features
 
 

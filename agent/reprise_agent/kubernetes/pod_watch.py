@@ -11,6 +11,7 @@ from reprise_agent.apiserver import names
 from reprise_agent.apiserver.client import ApiServer, path_of
 from reprise_agent.kubernetes.pod import Pod
 from reprise_agent.kubernetes.tracked_pod import TrackedPod
+from reprise_agent.linux.replace import replace_file
 from reprise_agent.runs.registry import Registry
 
 
@@ -52,9 +53,7 @@ class PodWatch:
     def _enter(self, pod: Pod) -> None:
         uid = pod.metadata.uid
         self._tracked_pods.setdefault(uid, TrackedPod(pod, self._registry, self._api)).update(pod)
-        draft = self._folder / "draft"
-        draft.write_text(pod.model_dump_json(by_alias=True))
-        draft.replace(self._folder / f"{uid}.json")
+        replace_file(self._folder / f"{uid}.json", pod.model_dump_json(by_alias=True).encode())
         self._on_change()
 
     def _strike(self, uid: str) -> None:

@@ -5,13 +5,13 @@ It is advice. A file that is lost, or an update that loses a race, costs only so
 
 import contextlib
 import hashlib
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
+from reprise_agent.linux.replace import replace_file
 from reprise_proto.v1.pacing_pb2 import Experience
 
 _SAMPLES_KEPT = 24
@@ -37,8 +37,6 @@ class CostHistory:
         experience = self.read()
         yield experience
         del experience.samples[:-_SAMPLES_KEPT]
-        draft = self.path.with_suffix(f".{os.urandom(4).hex()}")
         with contextlib.suppress(OSError):
             self.path.parent.mkdir(0o700, exist_ok=True)
-            draft.write_bytes(experience.SerializeToString())
-            draft.replace(self.path)
+            replace_file(self.path, experience.SerializeToString())

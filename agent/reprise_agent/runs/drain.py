@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from reprise_agent.linux.replace import replace_file
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.scheduler_pb2 import Draining
 
@@ -32,9 +33,7 @@ class Drain:
         return self._since + grace if self.immediate else self._deadline
 
     def begin(self, state: Draining) -> None:
-        draft = self._path.with_name(f".{self._path.name}")
-        draft.write_bytes(state.SerializeToString())
-        draft.replace(self._path)
+        replace_file(self._path, state.SerializeToString())
         self._take(state)
 
     def end(self) -> None:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import structlog
 from google.protobuf.message import Message
 
+from reprise_agent.linux.replace import replace_file
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import from_problem, to_problem
 from reprise_proto.v1.worker_pb2 import Operation
@@ -114,6 +115,4 @@ def _read(path: Path) -> Operation:
 
 
 def _write(path: Path, operation: Operation) -> None:
-    draft = path.with_name(".draft")
-    draft.write_bytes(operation.SerializeToString())
-    draft.replace(path)
+    replace_file(path, operation.SerializeToString())

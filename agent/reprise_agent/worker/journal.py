@@ -14,6 +14,7 @@ from pathlib import Path
 
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.processes import Process
+from reprise_agent.linux.replace import replace_file
 from reprise_proto.v1.worker_pb2 import FailedSync, FailedSyncs, Outcome, ProcessId, Run
 
 
@@ -82,9 +83,7 @@ class Journal:
             os.close(fd)
 
     def _write(self, name: str, data: bytes) -> None:
-        draft = self.folder / f".{name}.{os.urandom(4).hex()}"
-        draft.write_bytes(data)
-        draft.replace(self.folder / name)
+        replace_file(self.folder / name, data)
 
     def _read(self, name: str) -> bytes:
         try:
