@@ -23,6 +23,7 @@ from tests.faults.runs import OPERATIONS, Case, carry_out, rehearse
 
 _TRIES = 2
 """Of a case whose fault does not strike. Not every run takes every step."""
+_MOST_MISSED = 0.03
 
 
 class Ledger:
@@ -82,6 +83,12 @@ def table(results):
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
 
 
+def held(counts):
+    """A fault that does not strike proves nothing."""
+    enough = counts["missed"] <= _MOST_MISSED * counts["passed"]
+    return bool(counts["passed"] and enough and not counts["failed"])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ledger", type=Path)
@@ -103,7 +110,7 @@ def main():
             queue.clear()
     counts = Counter(ledger.results().values())
     print(table(ledger.results()), dict(counts), sep="\n\n")
-    return bool(counts["failed"])
+    return not held(counts)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """A seeded sample of `make faults`, and proof that its checks can fail."""
 
 import random
+from collections import Counter
 
 import pytest
 
 from tests import desk
 from tests.faults import rig as rigs
 from tests.faults import runs
+from tests.faults.campaign import held
 from tests.faults.faults import RIVAL
 from tests.faults.rig import Rig
 from tests.faults.runs import Case, carry_out, rehearse
@@ -35,6 +37,7 @@ FLAWS = {
 """For each of `flaws`, a case that meets it, and the complaint."""
 
 QUICK = ("unsynced_files", "unnoticed_thaw", "forgotten_run", "forgotten_keeper", "unswept_drafts")
+ONE_A_PROMISE = ("unsynced_packs", "no_thaw", "unchecked_claim", "unswept_packs")
 ONCE_FAILED = [
     *(FLAWS[flaw][0] for flaw in ("no_second_try", "lasting_scratch", "unsynced_results")),
     ("checkpoint", "worker: begin capture #1", "kill the shim, then cut the power"),
@@ -71,8 +74,24 @@ def test_a_case_that_once_failed(rig, case):
     assert carry_out(rig, Case(*case))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("flaw", FLAWS)
+@pytest.mark.parametrize(
+    ("counts", "verdict"),
+    [
+        ({"passed": 100, "missed": 1}, True),
+        ({"passed": 100, "failed": 1}, False),
+        ({"passed": 100, "missed": 20}, False),
+        ({"missed": 100}, False),
+        ({"planned": 100}, False),
+    ],
+)
+def test_a_campaign_holds_only_if_its_faults_strike(counts, verdict):
+    assert held(Counter(counts)) == verdict
+
+
+@pytest.mark.parametrize(
+    "flaw",
+    [pytest.param(flaw, marks=[] if flaw in ONE_A_PROMISE else pytest.mark.slow) for flaw in FLAWS],
+)
 def test_a_planted_flaw_is_caught(kit, monkeypatch, flaw):
     case, complaint = FLAWS[flaw]
     with Rig(kit, flaw) as rig:

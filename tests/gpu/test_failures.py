@@ -95,6 +95,7 @@ def test_an_unlock_that_fails_once_is_repeated(start, node, gpus_on):
     node.fault("unlock", "error", 304, once=True)
     with job.suspended(gpus_on(node)):
         pass
+    assert [call.result for call in node.calls() if call.name == "unlock"] == [304, 0]
     job.advance(2)
 
 

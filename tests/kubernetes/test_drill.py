@@ -97,7 +97,7 @@ def test_without_admission_it_takes_an_image_and_it_passes_over_a_cordoned_node(
     cluster.cordon("node2")
     cells = driller.cells(f"--image={image}", "--nodes=node1,node2", status=1)
     assert cells.pop(("node1", "node1"))["verdict"] == "passed"
-    assert all(cell["verdict"] == "inconclusive" for cell in cells.values())
+    assert [cell["verdict"] for cell in cells.values()] == ["inconclusive"] * 3
     assert all("node2 is cordoned" in cell["why"] for cell in cells.values())
 
 

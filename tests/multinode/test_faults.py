@@ -50,9 +50,12 @@ def killing(group, step, victim, index):
     workers = with_word(children(agent.process.pid), b"reprise_agent.worker")
     if "agent" in victim:
         agent.kill()
+    killed = []
     for pid in {"rank": ranks, "agent": []}.get(victim, workers):
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
+            killed.append(pid)
+    assert killed or victim == "agent", f"there was no {victim} to kill"
     if "agent" in victim:
         agent.start()
 
