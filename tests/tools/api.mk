@@ -10,3 +10,14 @@ $(TESTBED)/grpc/ready: | develop
 contract: $(TESTBED)/grpc/ready
 	$(TESTBED)/grpc/bin/buf breaking proto --against proto/released.binpb
 	$(TESTBED)/grpc/bin/buf build proto --exclude-source-info --output proto/released.binpb
+
+# The last release, from this clone's history, for the test of upgrades.
+RELEASE := 7014bd5
+slow-test-tools: $(TESTBED)/release-$(RELEASE)/ready
+TOOLS_faults += $(TESTBED)/release-$(RELEASE)/ready
+
+$(TESTBED)/release-$(RELEASE)/ready: | develop
+	rm -rf build/release && mkdir -p build/release && git archive $(RELEASE) | tar -x -C build/release
+	$(SUDO) sh -c 'umask 022 && $(BIN)/uv pip install --quiet --link-mode=copy --no-deps \
+		--python $(PYTHON) --build-constraints build/release/locks/build.txt \
+		--target $(@D) build/release && touch $@'
