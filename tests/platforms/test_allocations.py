@@ -4,10 +4,11 @@ import shlex
 
 import pytest
 
-from testbed import cgroups
+from testbed import Cluster, cgroups
 from tests.desk import PYTHON, REPRISE, stages
 from tests.isolation.sandbox import start_under
 from tests.multinode.group import Group
+from tests.slurm.batch import STAGES, reprise_submit
 
 OWN_PIDS = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
 
@@ -82,3 +83,16 @@ def test_a_job_on_several_nodes_inside_pid_namespaces(own_site, new_desk):
     start(hosts).advance().desk.checkpoint("--stop")
     group.expect(85)
     start(hosts[::-1]).advance(continued=True).finish()
+
+
+def test_a_tmp_that_slurm_removes_as_it_requeues_is_not_saved_empty():
+    conf = "JobContainerType=job_container/tmpfs\nPrologFlags=Contain"
+    files = {"job_container.conf": "AutoBasePath=true\nBasePath=/run/jobs\n"}
+    with Cluster(REPRISE, slurm_conf=conf, files=files) as cluster:
+        job = reprise_submit(cluster, f"echo kept >/tmp/note; {STAGES}; cp /tmp/note note")
+        job.wait_for("stage 0").desk.reprise("checkpoint", job.id)
+        job.desk.write("go-0")
+        job.wait_for("stage 1").control("requeue", job.id)
+        job.continued().finishes(restarts=1)
+        assert job.read("note") == "kept\n"
+        assert "Traceback" not in job.read("err") + job.read("err.reprise-1")

@@ -77,10 +77,17 @@ class Job:
         shown = f"squeue --noheader --states=all --jobs={self.id} --Format={field}:99"
         return self.site.head.run(shown).stdout.strip()
 
+    def run_out_of_time(self, seconds):
+        """Until it has been requeued. Its next slice is long again."""
+        self.site.head.run(f"scontrol update JobId={self.id} EndTime=now+{seconds}")
+        self.wait_for("to requeue", "err")
+        wait_for(lambda: self.slurm("RestartCnt") == "1", "its requeue")
+        self.site.head.run(f"scontrol update JobId={self.id} TimeLimit=60")
+
     def requeue_away_from(self, node):
-        """As an administrator who empties a node. Slurm gives the job KillWait to save itself."""
+        """Not by `scontrol requeue`, at which this Slurm removes the job's /tmp at once."""
         drain = f"scontrol update NodeName={node.name} State=DRAIN Reason=test"
-        self.site.head.run(f"{drain}; scontrol requeue {self.id}")
+        self.site.head.run(f"{drain}; scancel --batch --signal=TERM {self.id}")
 
     def start(self, guest, *flags, under=""):
         """Without Slurm. `under` is a prefix that root runs, which must end as alice."""

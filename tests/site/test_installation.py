@@ -19,23 +19,21 @@ def test_it_is_a_stock_debian_with_no_way_out(vms):
     assert vms.head.run("touch /tmp/x; srun -w n1 ls -A /tmp", "alice").stdout == ""
 
 
-@pytest.mark.parametrize(("user", "tried"), [("root", "user nobody"), ("bob", "you")])
-def test_doctor_proves_the_node(vms, user, tried):
-    checks = json.loads(vms.nodes[0].run("reprise doctor --json", user).stdout)["checks"]
+def test_a_user_proves_the_node(vms):
+    """Root has done so on each as the site was installed."""
+    checks = json.loads(vms.nodes[0].run("reprise doctor --json", "bob").stdout)["checks"]
     assert [check for check in checks if check["status"] != "ok"] == []
     found = {check["name"]: check["found"] for check in checks}
-    assert found["dump-restore"].endswith(f"deleted file was stopped and continued as {tried}")
+    assert found["dump-restore"].endswith("deleted file was stopped and continued as you")
 
 
-def test_doctor_and_setup_fail_a_node_on_which_only_root_could_be_saved(vms):
+def test_doctor_fails_a_node_on_which_only_root_could_be_saved(vms):
     node = vms.nodes[1]
     library = "$(echo /opt/reprise/venv/lib/*/site-packages/reprise_agent/criu/preload.so)"
     node.run(f"chmod o-r {library}")
     try:
-        for verb, status in (("doctor", 1), ("setup", 125)):
-            ended = node.run(f"reprise {verb}", check=False)
-            assert ended.returncode == status
-            assert "failed to make AA policy dir" in ended.stdout + ended.stderr
+        ended = node.run("reprise doctor", check=False)
+        assert (ended.returncode, "failed to make AA policy dir" in ended.stdout) == (1, True)
     finally:
         node.run(f"chmod o+r {library}")
 

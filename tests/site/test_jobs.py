@@ -10,12 +10,10 @@ pytestmark = MARKS
 
 
 def test_pytorch_meets_its_limit_on_one_node_and_loses_power_on_the_other(vms, new_job):
-    job = new_job("train.py").submit("--time=60", "--mem=2G")
+    job = new_job("train.py").submit("--time=60", "--mem=2G", "--grace=4m")  # Emulation is slow.
     first = job.reach(0)
     vms.head.run(f"scontrol update NodeName={first.name} State=DRAIN Reason=test")
-    vms.head.run(f"scontrol update JobId={job.id} EndTime=now+180")
-    wait_for(lambda: job.slurm("RestartCnt") == "1", "its time limit")
-    vms.head.run(f"scontrol update JobId={job.id} TimeLimit=60")
+    job.run_out_of_time(270)
     job.wait_for("continuing", "err")
     assert job.show(vms.head)["checkpoints"][0]["reason"] == "deadline"
     second = job.reach(1)
@@ -51,10 +49,10 @@ def test_what_it_holds_moves_with_it_and_outlasts_a_restart_of_the_agent(vms, ne
 
 
 def test_the_new_allocation_limits_its_devices_and_memory(vms, new_job):
-    vms.head.run("sbatch -w n2 --gres=card:1 -o /dev/null --wrap 'sleep 3600'", "alice")
+    vms.head.run("sbatch -w n2 --gres=gpu:1 -o /dev/null --wrap 'sleep 3600'", "alice")
     vms.head.run("until squeue -h -t R -w n2 | grep -q .; do sleep 1; done")
     vms.head.run("scontrol update NodeName=n2 State=DRAIN Reason=test")
-    job = new_job("limited.py").submit("--gres=card:1", "--mem=400M")
+    job = new_job("limited.py").submit("--gres=gpu:1", "--mem=400M")
     job.reach(0)
     vms.head.run("scontrol update NodeName=n2 State=RESUME")
     job.requeue_away_from(vms.nodes[0])
@@ -68,11 +66,9 @@ def test_a_job_on_both_nodes(vms, new_job):
     job = new_job("holder.py")
     job.write("ring.py", (PROGRAMS / "ring.py").read_text())
     job.command = "sh -c 'exec python3 ring.py $SLURM_PROCID 2'"
-    job.submit("--nodes=2", "--ntasks-per-node=1", launcher="srun")
+    job.submit("--nodes=2", "--ntasks-per-node=1", "--grace=90s", launcher="srun")
     job.wait_for("\n", "log-1", 20)
-    vms.head.run(f"scontrol update JobId={job.id} EndTime=now+150")
-    wait_for(lambda: job.slurm("RestartCnt") == "1", "its time limit")
-    vms.head.run(f"scontrol update JobId={job.id} TimeLimit=60")
+    job.run_out_of_time(150)
     job.wait_for("continuing", "err")
     job.wait_for("\n", "log-1", job.read("log-1").count("\n") + 200).write("go")
     assert job.ends() == "COMPLETED"

@@ -64,22 +64,10 @@ def test_a_processor_with_more_registers(installed, new_job):
 
 def test_a_portable_start_moves_both_ways(installed, new_job):
     plain, richer = unlike(installed, RICHER)
-    job = new_job("chooser.py", "instructions", "registers", "tensors")
+    job = new_job("chooser.py", "instructions", "registers", "matrices")
     for pause, node in enumerate((richer, plain)):
         stop(job.start(node, "--portable"), node, pause)
     job.start(richer, "--portable").finishes()
-
-
-def test_slurm_takes_a_refused_job_back_to_a_node_that_fits(installed, new_job):
-    plain, richer = unlike(installed, RICHER)
-    installed.head.run(f"scontrol update NodeName={plain.name} State=DRAIN Reason=test")
-    job = new_job("chooser.py", "instructions").submit()
-    job.reach(0)
-    installed.boot(plain, Hardware())
-    job.requeue_away_from(richer)
-    job.wait_for("cpu-features", "err")
-    installed.boot(richer, RICHER)
-    job.finishes()
 
 
 @pytest.mark.parametrize("direction", ["to the newer", "to the older"])

@@ -1,10 +1,12 @@
 """A scheduler's scratch folder, whose path changes with the job and is not the user's to create."""
 
+import contextlib
 import os
 from collections.abc import Iterable
 
-from reprise_agent.carried.places import lineage
-from reprise_agent.carried.view import View
+from reprise_agent.carried.places import inside, lineage
+from reprise_agent.carried.view import View, shown
+from reprise_proto.errors import Again, RepriseError
 
 
 def moves(view: View, former: Iterable[bytes], present: set[bytes]) -> dict[bytes, bytes]:
@@ -20,3 +22,24 @@ def moves(view: View, former: Iterable[bytes], present: set[bytes]) -> dict[byte
         kin.sort(key=lambda new: os.path.basename(new) != os.path.basename(old))
         found.update((old, new) for new in kin[:1])
     return found
+
+
+def refuse_removed(view: View, folders: Iterable[bytes], captured: Iterable[bytes] = ()) -> None:
+    """Raises if a folder that only this job has mounted is gone, or is losing `captured` files.
+
+    Before 24.05, Slurm removes a job's own /tmp as it sends SIGTERM, and not when the job has gone.
+    """
+    private = []
+    for folder in folders:
+        if (status := view.status(folder)) is None:
+            continue
+        if status.st_nlink == 0:
+            raise RepriseError(
+                f"its {shown(folder)} has been removed, so a checkpoint would lack its files.",
+                "Slurm before 24.05 does that as it requeues or preempts a job, which then "
+                "continues from its last checkpoint.",
+            )
+        with contextlib.suppress(OSError):
+            private += [] if os.path.samestat(status, os.stat(folder)) else [folder]
+    for path in (path for path in captured if inside(path, private) and not view.status(path)):
+        raise Again(f"{shown(path)} was removed while the job was frozen.")

@@ -55,6 +55,7 @@ def _checkpoint(task: Task, cut: Alone) -> None:
     if not pids:
         raise ended_first()
     _refuse_strangers(task)
+    files.refuse_removed_scratch(task)
     task.expected_bytes = processes.resident_bytes(pids)
     part = _new_part(task)
     journal_gpu = partial(task.journal.save_undo, "gpu")

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from reprise_agent import xdg
-from reprise_agent.carried import capture, usage
+from reprise_agent.carried import capture, scratch, usage
 from reprise_agent.carried.neighbours import Neighbours
 from reprise_agent.carried.places import (
     SHARED,
@@ -46,6 +46,11 @@ def private_folder(task: Task) -> Path:
     return Path(PRIVATE_FOLDER) if task.user.contained else task.toolkit.folder.with_name("private")
 
 
+def refuse_removed_scratch(task: Task) -> None:
+    with view_of(task.init.pid, task.user) as view:
+        scratch.refuse_removed(view, set().union(*scratch_of(task.run, [])))
+
+
 def carry(
     task: Task,
     writer: Writer,
@@ -80,6 +85,7 @@ def carry(
             private=bytes(private_folder(task)),
         )
         saved = capture.capture(scene, writer)
+        scratch.refuse_removed(view, own | shared, (file.path for file in saved.files))
         written = [file for file in saved.files if _was_written(view, file, since_ns)]
         # What a file server has refused is missing from the copy too.
         copied = [file for file in written if file.stream and not file.shared]

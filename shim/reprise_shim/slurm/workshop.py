@@ -83,7 +83,7 @@ def made(folder_name: str, name: str, job_id: str) -> Iterator[Path]:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
-            os.unlink(lock.name)
+            Path(lock.name).unlink(missing_ok=True)  # Slurm may have removed all of /tmp.
 
 
 def tell_origin(folder: Path, origin: str, job_id: str) -> None:

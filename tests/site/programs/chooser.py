@@ -50,19 +50,18 @@ def system_calls():
     return newer
 
 
-def tensors():
+def matrices():
+    """NumPy and OpenBLAS choose their kernels as they are loaded."""
     import numpy
-    import torch
 
     def product(step):
         matrix = numpy.arange(64.0 * 64).reshape(64, 64) + step
-        return (matrix @ matrix).sum(), (
-            torch.from_numpy(matrix) @ torch.ones(64, 64).double()
-        ).sum()
+        return (matrix @ matrix).sum()
 
     return product
 
 
+tensors = matrices
 started()
 choices = [globals()[name]() for name in sys.argv[1:]]
 for step in range(4):

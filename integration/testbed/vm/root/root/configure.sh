@@ -20,6 +20,6 @@ systemctl --quiet mask getty@tty1 serial-getty@ttyS0 e2scrub_reap apt-daily.time
     dpkg-db-backup.timer e2scrub_all.timer fstrim.timer
 echo DefaultTimeoutStartSec=10min >>/etc/systemd/system.conf
 # Two devices that answer, to stand for GPUs where only the right to open one matters.
-printf 'c /dev/card%s 0666 - - - 1:%s\n' 0 7 1 11 >/etc/tmpfiles.d/cards.conf
+printf 'c /dev/card%s 0666 - - - %s\n' 0 1:7 1 10:229 >/etc/tmpfiles.d/cards.conf
 rm -f /etc/hostname /var/lib/dbus/machine-id
 : >/etc/machine-id
