@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from tests.site.job import MARKS
 
 pytestmark = MARKS

@@ -61,7 +61,6 @@ def matrices():
     return product
 
 
-tensors = matrices
 started()
 choices = [globals()[name]() for name in sys.argv[1:]]
 for step in range(4):
