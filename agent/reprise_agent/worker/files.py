@@ -11,7 +11,7 @@ from reprise_agent import xdg
 from reprise_agent.apiserver.names import PRIVATE_FOLDER
 from reprise_agent.criu.dump import Dump
 from reprise_agent.criu.images import REMAPS, Image
-from reprise_agent.files import capture, usage
+from reprise_agent.files import capture, scratch, usage
 from reprise_agent.files.other_writers import OtherWriters
 from reprise_agent.files.places import (
     SHARED,
@@ -44,6 +44,11 @@ RESTORE_ARGUMENTS = ("--file-locks", "--skip-file-rwx-check")
 def private_folder(task: Task) -> Path:
     """Empty, except in a restored job's mount namespace."""
     return Path(PRIVATE_FOLDER) if task.user.contained else task.toolkit.folder.with_name("private")
+
+
+def refuse_removed_scratch(task: Task) -> None:
+    with view_of(task.init.pid, task.user) as view:
+        scratch.refuse_removed(view, set().union(*scratch_of(task.run, [])))
 
 
 def carry(
@@ -80,6 +85,7 @@ def carry(
             private=bytes(private_folder(task)),
         )
         saved = capture.capture(scene, writer)
+        scratch.refuse_removed(view, own | shared, (file.path for file in saved.files))
         written = [file for file in saved.files if _was_written(view, file, since_ns)]
         # What a file server has refused is missing from the copy too.
         copied = [file for file in written if file.stream and not file.shared]
