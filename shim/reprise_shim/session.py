@@ -119,6 +119,7 @@ class Session:
 
     def release(self, left: Exit | None) -> api.ReleaseResponse:
         self._over.set()
+        _write_outputs_back()
         request = api.ReleaseRequest(run_id=self._id)
         if left:
             request.exit_status, request.interrupted = left.status, left.interrupted or self.warned
@@ -132,6 +133,13 @@ class Session:
         """For a restore, and before the start of a part, which must meet the others."""
         request = api.RestoreRequest(run_id=self._id, operation_id=str(uuid.uuid4()))
         return self._agent.call(self._agent.stub.Restore, request, descriptors)
+
+
+def _write_outputs_back() -> None:
+    """NFS stamps a file then, and what is stamped after the run's end passes for another's."""
+    for fd in (1, 2):
+        with contextlib.suppress(OSError):
+            os.close(os.dup(fd))
 
 
 def _follow_outputs() -> None:

@@ -19,8 +19,6 @@ from reprise_proto.errors import RepriseError
 from reprise_proto.units import format_size
 from reprise_proto.v1.process_pb2 import SavedFile, SavedFiles
 
-_BETWEEN_NODES = 0.05
-"""Seconds by which the clocks of two nodes may differ."""
 _MOST_NAMED = 10
 
 
@@ -36,13 +34,13 @@ class LastRun:
     ran_on: bool
     """It may have written after this checkpoint."""
     ended_by: float = 0
+    """By this node's clock."""
     company: Company | None = None
 
     def others_wrote(self, view: View, path: bytes, mtime_ns: int) -> bool:
-        if self.ended_by and (status := view.status(path)):
-            ended_ns = int(1e9 * (self.ended_by + _BETWEEN_NODES))
-            if view.skew(path, status.st_dev).is_after(mtime_ns, ended_ns):
-                return True
+        status, ended_ns = view.status(path) if self.ended_by else None, int(1e9 * self.ended_by)
+        if status and view.skew(path, status.st_dev).is_after(mtime_ns, ended_ns):
+            return True
         return bool(self.company and self.company.writes(path))
 
 

@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import os
 from functools import cached_property
 from pathlib import Path
 
@@ -18,6 +19,10 @@ from reprise_proto.v1.record_pb2 import JobRecord
 
 _MOST_RECORDS, _MOST_CHECKPOINTS = 64, 4
 """An array's tasks are alike, and are often all restored at once."""
+_BETWEEN_NODES = 2.0
+"""Seconds by which the clocks of two nodes may differ."""
+_LAST_CLOSE = 0.05
+"""A process that has been killed may still be closing its files."""
 
 
 def last_run(task: Task, manifest: Manifest) -> LastRun:
@@ -27,7 +32,9 @@ def last_run(task: Task, manifest: Manifest) -> LastRun:
     if stopped and manifest.sequence == task.run.checkpoints[0].sequence:
         return LastRun(ran_on=False)
     frozen = manifest.created - sum(phase.seconds for phase in manifest.parts[0].phases)
-    return LastRun(True, 0 if astir else told.ran_until, _Company(task, frozen))
+    moved = task.run.response.scheduling.former_node != os.uname().nodename
+    ended_by = told.ran_until and told.ran_until + (_BETWEEN_NODES if moved else _LAST_CLOSE)
+    return LastRun(True, 0 if astir else ended_by, _Company(task, frozen))
 
 
 class _Company:

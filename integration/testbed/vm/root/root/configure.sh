@@ -21,5 +21,7 @@ systemctl --quiet mask getty@tty1 serial-getty@ttyS0 e2scrub_reap apt-daily.time
 echo DefaultTimeoutStartSec=10min >>/etc/systemd/system.conf
 # Two devices that answer, to stand for GPUs where only the right to open one matters.
 printf 'c /dev/card%s 0666 - - - %s\n' 0 1:7 1 10:229 >/etc/tmpfiles.d/cards.conf
+# Slurm cannot start a requeued job where its /tmp has outlasted a reboot.
+echo 'R! /var/spool/job-tmp' >/etc/tmpfiles.d/job-tmp.conf
 rm -f /etc/hostname /var/lib/dbus/machine-id
 : >/etc/machine-id
