@@ -15,7 +15,7 @@ from tests.slurm.batch import ENDED
 PROGRAMS = Path(__file__).with_name("programs")
 MARKS = [
     *(pytest.mark.site, pytest.mark.slow),
-    *(pytest.mark.xdist_group("site"), pytest.mark.timeout(2400)),
+    *(pytest.mark.xdist_group("site"), pytest.mark.timeout(3600)),
 ]
 
 

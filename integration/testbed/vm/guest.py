@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from testbed.host import SYSTEM_PATH, Host
 from testbed.waiting import wait_until
 
-PATIENCE = 600
+PATIENCE = 1200
 """An emulated processor is ten to thirty times slower than a real one."""
 
 _REPLY_SECONDS = 20
