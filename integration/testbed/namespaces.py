@@ -142,6 +142,8 @@ class Site:
             *("unshare", "--mount", "--uts", "--ipc"),
             *(["--net"] if own_network else []),
             *("--time", f"--monotonic={offset}", f"--boottime={offset}"),
+            # Until Linux 6.2, exec leaves a process outside, where it cannot vfork.
+            *("nsenter", "--no-fork", "--time=/proc/self/ns/time_for_children"),
         ]
         host = Host(
             name=name,

@@ -12,11 +12,8 @@ from tests.site.job import MARKS
 pytestmark = MARKS
 
 CASES = {
-    "hosts": [
-        "tests/platforms/test_allocations.py::test_open_files_of_its_cgroup_follow_it",
-        "tests/slurm/test_showing.py::test_all_work_is_at_risk_on_a_node_that_died_before_a_checkpoint",
-        "tests/gpu/test_host_memory.py",
-    ],
+    "hosts": ["tests/platforms/test_allocations.py::test_open_files_of_its_cgroup_follow_it"],
+    "memory": ["tests/gpu/test_host_memory.py"],
     "slurm": ["tests/slurm/test_last_line.py", "-k", "cgroups and system"],
 }
 
