@@ -20,7 +20,7 @@ Name = Annotated[str, typer.Argument(help="The job, as `reprise ls` names it, or
 Store = Annotated[Text, flag("PATH|URL", "Where checkpoints are kept.")]
 Config = Annotated[Path | None, flag("FILE", "The site's file.")]
 Json = Annotated[bool | None, typer.Option("--json", help="Report in JSON.")]
-AsUser = Annotated[Text, flag("NAME", "For root: whose job to try, instead of nobody's.")]
+AsUser = Annotated[Text, flag("NAME", "For root: the user whose job is tried.")]
 MaxBandwidth = Annotated[Text, flag("RATE", "The most to write or read, such as 200MB/s.")]
 
 

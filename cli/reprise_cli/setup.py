@@ -26,11 +26,15 @@ def setup(
     from reprise_agent.criu.setup import set_up
     from reprise_agent.criu.version import format_version
     from reprise_agent.doctor.acceptance import accept
+    from reprise_agent.doctor.trial import Account
 
     where = {"mirror": mirror, "export": export, "source": source, "prefix": prefix}
     settings = load_settings(config, **where, as_user=as_user, as_json=as_json)
+    account = Account.ordinary(settings.as_user)
     outcome = set_up(settings, say := Voice())
-    proof = accept(settings, outcome.criu, say) if outcome.proven else "it could not be tried here"
+    proof = "it could not be tried here"
+    if outcome.proven:
+        proof = accept(settings, outcome.criu, account, say)
     version, home = format_version(outcome.criu.version), outcome.criu.home
     if settings.as_json:
         report = {

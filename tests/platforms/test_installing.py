@@ -1,8 +1,11 @@
 """`doctor`, `setup` and `agent init` where root is no guide to what a user can do."""
 
+import contextlib
 import json
 import os
+import signal
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -13,7 +16,9 @@ from reprise_agent.criu.locate import find_criu
 from reprise_agent.criu.program import Criu
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import Entry
+from reprise_agent.linux.processes import Process
 from reprise_proto.errors import RepriseError
+from testbed import wait_until
 from testbed.users import USERS
 from tests.desk import PATIENCE, REPRISE
 
@@ -55,7 +60,24 @@ def test_the_store_is_judged_as_a_user_finds_it(own_site):
     checks = doctor(host)
     assert (checks["store"]["status"], checks["dump-restore"]["status"]) == ("fail", "fail")
     assert "install -d -m 1777" in checks["store"]["cure"]
-    assert "no such user" in doctor(host, "--as-user=carol")["dump-restore"]["found"]
+    own_site.store.chmod(0o777)
+    assert "sticky bit" in doctor(host)["store"]["found"]
+    for verb in ("doctor", "setup"):
+        ended = host.run([REPRISE, verb, "--as-user=carol"], check=False)
+        assert (ended.returncode, ended.stderr.count("\n")) == (125, 1)
+        assert "no such user" in ended.stderr
+
+
+def test_a_trial_whose_job_is_lost_leaves_no_semaphore(own_site):
+    host = own_site.add_host("a")
+    with host.popen([REPRISE, "doctor"], stdout=subprocess.DEVNULL) as running:
+        wait_until(lambda: list(host.path("/dev/shm").glob("sem.doctor-*")), PATIENCE, "its pool")
+        running.send_signal(signal.SIGSTOP)
+        for pid in Process.find(running.pid).tree()[:0:-1]:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        running.send_signal(signal.SIGCONT)
+    assert list(host.path("/dev/shm").glob("sem.*")) == []
 
 
 def test_init_writes_the_key_and_says_how_to_make_a_store_that_root_cannot(no_site):

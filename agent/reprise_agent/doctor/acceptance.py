@@ -10,9 +10,9 @@ from reprise_agent.settings import Settings, load_site_settings
 from reprise_proto.errors import RepriseError
 
 
-def accept(settings: Settings, criu: Criu, say: Callable[[str], None]) -> str:
+def accept(settings: Settings, criu: Criu, account: Account, say: Callable[[str], None]) -> str:
     """Returns what was proved. Before a node has its agent, a temporary one stands in."""
-    account, is_root = Account.ordinary(settings.as_user), os.geteuid() == 0
+    is_root = os.geteuid() == 0
     installed = takes_jobs(settings) and not settings.kubernetes
     if is_root and installed:
         installed = load_site_settings(settings.site).prefix == settings.prefix

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from reprise_agent.doctor import installation, kernel
 from reprise_agent.doctor.node import Finding, Node
+from reprise_agent.doctor.trial import Account
 from reprise_agent.settings import Settings
 from reprise_proto.errors import RepriseError
 
@@ -28,6 +29,7 @@ CHECKS: dict[str, Callable[[Node], Finding]] = {
 
 def examine(settings: Settings) -> dict[str, Finding]:
     """Every check's finding. One that fails does not stop the others."""
+    Account.ordinary(settings.as_user)  # A bad name is no fault of the node's.
     node = Node(settings, is_root=os.geteuid() == 0)
     findings = {}
     for name, check in CHECKS.items():

@@ -62,7 +62,7 @@ def criu_version(node: Node) -> Finding:
             f'Add criu-version = "{series(found)}" to {node.settings.site} on every node.',
         )
     require_series(found, pinned)
-    return Finding("ok", f"{pinned}, as on every node of the site")
+    return Finding("ok", f"{pinned}, as the site's file requires")
 
 
 def dump_and_restore(node: Node) -> Finding:
@@ -149,6 +149,12 @@ def store(node: Node) -> Finding:
                 "fail",
                 f"{account.name} cannot write to {location}: {error.strerror}",
                 shared_folder_cure(location) if shared and error.errno == errno.EACCES else own,
+            )
+        if nearest == path and (mode := path.stat().st_mode) & 0o002 and not mode & stat.S_ISVTX:
+            return Finding(
+                "warn",
+                f"{location} lacks the sticky bit, so any user can move another's checkpoints away",
+                shared_folder_cure(location),
             )
     return Finding("ok", f"{location} {'is writable' if nearest == path else 'can be created'}")
 

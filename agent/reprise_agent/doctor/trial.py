@@ -81,8 +81,9 @@ def try_job(settings: Settings, account: Account) -> str:
     with tempfile.TemporaryDirectory(prefix="reprise-trial-", dir="/tmp") as folder:
         os.chown(folder, account.user.uid, -1)
         places = [folder, account.home, *filter(os.path.isabs, [settings.store or ""])]
-        job = [sys.executable, "-I", trial_job.__file__, "pool" if with_pool else "alone", *places]
-        _Trial(settings, account, folder).stop_and_continue(job)
+        _Trial(settings, account, folder).stop_and_continue(
+            "pool" if with_pool else "alone", places
+        )
     held = "a spawn pool and an open deleted file" if with_pool else "an open deleted file"
     return f"a job with {held} was stopped and continued as {account.name}"
 
@@ -149,7 +150,8 @@ class _Trial:
         variables |= {f"REPRISE_{key}": str(value) for key, value in given.items() if value}
         self._options["env"] = variables
 
-    def stop_and_continue(self, job: list[str]) -> None:
+    def stop_and_continue(self, kind: str, places: list[str]) -> None:
+        job = [sys.executable, "-I", trial_job.__file__, self._name, kind, *places]
         # The user's other files in /tmp are none of the trial's business.
         run = ["run", f"--name={self._name}", "--no-fresh", "--exclude=/tmp", "--", *job]
         with self._started(run) as first:
@@ -168,6 +170,8 @@ class _Trial:
                     self._finish(first, "end")
                 with contextlib.suppress(RepriseError):  # It may never have reached the store.
                     self._call("be removed", "rm", self._name)
+                for semaphore in Path("/dev/shm").glob(f"sem.{self._name}-*"):
+                    semaphore.unlink(missing_ok=True)
 
     def _call(self, step: str, *words: str) -> str:
         with self._started(list(words)) as process:

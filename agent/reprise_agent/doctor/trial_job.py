@@ -1,4 +1,4 @@
-"""The job of a node's trial: trial_job.py pool|alone FOLDER...
+"""The job of a node's trial: trial_job.py NAME pool|alone FOLDER...
 
 It holds what real jobs hold and nodes fail on: a spawn pool with its semaphores, a TCP listener,
 and an open, deleted file in each of those folders that it can write. It prints a number that it
@@ -13,8 +13,10 @@ import sys
 import tempfile
 
 
-def main(with_pool: bool, folders: list[str]) -> None:
+def main(name: str, with_pool: bool, folders: list[str]) -> None:
     token = os.urandom(8).hex().encode()
+    # So that the trial can remove the semaphores of a job that it has had to kill.
+    multiprocessing.current_process()._config["semprefix"] = f"/{name}"  # type: ignore[attr-defined]
     with contextlib.ExitStack() as stack:
         stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         files = []
@@ -36,4 +38,4 @@ def main(with_pool: bool, folders: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1] == "pool", sys.argv[2:])
+    main(sys.argv[1], sys.argv[2] == "pool", sys.argv[3:])
