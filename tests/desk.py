@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from testbed import Host, wait_until
+from testbed.waiting import SLOWDOWN
 
 PRODUCT = Path(os.environ.get("TESTBED_PRODUCT", sys.prefix))
 REPRISE = PRODUCT / "bin/reprise"
@@ -72,7 +73,7 @@ class Running:
         return self.err.read_text(errors="replace")
 
     def wait(self):
-        return self.process.wait(PATIENCE)
+        return self.process.wait(SLOWDOWN * PATIENCE)
 
     def expect(self, status):
         assert self.wait() == status, self.said

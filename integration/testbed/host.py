@@ -16,6 +16,7 @@ from typing import Any
 from testbed import syscalls
 from testbed.cgroups import joining
 from testbed.daemon import Daemon
+from testbed.waiting import SLOWDOWN
 
 Argv = Sequence[str | Path]
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -119,7 +120,7 @@ class Host:
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         with self.popen(argv, user=user, cwd=cwd, env=env, errors="replace", **pipes) as process:
             try:
-                stdout, stderr = process.communicate(input, timeout)
+                stdout, stderr = process.communicate(input, SLOWDOWN * timeout)
             finally:
                 process.kill()
         if check and process.returncode:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from testbed import cgroups
+from testbed.waiting import SLOWDOWN
 
 NODES = ("n1", "n2")
 SPARE = "n3"
@@ -16,7 +17,9 @@ _SLURM_CONF = """\
 ClusterName=testbed
 SlurmctldHost=login
 SlurmUser=root
-AuthInfo=socket={folder}/munge/socket,cred_expire=5
+AuthInfo=socket={folder}/munge/socket,cred_expire={cred_expire}
+MessageTimeout={patience}
+BatchStartTimeout={patience}
 StateSaveLocation={folder}/controller
 SlurmdSpoolDir=/run/slurmd
 SlurmctldPidFile=/run/slurmctld.pid
@@ -81,7 +84,8 @@ def write(etc: Path, folder: Path, logs: Path, extra: str, nodes: Mapping[str, s
         f"NodeName={name} Port={port} CPUs=32 RealMemory=65536 Gres=gpu:2 {settings}"
         for port, (name, settings) in enumerate(nodes.items(), start=6821)
     )
-    text = _SLURM_CONF.format(folder=folder, logs=logs, nodes="\n".join(lines))
+    times = {"cred_expire": 5 * SLOWDOWN, "patience": 10 * SLOWDOWN}
+    text = _SLURM_CONF.format(folder=folder, logs=logs, nodes="\n".join(lines), **times)
     (etc / "slurm.conf").write_text(f"{text}{extra}\n")
     plugin = "cgroup/v2\nIgnoreSystemd=yes" if cgroups.only_v2() else "cgroup/v1"
     (etc / "cgroup.conf").write_text(_CGROUP_CONF.format(plugin=plugin))

@@ -8,6 +8,7 @@ from testbed import Cluster, cgroups
 from tests.desk import PYTHON, REPRISE, stages
 from tests.isolation.sandbox import start_under
 from tests.multinode.group import Group
+from tests.slurm import batch
 from tests.slurm.batch import STAGES, reprise_submit
 
 OWN_PIDS = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
@@ -96,3 +97,17 @@ def test_a_tmp_that_slurm_removes_as_it_requeues_is_not_saved_empty():
         job.continued().finishes(restarts=1)
         assert job.read("note") == "kept\n"
         assert "Traceback" not in job.read("err") + job.read("err.reprise-1")
+
+
+def test_a_job_under_slurm_continues_in_its_new_cgroups():
+    """No clock decides anything here, so it also runs on an emulated machine."""
+    with Cluster(REPRISE) as cluster:
+        desk = batch.new_desk(cluster)
+        partition = batch.own_partition(cluster, desk, "n1")
+        script = f"{STAGES}; cat /proc/self/cgroup >restored"
+        job = reprise_submit(cluster, script, "--mem=900M", partition, desk=desk)
+        job.wait_for("stage 0").send_next_to("n2")
+        job.cancel("--batch", "--signal=TERM")
+        job.continued().finishes(restarts=1)
+        assert f"/job_{job.id}/step_batch/" in job.read("restored")
+        assert job["BatchHost"] == "n2"

@@ -1,7 +1,5 @@
 """The README's test command, on a machine that has only cgroup v2 and no conda."""
 
-import shlex
-
 import pytest
 
 from testbed.vm import Guest, Hardware
@@ -11,10 +9,11 @@ from tests.site.job import MARKS
 
 pytestmark = MARKS
 
+ALLOCATIONS = "tests/platforms/test_allocations.py"
 CASES = {
-    "hosts": ["tests/platforms/test_allocations.py::test_open_files_of_its_cgroup_follow_it"],
-    "memory": ["tests/gpu/test_host_memory.py"],
-    "slurm": ["tests/slurm/test_last_line.py", "-k", "cgroups and system"],
+    "slurm": f"{ALLOCATIONS}::test_a_job_under_slurm_continues_in_its_new_cgroups",
+    "hosts": f"{ALLOCATIONS}::test_open_files_of_its_cgroup_follow_it",
+    "memory": "tests/gpu/test_host_memory.py",
 }
 
 
@@ -33,8 +32,8 @@ def workstation():
 
 @pytest.mark.parametrize("area", CASES)
 def test_the_core_cases_pass(workstation, area):
-    arguments = shlex.quote("ARGS=" + shlex.join(["-n0", *CASES[area]]))
     # The tools are on its disk already, and it has no network.
-    ended = workstation.run(f"make -C reprise -o test-tools test {arguments}", timeout=1700)
+    command = f"make -C reprise -o test-tools test ARGS='-n0 --timeout=0 {CASES[area]}'"
+    ended = workstation.run(f"TESTBED_SLOWDOWN=6 {command}", timeout=2400)
     assert " passed" in ended.stdout
     assert " skipped" not in ended.stdout
