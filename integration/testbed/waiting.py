@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-SLOWDOWN = int(os.environ.get("TESTBED_SLOWDOWN", 1))
+SLOWDOWN = int(os.environ.get("TESTBED_SLOWDOWN", "1"))
 """Every time-out is this many times as long, for a machine that is emulated."""
 
 T = TypeVar("T")
