@@ -48,8 +48,9 @@ class Scene:
     """When this run began."""
     earlier: Mapping[bytes, SavedFile]
     """Of the last checkpoint."""
-    init_program: bytes
-    """Copied wherever it is, so that no upgrade of Reprise strands a checkpoint."""
+    supplied: set[bytes]
+    """What Reprise gave the job to read or run. An upgrade may replace it, and a drill has no shim
+    to make it again, so it is copied wherever it is."""
     private: bytes
     """The folder of the private copies that an earlier restore gave the job."""
 
@@ -185,7 +186,7 @@ class _Copier:
 
     def _is_held(self, file: SavedFile) -> bool:
         scene = self._scene
-        if file.local or file.role == SavedFile.ROLE_PRIVATE or file.path == scene.init_program:
+        if file.local or file.role == SavedFile.ROLE_PRIVATE or file.path in scene.supplied:
             return True
         closed = file.role == SavedFile.ROLE_NEARBY and not file.rotated
         if closed or scene.places.is_excluded(file.path):

@@ -5,6 +5,7 @@ import glob
 import os
 import stat
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from reprise_agent import xdg
@@ -81,7 +82,7 @@ def carry(
             commands=_commands(task, pids[1:]),
             since_ns=since_ns,
             earlier=earlier,
-            init_program=os.readlink(b"/proc/%d/exe" % task.init.pid),
+            supplied=_supplied(task, uses),
             private=bytes(private_folder(task)),
         )
         saved = capture.capture(scene, writer)
@@ -99,6 +100,13 @@ def carry(
     del part.fingerprint.mapped_files[:]
     part.fingerprint.mapped_files.extend(left_behind)
     return [file for file in written if not file.local and (file.shared or not file.stream)]
+
+
+def _supplied(task: Task, uses: Mapping[bytes, usage.Use]) -> set[bytes]:
+    """Init, and what a shim has put in the user's scratch folder, such as a batch script."""
+    spool = [bytes(xdg.scratch_folder(task.run.uid))]
+    read = {path for path, use in uses.items() if not use.written and inside(path, spool)}
+    return {os.readlink(b"/proc/%d/exe" % task.init.pid), *read}
 
 
 def _was_written(view: View, file: SavedFile, since_ns: int) -> bool:
