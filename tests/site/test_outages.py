@@ -63,15 +63,15 @@ def test_a_reboot(vms, new_job):
     node = job.reach(0)
     job.checkpoint(node)
     job.reach(1)
-    # Slurm 22.05 makes no /tmp for a job that it sends to a node that is still booting.
-    vms.head.run("scontrol update NodeName=n1,n2 State=DRAIN Reason=test")
+    (other,) = (each for each in vms.nodes if each is not node)
+    # Slurm 22.05 makes no /tmp for a job that it sends back to the node that rebooted under it.
+    vms.head.run(f"scontrol update NodeName={node.name} State=DRAIN Reason=test")
     before = node.boot_id()
     node.run("systemd-run --on-active=1 systemctl reboot")
-    node.wait_until_up(unlike=before)
-    vms.head.run(f"until squeue -h -t PD -j {job.id} | grep -q .; do sleep 1; done")
-    vms.boot(node, node.hardware)
     job.wait_for("continuing", "err").finishes()
-    assert (job.read("paused-3"), job.read("log")) == (f"{node.name}\n", "line\n" * 4)
+    assert (job.read("paused-3"), job.read("log")) == (f"{other.name}\n", "line\n" * 4)
+    node.wait_until_up(unlike=before)
+    node.run("systemctl is-active reprise-agent")
 
 
 def test_a_full_quota_costs_neither_the_job_nor_its_last_checkpoint(vms, new_job):
