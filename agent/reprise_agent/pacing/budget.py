@@ -30,9 +30,9 @@ class Budget:
     def shared(self) -> bool:
         return self.total < math.inf
 
-    def beside(self, foreign_processes: int) -> float:
+    def beside(self, strangers: int) -> float:
         """The part for the writers that have our key."""
-        return self.total if self.one_key else self.total / min(1 + foreign_processes, _MOST_KEYS)
+        return self.total if self.one_key else self.total / min(1 + strangers, _MOST_KEYS)
 
     def blind_rate(self, writers_last_seen: int) -> float:
         """While the leases cannot be read or written."""

@@ -30,7 +30,7 @@ _STRANGER_LIFETIME = 5.0
 @dataclass(frozen=True)
 class View:
     others: list[Lease]
-    foreign_processes: int
+    strangers: int
     """How many other keys have writers. Their leases can be neither read nor trusted."""
     doubtful: bool
     """Some leases are new to us but look expired. They may be of a node whose clock is behind."""
@@ -84,16 +84,16 @@ class LeaseTable:
         self._seen = {name: known.get(name) or self._sighted(name, fresh[name]) for name in names}
 
         newest: dict[int, Lease] = {}
-        foreign_processes, local = set(), self._clock()
+        strangers, local = set(), self._clock()
         for name, sighting in self._seen.items():
             if sighting.expires < local:
                 continue
             if (lease := sighting.lease) is None:
-                foreign_processes.add(name.split(".")[1])
+                strangers.add(name.split(".")[1])
             elif lease.id != self.id and lease.stamp >= newest.get(lease.id, lease).stamp:
                 newest[lease.id] = lease
         doubtful = any(lease and self._seen[name].expires < local for name, lease in fresh.items())
-        return View(list(newest.values()), len(foreign_processes), doubtful)
+        return View(list(newest.values()), len(strangers), doubtful)
 
     def publish(self, lease: Lease) -> None:
         """Fills in its id, owner and stamp. Look first, or the stamp may be too old."""

@@ -88,11 +88,11 @@ class Leaseholder:
             self._lease_table.publish(wanted)
             self._lease = wanted
 
-        total = self._budget.beside(view.foreign_processes)
+        total = self._budget.beside(view.strangers)
         split = shares([self._lease, *view.others], total, self._lease_table.now())
         self.writers, share = len(split), split[self._lease_table.id]
         # Whoever must give way has not seen this lease yet.
-        unheard = more and (len(split) > 1 or view.foreign_processes > 0)
+        unheard = more and (len(split) > 1 or view.strangers > 0)
         self._rounds += 1
         unheard |= view.doubtful and self._rounds <= _DOUBTING_ROUNDS
         heard_of = self._rate if self._overrun == overran_before else 0

@@ -29,7 +29,7 @@ def exchange(
             lifetime=_LIFETIMES * renew_in + 5,
         )
     )
-    rate = RELIABLE * budget.beside(view.foreign_processes)
+    rate = RELIABLE * budget.beside(view.strangers)
     evictions = (Lease.NEED_BOOKED, Lease.NEED_DEADLINE)
     demands = (
         Demand.of(lease, lease_table.now()) for lease in view.others if lease.need in evictions
