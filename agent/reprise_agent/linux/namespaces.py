@@ -44,13 +44,18 @@ def new_mounts(like: int, covers: Mapping[str, Path]) -> int:
     """A copy of the namespace `like` that follows it, but in which some files are covered."""
 
     def make() -> int:
-        namespace = _unshared("mnt")
+        syscalls.unshare_namespace("mnt")
+        namespace = os.open("thread-self/ns/mnt", os.O_RDONLY, dir_fd=proc)
         syscalls.make_mounts_follow()
         for target, source in covers.items():
             syscalls.bind_mount(str(source), target)
         return namespace
 
-    return inside(like, make)
+    proc = os.open("/proc", os.O_PATH)  # The one in `like` may be of another PID namespace.
+    try:
+        return inside(like, make)
+    finally:
+        os.close(proc)
 
 
 def _unshared(kind: str) -> int:
