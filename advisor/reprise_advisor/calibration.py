@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from reprise_advisor import probe
 from reprise_advisor.grace import Terms, parse_count
-from reprise_agent.addresses import is_bucket
 from reprise_agent.linux.credentials import User
-from reprise_agent.options.pacing import lacks_unit
-from reprise_agent.settings import Settings
 from reprise_agent.store.access import buckets_beside
 from reprise_agent.store.location import open_store
+from reprise_core.addresses import is_bucket
+from reprise_core.options.pacing import lacks_unit
+from reprise_core.settings import Settings
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.units import parse_duration, parse_rate, parse_size
 from reprise_proto.v1.record_pb2 import JobRecord

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from reprise_agent.addresses import is_bucket
 from reprise_agent.image.packer import BUCKET_PACK, Method
 from reprise_agent.store.protocol import Store
+from reprise_core.addresses import is_bucket
 from reprise_proto.errors import RepriseError
 
 _STREAMS = Method.lanes

@@ -16,9 +16,9 @@ from reprise_agent.monitoring.gauges import by_owner
 from reprise_agent.monitoring.monitor import Monitor, Vitals
 from reprise_agent.service.calls import WITNESSES
 from reprise_agent.service.server import leave, serving
-from reprise_agent.settings import Settings, load_site_settings, site_path, store_from_flag
 from reprise_agent.store.failures import shared_folder_cure
 from reprise_agent.store.location import check_location
+from reprise_core.settings import Settings, load_site_settings, site_path, store_from_flag
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.scheduler import AUTHORITY, CERTIFICATE, KEY
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from reprise_agent.settings import Settings, load_settings
 from reprise_cli import report
 from reprise_cli.options import Text, flag
+from reprise_core.settings import Settings, load_settings
 from reprise_proto.errors import Cause, RepriseError
 
 if TYPE_CHECKING:

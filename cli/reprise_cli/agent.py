@@ -51,7 +51,7 @@ def rotate(
     """Put a new root key first in the key file. The older ones stay there, and still work."""
     from reprise_agent.image.keys import RootKey
     from reprise_agent.monitoring.audit import audited
-    from reprise_agent.settings import load_settings
+    from reprise_core.settings import load_settings
 
     settings = load_settings(config or context.obj, as_json=as_json)
     with audited(settings, "rotate", {"key": str(settings.key_file)}):
@@ -73,7 +73,7 @@ def rewrap(
     """Put a store's jobs under the newest root key. Exits 1 if any still needs an older one."""
     from reprise_agent.monitoring.audit import audited
     from reprise_agent.service.rotation import rewrap_store
-    from reprise_agent.settings import load_settings
+    from reprise_core.settings import load_settings
     from reprise_proto.problems import to_problem
 
     settings = load_settings(config or context.obj, store=store, as_json=as_json)

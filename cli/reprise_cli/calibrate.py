@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reprise_agent.settings import load_settings
 from reprise_cli import options, report
 from reprise_cli.options import Text, flag
+from reprise_core.settings import load_settings
 from reprise_proto.units import format_duration, format_size
 
 if TYPE_CHECKING:

@@ -27,7 +27,7 @@ def certify(
     """Issue or renew the certificate of a scheduler or a node."""
     from reprise_agent.monitoring.audit import audited
     from reprise_agent.service.authority import Authority
-    from reprise_agent.settings import load_settings
+    from reprise_core.settings import load_settings
     from reprise_proto.errors import RepriseError
 
     flags = {"role": role, "alias": alias, "valid_for": valid_for, "as_json": as_json}
@@ -55,7 +55,7 @@ def certificates(
     """List the certificates that were issued here."""
     from reprise_agent.service.authority import Authority
     from reprise_agent.service.certificates import withdrawn_serials
-    from reprise_agent.settings import load_settings
+    from reprise_core.settings import load_settings
 
     settings = load_settings(config or context.obj, as_json=as_json)
     issued = Authority(settings.authority_dir).issued()
@@ -81,7 +81,7 @@ def withdraw(
     from reprise_agent.monitoring.audit import audited
     from reprise_agent.service.authority import Authority
     from reprise_agent.service.certificates import WITHDRAWN
-    from reprise_agent.settings import load_settings
+    from reprise_core.settings import load_settings
 
     settings = load_settings(config or context.obj, as_json=as_json)
     authority, listed = Authority(settings.authority_dir), settings.certificates_dir / WITHDRAWN

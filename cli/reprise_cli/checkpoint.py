@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from reprise_agent.settings import load_settings
 from reprise_cli import options
 from reprise_cli.report import print_json
+from reprise_core.settings import load_settings
 from reprise_proto.errors import RepriseError
 
 

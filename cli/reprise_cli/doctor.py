@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from reprise_agent.settings import Settings, load_settings
 from reprise_cli import options
 from reprise_cli.options import Text, flag
 from reprise_cli.report import indented, print_json, problem_json
+from reprise_core.settings import Settings, load_settings
 from reprise_proto.units import format_size
 
 _COLORS = {"ok": "green", "warn": "yellow", "fail": "red"}

@@ -18,7 +18,7 @@ def drain(
     config: options.Config = None,
 ) -> None:
     """Checkpoint and stop this node's jobs, and take no more. Returns once none is left."""
-    from reprise_agent.settings import load_settings
+    from reprise_core.settings import load_settings
     from reprise_proto.scheduler import Scheduler
     from reprise_shim.voice import Voice
 
@@ -33,7 +33,7 @@ def drain(
 
 def undrain(context: typer.Context, config: options.Config = None) -> None:
     """Let this node take jobs again."""
-    from reprise_agent.settings import load_settings
+    from reprise_core.settings import load_settings
     from reprise_proto.scheduler import Scheduler
     from reprise_shim.voice import Voice
 

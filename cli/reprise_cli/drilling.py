@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, BinaryIO
 
-from reprise_agent.settings import Settings
 from reprise_cli import report
+from reprise_core.settings import Settings
+from reprise_drill import command as of_command
+from reprise_drill import interruptions, junit, matrix, stored
+from reprise_drill.kinds import Kind, few, kinds_of
+from reprise_drill.slurm import Slurm
+from reprise_drill.verdicts import Case, overall, tally
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.units import format_duration, format_size
-from reprise_shim.drill import command as of_command
-from reprise_shim.drill import interruptions, junit, matrix, stored
-from reprise_shim.drill.kinds import Kind, few, kinds_of
-from reprise_shim.drill.slurm import Slurm
-from reprise_shim.drill.verdicts import Case, overall, tally
 from reprise_shim.voice import Voice
 
 Rows = list[Sequence[str]]
@@ -129,7 +129,7 @@ def _of_stored(results: list[stored.Result]) -> Findings:
 
 
 def _of_cluster(settings: Settings, say: Voice) -> Findings:
-    from reprise_cluster.drill import Kubernetes
+    from reprise_drill.kubernetes import Kubernetes
 
     cluster = (Slurm if settings.cluster == "slurm" else Kubernetes)(settings, say)
     kinds = kinds_of(cluster.nodes(), cluster.named())

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from reprise_agent.settings import load_settings
 from reprise_cli.options import Text, flag
+from reprise_core.settings import load_settings
 from reprise_shim.voice import Voice
 
 

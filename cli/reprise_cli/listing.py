@@ -5,8 +5,8 @@ import pwd
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from reprise_agent.settings import Settings
 from reprise_cli import report
+from reprise_core.settings import Settings
 from reprise_proto.units import format_size
 from reprise_proto.v1.agent_pb2 import Job, ListRequest
 from reprise_shim.connection import Connection

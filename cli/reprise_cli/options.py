@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from reprise_agent.settings import RUN_FLAGS
+from reprise_core.settings import RUN_FLAGS
 
 Text = str | None
 

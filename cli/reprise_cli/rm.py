@@ -1,8 +1,8 @@
 """`reprise rm`."""
 
-from reprise_agent.settings import load_settings
 from reprise_cli import options
 from reprise_cli.report import print_json
+from reprise_core.settings import load_settings
 
 
 def rm(

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from reprise_agent.settings import load_settings
 from reprise_cli import options
+from reprise_core.settings import load_settings
 from reprise_proto.errors import EXIT_REFUSED, RepriseError
 from reprise_shim.voice import Voice
 

@@ -3,8 +3,8 @@
 import os
 from typing import TYPE_CHECKING
 
-from reprise_agent.settings import load_settings
 from reprise_cli import options, report
+from reprise_core.settings import load_settings
 from reprise_proto.units import format_duration
 
 if TYPE_CHECKING:

@@ -2,8 +2,8 @@
 
 import typer
 
-from reprise_agent.settings import load_settings
 from reprise_cli import options, report
+from reprise_core.settings import load_settings
 from reprise_proto.units import format_size
 
 

@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from reprise_agent.settings import Settings
 from reprise_cli import report
 from reprise_cli.listing import Listing
+from reprise_core.settings import Settings
 from reprise_proto import summaries
 from reprise_proto.errors import RepriseError
 from reprise_shim.connection import Connection

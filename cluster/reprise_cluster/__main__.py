@@ -6,10 +6,10 @@ import sys
 import threading
 from pathlib import Path
 
-from reprise_agent.apiserver.client import ApiServer
 from reprise_cluster import admission
 from reprise_cluster.controller.rounds import control
 from reprise_cluster.injection.pod import Shim
+from reprise_core.apiserver.client import ApiServer
 from reprise_proto.errors import RepriseError
 from reprise_proto.units import parse_size
 

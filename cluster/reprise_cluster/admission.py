@@ -15,13 +15,13 @@ from typing import Any
 
 import structlog
 
-from reprise_agent.apiserver.client import ApiServer, Json
-from reprise_agent.apiserver.objects import Metadata, Object
 from reprise_cluster import placements
 from reprise_cluster.injection.job import excuse_evictions
 from reprise_cluster.injection.kinds import JOB, POD, kind_of
 from reprise_cluster.injection.pod import Shim
 from reprise_cluster.injection.workload import prepare
+from reprise_core.apiserver.client import ApiServer, Json
+from reprise_core.apiserver.objects import Metadata, Object
 from reprise_proto.errors import RepriseError
 
 _LARGEST_REVIEW = 8 << 20

@@ -13,12 +13,12 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from reprise_agent.apiserver import names
 from reprise_cluster.injection.editing import Json, within
 from reprise_cluster.injection.kinds import Kind, kind_of
 from reprise_cluster.injection.pod import Shim
 from reprise_cluster.injection.workload import label_of, labels_in, prepare
 from reprise_cluster.shapes import refusal
+from reprise_core.apiserver import names
 from reprise_proto.errors import RepriseError
 
 _MOST_VALUES = 1_000_000

@@ -4,7 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from reprise_agent.apiserver import names
+from reprise_core.apiserver import names
 
 STAGING = "/payload"
 LAUNCHER = f"{names.PAYLOAD_FOLDER}/bin/reprise"

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from reprise_agent.apiserver import names
-from reprise_agent.apiserver.client import path_of
-from reprise_agent.apiserver.objects import Metadata, View
 from reprise_cluster import marks
 from reprise_cluster.injection.editing import Json, entries, within
 from reprise_cluster.injection.kinds import JOB, kind_of
+from reprise_core.apiserver import names
+from reprise_core.apiserver.client import path_of
+from reprise_core.apiserver.objects import Metadata, View
 
 _ARCHITECTURE = "kubernetes.io/arch"
 _MOST_AVOIDED = 64

@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, PlainValidator, ValidationError, model_validator
 
-from reprise_agent.apiserver.objects import Object, Status, View
+from reprise_core.apiserver.objects import Object, Status, View
 from reprise_proto.errors import Cause, RepriseError
 
 V = TypeVar("V", bound=View)

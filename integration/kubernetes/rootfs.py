@@ -29,7 +29,7 @@ AGENT_PACKAGES = Path("/opt/reprise/packages")
 
 _ARCHIVE = PAYLOAD / "lib/modules.zip"
 _AUTHORITIES = Path("/etc/ssl/certs/ca-certificates.crt")
-_PRODUCT = ("proto", "agent", "shim", "advisor", "cluster", "cli")
+_PRODUCT = ("proto", "core", "agent", "shim", "advisor", "cluster", "drill", "cli")
 _AGENT_ONLY = re.compile(
     "cuda-.*|nvidia-.*|numpy|obstore|zstandard|cryptography|cffi|pycparser|prometheus-client"
     "|pyroute2|urllib3|ruamel-.*"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from reprise_agent.settings import Settings
+from reprise_core.settings import Settings
 from reprise_proto.client import Client, Unreachable
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1 import agent_pb2 as api

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import grpc
 
-from reprise_agent import xdg
-from reprise_agent.settings import AGENT_FIELDS, Settings
+from reprise_core import xdg
+from reprise_core.settings import AGENT_FIELDS, Settings
 from reprise_proto.client import DOOR, Client, Request, Response, Unreachable
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.units import format_duration

@@ -8,8 +8,8 @@ import uuid
 from collections.abc import Callable
 from typing import Protocol
 
-from reprise_agent.linux.processes import Process, children
-from reprise_agent.planning import timing
+from reprise_core import timing
+from reprise_core.linux.processes import Process, children
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1 import agent_pb2 as api
 from reprise_shim import heeding

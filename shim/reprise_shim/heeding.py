@@ -5,9 +5,9 @@ import os
 import signal
 from dataclasses import dataclass, field
 
-from reprise_agent.linux import processes
-from reprise_agent.linux.native import STATUS_FD
-from reprise_agent.linux.processes import Process
+from reprise_core.linux import processes
+from reprise_core.linux.native import STATUS_FD
+from reprise_core.linux.processes import Process
 
 _SHELLS = ("sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh")
 # These handle a signal by ending their ranks, at once or soon.

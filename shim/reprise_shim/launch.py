@@ -13,9 +13,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from reprise_agent import xdg
-from reprise_agent.linux import processes, syscalls
-from reprise_agent.linux.native import NATIVE, STATUS_FD
+from reprise_core import xdg
+from reprise_core.linux import processes, syscalls
+from reprise_core.linux.native import NATIVE, STATUS_FD
 from reprise_proto.errors import Cause, RepriseError
 from reprise_shim import inheritance
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from reprise_agent.settings import Settings
+from reprise_core.settings import Settings
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1 import agent_pb2 as api
 from reprise_proto.v1.record_pb2 import JobDescription

@@ -6,8 +6,8 @@ import signal
 import time
 from collections.abc import Sequence
 
-from reprise_agent.compat import portable
-from reprise_agent.settings import Settings
+from reprise_core import portable
+from reprise_core.settings import Settings
 from reprise_proto import summaries
 from reprise_proto.errors import EXIT_REFUSED, EXIT_STOPPED, Cause, RepriseError
 from reprise_proto.problems import from_problem

@@ -3,7 +3,7 @@
 import os
 import signal
 
-from reprise_agent.linux.native import TO_GROUP
+from reprise_core.linux.native import TO_GROUP
 
 # A terminal sends these to a whole group of processes.
 _FOR_GROUP = {

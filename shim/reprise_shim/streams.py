@@ -11,7 +11,7 @@ import stat
 import termios
 from collections.abc import Callable, Sequence
 
-from reprise_agent.linux.native import CONTROL_FD, STATUS_FD
+from reprise_core.linux.native import CONTROL_FD, STATUS_FD
 from reprise_proto.v1.process_pb2 import Channel
 from reprise_shim.relay import OutputRelay, relay_input
 

@@ -8,7 +8,7 @@ import pytest
 
 from reprise_agent.service.authority import Authority
 from reprise_agent.service.certificates import load_credentials, withdrawn_serials
-from reprise_agent.settings import load_settings
+from reprise_core.settings import load_settings
 from reprise_proto.errors import RepriseError
 from reprise_proto.scheduler import Scheduler
 from testbed import wait_until

@@ -8,12 +8,12 @@ import pytest
 from google.protobuf.empty_pb2 import Empty
 
 from reprise_agent.image.manifest import load_manifest
-from reprise_agent.linux.processes import children
 from reprise_agent.runs.events import Events
 from reprise_agent.runs.quota import Quota, stored_bytes
 from reprise_agent.runs.slots import Holder, Slots
 from reprise_agent.service import operations
 from reprise_agent.service.operations import Operations, Work
+from reprise_core.linux.processes import children
 from reprise_proto.v1.agent_pb2 import Event
 from reprise_proto.v1.scheduler_pb2 import LiveJob
 from testbed import wait_until

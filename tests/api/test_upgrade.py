@@ -21,7 +21,7 @@ RELEASE = TOOLS / "release-7014bd5"
 WHERE = """
 import importlib.util, sysconfig
 print(sysconfig.get_path("purelib"))
-for name in "proto agent shim advisor cluster cli".split():
+for name in "proto core agent shim advisor cluster drill cli".split():
     print(*importlib.util.find_spec(f"reprise_{name}").submodule_search_locations)
 """
 

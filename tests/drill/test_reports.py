@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reprise_drill import junit, runs
+from reprise_drill.kinds import MOST_KINDS, Node, kinds_of
+from reprise_drill.verdicts import Case, Verdict, overall
 from reprise_proto.errors import RepriseError
-from reprise_shim.drill import junit, runs
-from reprise_shim.drill.kinds import MOST_KINDS, Node, kinds_of
-from reprise_shim.drill.verdicts import Case, Verdict, overall
 
 ANY_TEXT = st.text(st.characters(), max_size=20)
 CASES = st.builds(Case, ANY_TEXT, st.sampled_from(get_args(Verdict)), ANY_TEXT, output=ANY_TEXT)

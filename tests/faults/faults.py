@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from reprise_agent.linux.processes import Process
+from reprise_core.linux.processes import Process
 from testbed import wait_until
 from tests.desk import PATIENCE
 from tests.faults import tripwire

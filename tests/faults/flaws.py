@@ -68,8 +68,8 @@ def lasting_scratch():
 
 
 def unnoticed_thaw():
-    from reprise_agent.linux import processes
     from reprise_agent.worker import checkpoint
+    from reprise_core.linux import processes
 
     itself = SimpleNamespace(tracer=lambda _: processes.Process.find(os.getpid()))
     checkpoint.processes = SimpleNamespace(**vars(processes) | vars(itself))

@@ -10,10 +10,10 @@ from reprise_agent.history import records
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.image.keys import RootKey
 from reprise_agent.image.manifest import load_manifest, manifest_path
-from reprise_agent.linux import processes
 from reprise_agent.linux.credentials import User
-from reprise_agent.linux.processes import Process
 from reprise_agent.store.protocol import Missing
+from reprise_core.linux import processes
+from reprise_core.linux.processes import Process
 from testbed import Site, wait_until
 from testbed.users import USERS
 from tests.desk import PATIENCE, REPRISE, Running

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from statistics import mean
 
-from reprise_agent.linux import processes
+from reprise_core.linux import processes
 from tests.faults import kit as kits
 from tests.faults.faults import victims
 from tests.faults.rig import Rig, eventually

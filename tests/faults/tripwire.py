@@ -113,10 +113,10 @@ def _wire_operations():
     from reprise_agent.gpu.bindings import Bindings
     from reprise_agent.history.claim import Claim
     from reprise_agent.image.writer import Writer
-    from reprise_agent.linux.processes import Process
     from reprise_agent.worker import outputs
     from reprise_agent.worker.journal import Journal
     from reprise_agent.worker.task import Task
+    from reprise_core.linux.processes import Process
 
     def image(_, name):
         kind = re.split(r"[-.]", name)[0]

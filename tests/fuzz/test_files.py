@@ -17,12 +17,12 @@ from hypothesis import strategies as st
 
 from reprise_advisor.exports.history import read_history
 from reprise_agent.criu.install import archive
-from reprise_agent.options.trial import TrialOptions
 from reprise_agent.planning import notices
 from reprise_agent.service.authority import Authority
 from reprise_agent.service.certificates import load_credentials, withdrawn_serials
 from reprise_cluster.injection.pod import Shim
 from reprise_cluster.manifests import inject_manifests
+from reprise_core.options.trial import TrialOptions
 from tests.fuzz.inputs import examples, mutated, mutated_text, result_or_refusal
 from tests.screen.test_forms import PLAIN
 

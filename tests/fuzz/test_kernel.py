@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 
 from reprise_agent.compat.identity import identify
 from reprise_agent.gpu.holders import Holder, is_ending, runs_nccl
-from reprise_agent.linux import maps, processes
 from reprise_agent.linux.cgroups import cgroups_of
-from reprise_agent.linux.mounts import mounts
-from reprise_agent.linux.processes import Process
 from reprise_agent.service.door import Door
+from reprise_core.linux import maps, processes
+from reprise_core.linux.mounts import mounts
+from reprise_core.linux.processes import Process
 from tests.fuzz.inputs import examples, mutated, result_or_refusal
 
 _PR_SET_NAME = 15

@@ -32,7 +32,7 @@ def imported_by(*words):
 def test_help_loads_nothing_heavy():
     loaded = imported_by("--help")
     assert "typer" in loaded
-    assert not loaded & {"pydantic", "rich", "grpc", "reprise_agent"}
+    assert not loaded & {"pydantic", "rich", "grpc", "reprise_agent", "reprise_core"}
 
 
 def test_a_shim_loads_none_of_the_agents_libraries(desk):

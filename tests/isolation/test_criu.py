@@ -8,7 +8,7 @@ import pytest
 
 from reprise_agent.criu.install.locate import find_criu
 from reprise_agent.criu.program import CAPABILITIES, SEARCH_PATH
-from reprise_agent.linux import processes
+from reprise_core.linux import processes
 from testbed import wait_until
 from tests.desk import PATIENCE, PRODUCT, REPRISE, stages
 from tests.isolation.sandbox import start_under, with_mounts

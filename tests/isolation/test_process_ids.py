@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from reprise_agent.linux import processes
+from reprise_core.linux import processes
 from testbed import Site, wait_until
 from tests.desk import PATIENCE, PRODUCT, PYTHON, REPRISE, stages
 

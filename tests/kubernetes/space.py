@@ -5,9 +5,9 @@ from functools import partial
 
 import pytest
 
-from reprise_agent.apiserver import names
-from reprise_agent.apiserver.client import path_of, unless_gone
-from reprise_agent.apiserver.objects import Object
+from reprise_core.apiserver import names
+from reprise_core.apiserver.client import path_of, unless_gone
+from reprise_core.apiserver.objects import Object
 from testbed import wait_until
 
 ON_CLUSTER = [

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from reprise_agent.apiserver import names
-from reprise_agent.apiserver.client import STRATEGIC, path_of
+from reprise_core.apiserver import names
+from reprise_core.apiserver.client import STRATEGIC, path_of
 from reprise_proto.errors import RepriseError
 from testbed import wait_until
 from testbed.kubernetes import images

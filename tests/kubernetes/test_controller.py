@@ -7,8 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reprise_agent.apiserver import names
-from reprise_agent.apiserver.loss import loss_text
 from reprise_cluster import marks
 from reprise_cluster.controller import queues
 from reprise_cluster.controller.clerk import Clerk
@@ -17,6 +15,8 @@ from reprise_cluster.controller.reports import newer_condition
 from reprise_cluster.controller.scene import Job, Scene
 from reprise_cluster.controller.slices import Slicer
 from reprise_cluster.shapes import Pod
+from reprise_core.apiserver import names
+from reprise_core.apiserver.loss import loss_text
 
 pytestmark = pytest.mark.kubernetes
 

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from reprise_agent.apiserver.client import path_of
+from reprise_core.apiserver.client import path_of
 from testbed import wait_until
 from testbed.kubernetes import images
 from tests.desk import REPRISE

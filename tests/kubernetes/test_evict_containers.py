@@ -2,7 +2,7 @@
 
 import subprocess
 
-from reprise_agent.apiserver import names
+from reprise_core.apiserver import names
 from testbed import wait_until
 from testbed.kubernetes import images
 from testbed.kubernetes.images import Image, Layer

@@ -2,8 +2,8 @@
 
 import pytest
 
-from reprise_agent.apiserver import names
-from reprise_agent.apiserver.client import path_of
+from reprise_core.apiserver import names
+from reprise_core.apiserver.client import path_of
 from testbed import wait_until
 from testbed.kubernetes import tools
 from testbed.kubernetes.cluster import SYSTEM

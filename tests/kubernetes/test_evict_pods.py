@@ -2,9 +2,9 @@
 
 import json
 
-from reprise_agent.apiserver import names
-from reprise_agent.apiserver.client import STRATEGIC
-from reprise_agent.apiserver.loss import seconds_lost
+from reprise_core.apiserver import names
+from reprise_core.apiserver.client import STRATEGIC
+from reprise_core.apiserver.loss import seconds_lost
 from testbed import wait_until
 from tests.kubernetes.space import BUSYBOX, ON_CLUSTER, holds, job
 from tests.kubernetes.together import outcomes, together  # noqa: F401

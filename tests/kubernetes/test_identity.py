@@ -4,10 +4,10 @@ import math
 
 import pytest
 
-from reprise_agent.apiserver import names
-from reprise_agent.apiserver.loss import loss_text, seconds_lost
 from reprise_agent.kubernetes.identity import Workload, identify
 from reprise_agent.kubernetes.pod import Pod
+from reprise_core.apiserver import names
+from reprise_core.apiserver.loss import loss_text, seconds_lost
 from reprise_proto.errors import RepriseError
 
 pytestmark = pytest.mark.kubernetes

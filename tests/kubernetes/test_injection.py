@@ -7,11 +7,11 @@ import subprocess
 import pytest
 from ruamel.yaml import YAML
 
-from reprise_agent.apiserver import names
-from reprise_agent.apiserver.objects import Metadata
 from reprise_cluster import marks, placements
 from reprise_cluster.injection.pod import Shim
 from reprise_cluster.manifests import inject_manifests
+from reprise_core.apiserver import names
+from reprise_core.apiserver.objects import Metadata
 from reprise_proto.errors import RepriseError
 from tests.desk import REPRISE
 from tests.kubernetes.space import job, pod_spec

@@ -6,9 +6,9 @@ from functools import partial
 
 import pytest
 
-from reprise_agent.apiserver import names
-from reprise_agent.apiserver.client import path_of
 from reprise_cluster import marks
+from reprise_core.apiserver import names
+from reprise_core.apiserver.client import path_of
 from testbed import wait_until
 from tests.kubernetes.space import ON_CLUSTER, holds, job, pod_spec
 

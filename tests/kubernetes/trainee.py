@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from reprise_agent.apiserver import names
+from reprise_core.apiserver import names
 from reprise_proto.errors import RepriseError
 from testbed import wait_until
 from tests.kubernetes.space import holds, pod_spec

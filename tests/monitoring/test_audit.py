@@ -5,7 +5,7 @@ import json
 import pytest
 
 from reprise_agent.monitoring.audit import LONGEST_TEXT, AuditLog
-from reprise_agent.settings import Settings
+from reprise_core.settings import Settings
 from tests.desk import PRODUCT, REPRISE, stages
 from tests.monitoring.scraping import Scrape, audit
 

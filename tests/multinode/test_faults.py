@@ -12,7 +12,7 @@ import time
 
 import pytest
 
-from reprise_agent.linux.processes import children, command, owned_by
+from reprise_core.linux.processes import children, command, owned_by
 from tests.desk import PATIENCE, REPRISE
 
 pytestmark = [pytest.mark.multinode, pytest.mark.faults]

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from reprise_agent import settings
 from reprise_agent.criu.install import locate
+from reprise_core import settings
 
 
 @pytest.fixture(autouse=True)

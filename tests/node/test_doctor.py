@@ -12,8 +12,8 @@ from reprise_agent.criu.install import locate
 from reprise_agent.criu.program import Criu
 from reprise_agent.doctor.checks import CHECKS
 from reprise_agent.doctor.node import Node
-from reprise_agent.settings import Settings
 from reprise_cli.doctor import doctor
+from reprise_core.settings import Settings
 
 NVIDIA = "proc/driver/nvidia/version"
 NVRM = "NVRM version: NVIDIA UNIX x86_64 Kernel Module  {}  Thu\nGCC version:  gcc version 12.2.0"

@@ -19,8 +19,8 @@ from reprise_agent.criu.install.trial import prove
 from reprise_agent.criu.install.version import series, why_too_old
 from reprise_agent.criu.program import Criu
 from reprise_agent.doctor.checks import examine
-from reprise_agent.settings import Settings
 from reprise_cli.setup import setup
+from reprise_core.settings import Settings
 from reprise_proto.errors import RepriseError
 from tests.desk import REPRISE
 

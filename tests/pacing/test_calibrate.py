@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from reprise_advisor.calibration import calibrate
-from reprise_agent.settings import Settings
+from reprise_core.settings import Settings
 from reprise_proto.errors import RepriseError
 from tests.desk import REPRISE, stages
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from reprise_agent.planning.notices import Notices
-from reprise_agent.settings import load_settings
+from reprise_core.settings import load_settings
 from reprise_proto.errors import RepriseError
 from testbed import Site
 from tests.desk import PYTHON, REPRISE, stages

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reprise_agent.options.pacing import PacingOptions
-from reprise_agent.planning import bookings, timing
+from reprise_agent.planning import bookings
 from reprise_agent.planning.cost_history import CostHistory
 from reprise_agent.planning.forecaster import Forecaster
-from reprise_agent.planning.node_deadlines import Booking
-from reprise_agent.planning.timing import Deadline
+from reprise_core import timing
+from reprise_core.options.pacing import PacingOptions
+from reprise_core.timing import Booking, Deadline
 from reprise_proto.v1.image_pb2 import Phase
 from reprise_proto.v1.record_pb2 import CheckpointSummary
 from tests.pacing.crowd import Crowd, Writer

@@ -16,7 +16,7 @@ from reprise_agent.criu.invocation import Toolkit, invoked
 from reprise_agent.criu.program import Criu
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import Entry
-from reprise_agent.linux.processes import Process
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import RepriseError
 from testbed import wait_until
 from testbed.users import USERS

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from reprise_agent.history.claim import Superseded
-from reprise_agent.linux.processes import Process
 from reprise_agent.runs import messages as m
 from reprise_agent.runs.state import Activity, State, step
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import RepriseError
 from reprise_proto.problems import to_problem
 from reprise_proto.v1.agent_pb2 import ReleaseRequest, ReleaseResponse

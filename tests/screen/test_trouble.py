@@ -178,7 +178,7 @@ sys.modules.update(dict.fromkeys(sys.argv.pop(1).split()))
 from reprise_cli.main import main
 main()
 """
-_LINUX = "reprise_agent.linux reprise_agent.criu reprise_agent.store grpc psutil"
+_LINUX = "reprise_core.linux reprise_agent grpc psutil"
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from reprise_agent.runs.slices import open_slice
-from reprise_agent.settings import load_settings
 from reprise_cli import report
+from reprise_core.settings import load_settings
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.agent_pb2 import Job
 from reprise_proto.v1.record_pb2 import JobDescription, JobRecord

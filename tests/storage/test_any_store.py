@@ -4,13 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from reprise_agent.addresses import is_bucket
 from reprise_agent.image.buffers import aligned_buffer
 from reprise_agent.linux.credentials import User
 from reprise_agent.pacing import Paced
 from reprise_agent.store.directory import DirectoryStore
 from reprise_agent.store.location import open_store
 from reprise_agent.store.protocol import Missing, read_whole
+from reprise_core.addresses import is_bucket
 from reprise_proto.errors import Cause
 from tests.storage.scene import MIB, SERVERS, noise, refused
 

@@ -9,10 +9,10 @@ import pytest
 
 from reprise_agent.image.buffers import aligned_buffer
 from reprise_agent.linux.credentials import User
-from reprise_agent.linux.mounts import mounts
 from reprise_agent.store.failures import explain
 from reprise_agent.store.location import file_system_type, looks_local, open_store
 from reprise_agent.store.protocol import read_whole
+from reprise_core.linux.mounts import mounts
 from reprise_proto.errors import Cause
 from tests.storage.scene import ALICE, BOB, MIB, Scene, checkpoint, needs_root, noise, refused
 

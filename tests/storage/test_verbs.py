@@ -8,7 +8,7 @@ import pytest
 
 from reprise_agent.runs.node import Node
 from reprise_agent.runs.stored import StoredJobs
-from reprise_agent.settings import Settings
+from reprise_core.settings import Settings
 from reprise_proto.units import format_size
 from reprise_proto.v1.agent_pb2 import Event
 from testbed import wait_until

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from reprise_agent import settings
-from reprise_agent.settings import load_settings, load_site_settings
+from reprise_core import settings
+from reprise_core.settings import load_settings, load_site_settings
 from reprise_proto.errors import RepriseError
 
 
@@ -106,7 +106,7 @@ def test_a_name_is_any_text_on_one_line(name):
 
 def test_a_path_that_the_locale_cannot_spell_is_named(site):
     site.write_text('store = "/équipe"', encoding="utf-8")
-    script = "from reprise_agent.settings import load_settings; load_settings()"
+    script = "from reprise_core.settings import load_settings; load_settings()"
     variables = {"LC_ALL": "C", "PYTHONUTF8": "0", "REPRISE_CONFIG": str(site)}
     result = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True)
     assert b"RepriseError: store in" in result.stderr

@@ -17,7 +17,7 @@ from reprise_advisor.exports.layouts import NoHeader
 from reprise_advisor.exports.ledger import KINDS, Ledger
 from reprise_advisor.exports.runs import Runs
 from reprise_advisor.exports.window import Window, window_of
-from reprise_agent.options.trial import TrialOptions
+from reprise_core.options.trial import TrialOptions
 from reprise_proto.errors import Cause, RepriseError
 
 _FACTS = {

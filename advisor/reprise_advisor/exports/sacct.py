@@ -20,7 +20,7 @@ from reprise_advisor.cells.moments import DAY
 from reprise_advisor.exports.fields import COMMAND, EXPORTED
 from reprise_advisor.exports.history import History, HistoryReader
 from reprise_advisor.exports.text import BLOCK
-from reprise_agent.options.trial import TrialOptions
+from reprise_core.options.trial import TrialOptions
 from reprise_proto.errors import Cause, RepriseError
 from reprise_shim.inheritance import job_variables
 

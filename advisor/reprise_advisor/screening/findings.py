@@ -9,7 +9,7 @@ from reprise_advisor.aliases import Aliases
 from reprise_advisor.exports.history import History
 from reprise_advisor.screening import candidates, exceptions, exposure, floods
 from reprise_advisor.screening.resubmissions import resubmissions
-from reprise_agent.options.trial import TrialOptions
+from reprise_core.options.trial import TrialOptions
 
 _GROUPS = {"application": "JobName", "user": "User", "account": "Account", "partition": "Partition"}
 _NEEDS = {

@@ -20,7 +20,7 @@ from reprise_advisor.trial.plan import Candidate, Plan, candidates_of, read_plan
 from reprise_advisor.trial.requests import read_requests
 from reprise_advisor.trial.roster import roster
 from reprise_advisor.trial.side import Side, Who
-from reprise_agent.options.trial import Period, TrialOptions
+from reprise_core.options.trial import Period, TrialOptions
 
 _QUEUE = ("Partition", "Submit", "Start")
 _NEEDS = {

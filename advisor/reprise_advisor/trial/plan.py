@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 
 from reprise_advisor import unpacking
-from reprise_agent.options.trial import TrialOptions
-from reprise_agent.options.values import Duration, Switch
+from reprise_core.options.trial import TrialOptions
+from reprise_core.options.values import Duration, Switch
 from reprise_proto.errors import Cause, RepriseError
 
 CANDIDATES = 10

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from reprise_agent.compat import cpu
 from reprise_agent.compat.identity import identify, opened
-from reprise_agent.linux import maps
 from reprise_agent.linux.credentials import User, acting_as
+from reprise_core.linux import maps
 from reprise_proto.v1.node_pb2 import Fingerprint, MappedFile
 
 

@@ -14,11 +14,11 @@ from typing import Protocol
 from reprise_agent.criu import stream
 from reprise_agent.criu.images import FILES, REMAPS
 from reprise_agent.criu.invocation import CriuFailed, Invocation, Toolkit, invoked
-from reprise_agent.linux import processes
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import ALL_NAMESPACES, Entry
-from reprise_agent.linux.processes import Process
 from reprise_agent.store.background import Background
+from reprise_core.linux import processes
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import Cause, RepriseError
 
 _EDITABLE = (FILES, REMAPS, "tcp-stream-")

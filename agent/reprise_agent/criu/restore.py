@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from reprise_agent.criu import stream
 from reprise_agent.criu.images import Source
 from reprise_agent.criu.invocation import STALL_SECONDS, CriuFailed, Invocation, Toolkit, invoked
-from reprise_agent.linux import clocks, processes
+from reprise_agent.linux import clocks
 from reprise_agent.linux.entry import Entry
-from reprise_agent.linux.processes import Process
+from reprise_core.linux import processes
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import Again
 from reprise_proto.v1.process_pb2 import ProcessState
 

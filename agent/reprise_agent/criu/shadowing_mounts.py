@@ -15,8 +15,8 @@ from reprise_agent.criu import plugins
 from reprise_agent.criu.program import SEARCH_PATH, Criu
 from reprise_agent.linux import namespaces
 from reprise_agent.linux.entry import CONTAINER_CURE, Entry, privileged
-from reprise_agent.linux.mounts import mounts
-from reprise_agent.linux.native import NATIVE
+from reprise_core.linux.mounts import mounts
+from reprise_core.linux.native import NATIVE
 from reprise_proto.errors import Cause, RepriseError
 
 _LOADERS = (

@@ -8,8 +8,8 @@ import socket
 import struct
 
 from reprise_agent.criu.images import decoded
-from reprise_agent.linux import syscalls
 from reprise_agent.store.protocol import LOAN, address_of
+from reprise_core.linux import syscalls
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.criu_pb2 import StreamReply, StreamRequest
 

@@ -16,9 +16,9 @@ from tempfile import TemporaryDirectory
 from reprise_agent.criu.features import CACHE_NAME
 from reprise_agent.criu.plugins import FOLDER as _PLUGINS
 from reprise_agent.criu.program import CAPABILITIES
-from reprise_agent.linux import syscalls
 from reprise_agent.linux.credentials import User
-from reprise_agent.linux.native import NATIVE
+from reprise_core.linux import syscalls
+from reprise_core.linux.native import NATIVE
 
 _CONFINEMENT = Path(__file__).with_name("confinement.so")
 _SYS_CHROOT = 18

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from reprise_agent.criu.program import Criu
 from reprise_agent.doctor.installation import takes_jobs
 from reprise_agent.doctor.trial import Account, closed_to_users, try_job, try_job_apart
-from reprise_agent.settings import Settings, load_site_settings
+from reprise_core.settings import Settings, load_site_settings
 from reprise_proto.errors import RepriseError
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from reprise_agent.doctor import installation, kernel
 from reprise_agent.doctor.node import Finding, Node
 from reprise_agent.doctor.trial import Account
-from reprise_agent.settings import Settings
+from reprise_core.settings import Settings
 from reprise_proto.errors import RepriseError
 
 CHECKS: dict[str, Callable[[Node], Finding]] = {

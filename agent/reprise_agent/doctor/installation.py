@@ -14,8 +14,8 @@ from reprise_agent.criu.install.version import format_version, require_series, s
 from reprise_agent.doctor.node import Finding, Node
 from reprise_agent.doctor.trial import Account, closed_to_users, try_job, try_job_apart
 from reprise_agent.linux.credentials import acting_as
-from reprise_agent.settings import Settings
 from reprise_agent.store.failures import shared_folder_cure
+from reprise_core.settings import Settings
 from reprise_proto.errors import RepriseError
 
 _ASK_ROOT = "Ask root to run `reprise doctor` on this node."

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from reprise_agent.settings import Settings
+from reprise_core.settings import Settings
 
 
 @dataclass(frozen=True)

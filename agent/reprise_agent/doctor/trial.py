@@ -24,8 +24,8 @@ from reprise_agent.criu.program import SEARCH_PATH, Criu
 from reprise_agent.doctor import trial_job
 from reprise_agent.image.keys import RootKey
 from reprise_agent.linux.credentials import User
-from reprise_agent.settings import Settings
 from reprise_agent.store.background import Background
+from reprise_core.settings import Settings
 from reprise_proto.errors import EXIT_STOPPED, Cause, RepriseError
 
 _STEP_SECONDS = 300

@@ -14,7 +14,7 @@ from pathlib import Path
 from reprise_agent.files.places import inside
 from reprise_agent.files.skew import Skew
 from reprise_agent.files.view import View
-from reprise_agent.linux.mounts import mounts
+from reprise_core.linux.mounts import mounts
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.process_pb2 import SavedFile
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 from dataclasses import dataclass, field
 
-from reprise_agent.linux import processes
+from reprise_core.linux import processes
 
 
 @dataclass

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from reprise_agent.files.view import View, shown
-from reprise_agent.linux import maps
+from reprise_core.linux import maps
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.criu_pb2 import File, Regular, Remap
 

@@ -15,9 +15,9 @@ from functools import partial
 from typing import ParamSpec, TypeVar
 
 from reprise_agent.files.skew import Skew
-from reprise_agent.linux import processes
 from reprise_agent.linux.credentials import User, acting_as, rooted_at
 from reprise_agent.linux.entry import privileged
+from reprise_core.linux import processes
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

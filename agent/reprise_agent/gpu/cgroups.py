@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reprise_agent.linux.cgroups import cgroups_of
-from reprise_agent.linux.mounts import mounts
+from reprise_core.linux.mounts import mounts
 
 # Each limit's file, that of its usage, and the prefix of the hierarchical counts in memory.stat.
 # Memory comes before memory plus swap, which may never be the lower of the two.

@@ -3,7 +3,7 @@
 import contextlib
 
 from reprise_agent.gpu.allocation import VARIABLE, entries
-from reprise_agent.linux import processes
+from reprise_core.linux import processes
 
 # Under `reprise sbatch`, bash and the stand-in srun take up each new allocation's variables.
 _FOLLOWED = "_REPRISE_ALLOCATION"

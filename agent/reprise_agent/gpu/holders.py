@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from reprise_agent.linux import maps, processes
-from reprise_agent.linux.processes import GONE
+from reprise_core.linux import maps, processes
+from reprise_core.linux.processes import GONE
 
 _DEVICES = "/dev/nvidia"
 _UNIFIED_MEMORY = "/dev/nvidia-uvm"

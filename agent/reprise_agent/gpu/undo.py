@@ -12,7 +12,7 @@ from typing import Self
 from reprise_agent.gpu.driver import Code, Driver, Patience, Reply, State
 from reprise_agent.gpu.errors import Wrecked
 from reprise_agent.gpu.holders import is_ending
-from reprise_agent.linux.processes import Process
+from reprise_core.linux.processes import Process
 
 
 @dataclass

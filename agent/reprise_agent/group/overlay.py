@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from reprise_agent.group import addresses
-from reprise_agent.linux import namespaces, syscalls
+from reprise_agent.linux import namespaces
+from reprise_core.linux import syscalls
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.group_pb2 import GroupNote, GroupSite
 

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from reprise_agent.addresses import is_bucket
 from reprise_agent.history import records, requests
 from reprise_agent.history.heartbeat import HEARTBEAT, write_beat
 from reprise_agent.history.requests import REQUESTS, CheckpointRequest
@@ -28,6 +27,7 @@ from reprise_agent.image.reader import Reader
 from reprise_agent.image.sharing import newest_intact
 from reprise_agent.image.writer import Writer
 from reprise_agent.store.protocol import delete_all
+from reprise_core.addresses import is_bucket
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.image_pb2 import Part
 from reprise_proto.v1.record_pb2 import CheckpointSummary, JobRecord

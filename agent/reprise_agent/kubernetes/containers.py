@@ -6,9 +6,9 @@ import os
 import re
 
 from reprise_agent.kubernetes.pod import ContainerSpec, ContainerStatus, Pod
-from reprise_agent.linux import processes
 from reprise_agent.linux.cgroups import cgroups_of
-from reprise_agent.linux.processes import Process
+from reprise_core.linux import processes
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.worker_pb2 import Container
 

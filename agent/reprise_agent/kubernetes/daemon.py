@@ -8,8 +8,6 @@ import threading
 import time
 from collections.abc import Iterator
 
-from reprise_agent.addresses import is_bucket
-from reprise_agent.apiserver.client import ApiServer
 from reprise_agent.kubernetes.pod_supervisor import PodSupervisor
 from reprise_agent.kubernetes.pod_watch import PodWatch
 from reprise_agent.kubernetes.report import Reporter
@@ -20,6 +18,8 @@ from reprise_agent.monitoring.monitor import Vitals
 from reprise_agent.runs.registry import Registry
 from reprise_agent.runs.run import Run
 from reprise_agent.runs.timers import Timers
+from reprise_core.addresses import is_bucket
+from reprise_core.apiserver.client import ApiServer
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.agent_pb2 import Event
 

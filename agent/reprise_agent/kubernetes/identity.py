@@ -11,9 +11,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from reprise_agent.apiserver import names
-from reprise_agent.apiserver.objects import Object, Owner, View
 from reprise_agent.kubernetes.pod import Pod
+from reprise_core.apiserver import names
+from reprise_core.apiserver.objects import Object, Owner, View
 from reprise_proto.errors import RepriseError
 
 _INDEX = "batch.kubernetes.io/job-completion-index"

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from reprise_agent.apiserver import names
-from reprise_agent.apiserver.objects import Object, Status, View
+from reprise_core.apiserver import names
+from reprise_core.apiserver.objects import Object, Status, View
 
 
 class Capabilities(View):

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import structlog
 
-from reprise_agent.apiserver import names
 from reprise_agent.kubernetes.report import Reporter
 from reprise_agent.kubernetes.servicer import PodServicer
 from reprise_agent.kubernetes.tracked_pod import TrackedPod
@@ -20,6 +19,7 @@ from reprise_agent.runs.registry import Registry
 from reprise_agent.runs.run import Run
 from reprise_agent.runs.timers import Timer
 from reprise_agent.service.server import listening
+from reprise_core.apiserver import names
 from reprise_proto.errors import RepriseError
 
 _VOLUME_POLL_SECONDS = 0.2

@@ -7,12 +7,12 @@ can still see running jobs off.
 import threading
 from collections.abc import Callable
 
-from reprise_agent.apiserver import names
-from reprise_agent.apiserver.client import ApiServer, path_of
 from reprise_agent.kubernetes.pod import Pod
 from reprise_agent.kubernetes.tracked_pod import TrackedPod
 from reprise_agent.linux.replace import replace_file
 from reprise_agent.runs.registry import Registry
+from reprise_core.apiserver import names
+from reprise_core.apiserver.client import ApiServer, path_of
 
 
 class PodWatch:

@@ -12,14 +12,14 @@ from functools import cached_property
 
 import structlog
 
-from reprise_agent.apiserver import names
-from reprise_agent.apiserver.client import STRATEGIC, ApiServer, Json, path_of, unless_gone
-from reprise_agent.apiserver.loss import loss_text
-from reprise_agent.apiserver.objects import Condition, Object, timestamp
 from reprise_agent.kubernetes.pod import Pod
 from reprise_agent.kubernetes.tracked_pod import TrackedPod
 from reprise_agent.runs.run import Run
 from reprise_agent.runs.victims import as_victim
+from reprise_core.apiserver import names
+from reprise_core.apiserver.client import STRATEGIC, ApiServer, Json, path_of, unless_gone
+from reprise_core.apiserver.loss import loss_text
+from reprise_core.apiserver.objects import Condition, Object, timestamp
 from reprise_proto import summaries
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.agent_pb2 import Event

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from google.protobuf.message import Message
 
-from reprise_agent.apiserver import names
 from reprise_agent.kubernetes.report import Reporter
 from reprise_agent.kubernetes.tracked_pod import Resident, TrackedPod
 from reprise_agent.runs import victims
@@ -16,6 +15,7 @@ from reprise_agent.runs.run import Run
 from reprise_agent.service.calls import Context
 from reprise_agent.service.door import Door
 from reprise_agent.service.servicer import Servicer
+from reprise_core.apiserver import names
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1 import agent_pb2 as api
 

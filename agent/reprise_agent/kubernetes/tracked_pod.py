@@ -5,14 +5,14 @@ import threading
 import time
 from dataclasses import dataclass
 
-from reprise_agent.apiserver.client import ApiServer, path_of
-from reprise_agent.apiserver.objects import Owner
 from reprise_agent.kubernetes import containers
 from reprise_agent.kubernetes.identity import Identity, Workload, identify
 from reprise_agent.kubernetes.pod import Pod
-from reprise_agent.linux.processes import Process
 from reprise_agent.runs.registry import Registry
 from reprise_agent.runs.run import Run
+from reprise_core.apiserver.client import ApiServer, path_of
+from reprise_core.apiserver.objects import Owner
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.worker_pb2 import Container
 

@@ -1,1 +1,1 @@
-"""System calls, /proc and the native program."""
+"""Namespaces, cgroups, clocks and credentials."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from reprise_agent.linux.mounts import Mount, mounts
+from reprise_core.linux.mounts import Mount, mounts
 from reprise_proto.errors import RepriseError
 
 

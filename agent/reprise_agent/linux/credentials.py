@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 
-from reprise_agent.linux import syscalls
+from reprise_core.linux import syscalls
 
 
 @dataclass(frozen=True)

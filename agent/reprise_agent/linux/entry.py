@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from reprise_agent.linux import processes
 from reprise_agent.linux.cgroups import foreign_cgroups
 from reprise_agent.linux.credentials import User
-from reprise_agent.linux.native import NATIVE
-from reprise_agent.linux.processes import Process
+from reprise_core.linux import processes
+from reprise_core.linux.native import NATIVE
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import Cause, RepriseError
 
 # The user namespace comes first, since it gives the right to join the others.

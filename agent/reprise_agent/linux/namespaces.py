@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from reprise_agent.linux import syscalls
+from reprise_core.linux import syscalls
 
 Result = TypeVar("Result")
 

@@ -16,9 +16,10 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from reprise_agent.linux import namespaces, syscalls
+from reprise_agent.linux import namespaces
 from reprise_agent.linux.credentials import User, acting_as
-from reprise_agent.linux.mounts import mounts
+from reprise_core.linux import syscalls
+from reprise_core.linux.mounts import mounts
 
 _ROOT, _PROC, _SYS, _TERMINALS = map(Path, ("/", "/proc", "/sys", "/dev/pts"))
 _DEVICES = [Path("/dev", name) for name in ("null", "zero", "full", "random", "urandom", "tty")]

@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from reprise_agent.linux import processes
-from reprise_agent.settings import Settings
+from reprise_core.linux import processes
+from reprise_core.settings import Settings
 from reprise_proto.errors import Cause, RepriseError
 
 SITE_LOG = Path("/var/log/reprise/audit.log")

@@ -5,11 +5,11 @@ from collections import deque
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
-from reprise_agent.linux.processes import Process
 from reprise_agent.monitoring.audit import AuditLog, Facts, by_kernel, verdict
 from reprise_agent.runs.node import Caller
 from reprise_agent.runs.observer import Ending, operation_of
 from reprise_agent.service.calls import Call, Remote
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import Cause
 from reprise_proto.problems import from_problem
 from reprise_proto.v1.worker_pb2 import Outcome, Run

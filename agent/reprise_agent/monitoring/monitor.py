@@ -13,7 +13,7 @@ from reprise_agent.monitoring.counters import Counters
 from reprise_agent.monitoring.gauges import Gauges, Naming
 from reprise_agent.runs.observer import Observer
 from reprise_agent.runs.registry import Registry
-from reprise_agent.settings import Settings
+from reprise_core.settings import Settings
 
 
 class Vitals(NamedTuple):

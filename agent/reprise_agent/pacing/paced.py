@@ -11,8 +11,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from reprise_agent.addresses import is_bucket
 from reprise_agent.store.protocol import ALIGNMENT, Buffer, Store
+from reprise_core.addresses import is_bucket
 
 _SLICE_SECONDS = 0.02
 _CREDIT_SECONDS = 0.05

@@ -3,7 +3,7 @@
 from reprise_agent.pacing.budget import Budget
 from reprise_agent.pacing.lease_table import LeaseTable
 from reprise_agent.pacing.shares import RELIABLE, Demand
-from reprise_agent.planning.node_deadlines import Booking
+from reprise_core.timing import Booking
 from reprise_proto.v1.pacing_pb2 import Lease
 
 _LIFETIMES = 3

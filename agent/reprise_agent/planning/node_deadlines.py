@@ -3,14 +3,8 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
-
-class Booking(NamedTuple):
-    """A last checkpoint that is still to come."""
-
-    deadline: float
-    seconds: float
+from reprise_core.timing import Booking
 
 
 class NodeDeadlines:

@@ -16,7 +16,7 @@ from typing import NamedTuple, Protocol
 
 import structlog
 
-from reprise_agent.options.pacing import Cloud
+from reprise_core.options.pacing import Cloud
 
 _TIMEOUT_SECONDS = 5.0
 _LARGEST_ANSWER = 1 << 20

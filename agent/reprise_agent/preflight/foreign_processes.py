@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterator
 
-from reprise_agent.linux import processes
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import ALL_NAMESPACES, CONTAINER_CURE, namespace
-from reprise_agent.linux.processes import GONE, Process
+from reprise_core.linux import processes
+from reprise_core.linux.processes import GONE, Process
 from reprise_proto.errors import Cause, RepriseError
 
 

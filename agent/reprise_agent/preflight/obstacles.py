@@ -9,13 +9,14 @@ import re
 import stat
 from collections.abc import Callable, Iterator
 
-from reprise_agent.linux import maps, network, processes
+from reprise_agent.linux import network
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import privileged
-from reprise_agent.linux.mounts import mounts
-from reprise_agent.linux.processes import Process
 from reprise_agent.preflight.foreign_processes import find_foreign_processes
 from reprise_agent.preflight.watches import watched
+from reprise_core.linux import maps, processes
+from reprise_core.linux.mounts import mounts
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import RepriseError
 
 Finding = tuple[str, str]

@@ -9,7 +9,7 @@ import os
 import re
 from pathlib import Path
 
-from reprise_agent.linux import processes
+from reprise_core.linux import processes
 
 _WATCH = re.compile(r"^inotify wd:\w+ ino:(\w+) sdev:(\w+)", re.MULTILINE)
 _MINOR_BITS = 20

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from reprise_agent.apiserver.names import NAME
+from reprise_core.apiserver.names import NAME
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.summaries import as_typed, script_of
 from reprise_proto.v1.agent_pb2 import RegisterRequest, RegisterResponse

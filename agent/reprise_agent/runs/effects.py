@@ -10,13 +10,13 @@ from functools import partial
 import structlog
 
 from reprise_agent.history.claim import Superseded
-from reprise_agent.linux.processes import resident_bytes
 from reprise_agent.runs import membership
 from reprise_agent.runs import messages as m
 from reprise_agent.runs.results import flush_results
 from reprise_agent.runs.run import Run
 from reprise_agent.runs.slots import PATIENCE_SECONDS
 from reprise_agent.worker.pacing import held_seconds
+from reprise_core.linux.processes import resident_bytes
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import to_problem
 from reprise_proto.v1.agent_pb2 import Event, ReleaseRequest, ReleaseResponse

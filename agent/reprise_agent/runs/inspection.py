@@ -2,12 +2,12 @@
 
 from reprise_agent.files.layer import Layer
 from reprise_agent.gpu.steps import Gpus
-from reprise_agent.linux import processes
 from reprise_agent.preflight.obstacles import find_obstacles
 from reprise_agent.runs.run import Run
 from reprise_agent.store.room import lack_of_room
 from reprise_agent.worker.journal import process_of
 from reprise_agent.worker.task import gpus_of
+from reprise_core.linux import processes
 from reprise_proto.errors import RepriseError
 
 

@@ -9,12 +9,12 @@ from reprise_agent.group.egress import find_egress
 from reprise_agent.group.mailbox import ENDED, LOST, SEAT, Mailbox, Posted, about, listed
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.history.history import History
-from reprise_agent.linux import processes
 from reprise_agent.linux.entry import namespace, privileged
-from reprise_agent.linux.processes import Process
-from reprise_agent.options.group import MOST_PARTS
 from reprise_agent.runs.admission import check_container
 from reprise_agent.runs.node import Caller
+from reprise_core.linux import processes
+from reprise_core.linux.processes import Process
+from reprise_core.options.group import MOST_PARTS
 from reprise_proto.errors import Again, Cause, RepriseError
 from reprise_proto.units import format_duration
 from reprise_proto.v1.agent_pb2 import RegisterRequest, ReleaseRequest, ReleaseResponse

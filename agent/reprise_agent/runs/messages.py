@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from reprise_agent.linux.processes import Process
 from reprise_agent.runs.observer import Ending
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1 import agent_pb2 as api
 from reprise_proto.v1 import worker_pb2

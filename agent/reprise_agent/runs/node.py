@@ -9,7 +9,6 @@ from reprise_agent.criu.install.locate import find_criu
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.image.keys import RootKey
 from reprise_agent.linux.credentials import User
-from reprise_agent.linux.processes import Process
 from reprise_agent.planning.node_deadlines import NodeDeadlines
 from reprise_agent.runs.drain import Drain
 from reprise_agent.runs.events import Events
@@ -17,10 +16,11 @@ from reprise_agent.runs.observer import Observer
 from reprise_agent.runs.quota import Quota
 from reprise_agent.runs.slots import Slots
 from reprise_agent.runs.workers import Workers
-from reprise_agent.settings import Settings
 from reprise_agent.store.access import buckets_beside
 from reprise_agent.store.location import open_store
 from reprise_agent.store.protocol import Store
+from reprise_core.linux.processes import Process
+from reprise_core.settings import Settings
 from reprise_proto.v1.worker_pb2 import Container, Order
 
 

@@ -3,9 +3,9 @@
 import math
 import time
 
-from reprise_agent.linux.processes import resident_bytes
 from reprise_agent.runs.run import Run
 from reprise_agent.runs.victims import forecast_of, unsaved_since
+from reprise_core.linux.processes import resident_bytes
 from reprise_proto.v1.scheduler_pb2 import JobRef, LiveJob
 
 

@@ -8,16 +8,16 @@ import time
 from dataclasses import dataclass
 
 from reprise_agent.image.keys import RootKey
-from reprise_agent.linux import processes
 from reprise_agent.pacing.lease_table import LeaseTable
-from reprise_agent.planning import bookings, timing
+from reprise_agent.planning import bookings
 from reprise_agent.planning.forecaster import Forecast
-from reprise_agent.planning.node_deadlines import Booking
 from reprise_agent.planning.notices import notice_seconds
-from reprise_agent.planning.timing import Deadline
 from reprise_agent.runs.inspection import gpus_of_run
 from reprise_agent.runs.run import Run
 from reprise_agent.worker.files import foreseen_bytes
+from reprise_core import timing
+from reprise_core.linux import processes
+from reprise_core.timing import Booking, Deadline
 from reprise_proto.errors import RepriseError
 from reprise_proto.units import format_duration, format_size
 

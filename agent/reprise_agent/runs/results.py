@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from reprise_agent.files.authorship import working_files
 from reprise_agent.files.places import Places
 from reprise_agent.files.view import View, view_of
-from reprise_agent.linux import syscalls
 from reprise_agent.store.background import Background
 from reprise_agent.worker.files import began_ns
 from reprise_agent.worker.journal import Journal, user_of
 from reprise_agent.worker.written import Written
+from reprise_core.linux import syscalls
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.process_pb2 import SavedFile
 from reprise_proto.v1.worker_pb2 import Run

@@ -9,7 +9,6 @@ from typing import TypeVar
 
 from reprise_agent.group.mailbox import Mailbox
 from reprise_agent.history.claim import Claim
-from reprise_agent.linux.processes import Process
 from reprise_agent.pacing.budget import Budget
 from reprise_agent.planning.cost_history import CostHistory
 from reprise_agent.planning.forecaster import Forecaster
@@ -19,6 +18,7 @@ from reprise_agent.runs.slots import Holder
 from reprise_agent.runs.state import Activity, State
 from reprise_agent.runs.supervisor import Supervisor
 from reprise_agent.worker.journal import Journal, process_of, user_of
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import printable
 from reprise_proto.v1 import worker_pb2

@@ -16,15 +16,15 @@ import structlog
 from reprise_agent.group.barrier import show_life
 from reprise_agent.history.claim import Superseded
 from reprise_agent.history.requests import CheckpointRequest
-from reprise_agent.linux import syscalls
 from reprise_agent.linux.entry import check_owned
-from reprise_agent.planning import timing
 from reprise_agent.runs import membership
 from reprise_agent.runs import messages as m
 from reprise_agent.runs.inspection import obstacles_of
 from reprise_agent.runs.planner import Planner
 from reprise_agent.runs.run import Run
 from reprise_agent.runs.timers import Timer
+from reprise_core import timing
+from reprise_core.linux import syscalls
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import ReleaseRequest
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
-from reprise_agent.options.scheduling import SchedulingOptions
+from reprise_core.options.scheduling import SchedulingOptions
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.units import format_duration
 from reprise_proto.v1.record_pb2 import JobDescription, JobRecord

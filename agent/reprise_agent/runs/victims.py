@@ -3,9 +3,9 @@
 import time
 from collections.abc import Iterable
 
-from reprise_agent.linux.processes import resident_bytes
 from reprise_agent.planning.forecaster import Forecast
 from reprise_agent.runs.run import Run
+from reprise_core.linux.processes import resident_bytes
 from reprise_proto.v1.agent_pb2 import Victim
 
 

@@ -16,7 +16,6 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from reprise_agent.options.api import Role
 from reprise_agent.service.certificates import (
     ROLE_PREFIX,
     WITHDRAWN,
@@ -25,6 +24,7 @@ from reprise_agent.service.certificates import (
     withdrawn_serials,
 )
 from reprise_agent.store.private import read_private, write_private
+from reprise_core.options.api import Role
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.scheduler import AUTHORITY, CERTIFICATE, KEY
 

@@ -16,10 +16,10 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from reprise_agent.linux import syscalls
 from reprise_agent.linux.credentials import User
-from reprise_agent.linux.processes import Process
 from reprise_agent.runs.node import Caller
+from reprise_core.linux import syscalls
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import Cause, RepriseError
 
 CALLS_PER_USER = 1024

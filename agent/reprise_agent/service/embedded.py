@@ -8,7 +8,7 @@ import time
 
 from reprise_agent.image.keys import RootKey
 from reprise_agent.service.server import leave, serving
-from reprise_agent.settings import Settings
+from reprise_core.settings import Settings
 from reprise_proto.errors import EXIT_REFUSED, RepriseError
 
 _TIDY_SECONDS = 3600

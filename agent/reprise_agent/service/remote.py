@@ -18,13 +18,13 @@ from cryptography import x509
 from google.protobuf.empty_pb2 import Empty
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
-from reprise_agent.options.api import Role
 from reprise_agent.runs.registry import Registry
 from reprise_agent.service import bounds
 from reprise_agent.service.calls import Call, Context, Remote, answering
 from reprise_agent.service.certificates import Facts, load_credentials, withdrawn_serials
 from reprise_agent.service.operations import Operations
 from reprise_agent.service.scheduler import Scheduler
+from reprise_core.options.api import Role
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.scheduler_pb2_grpc import add_SchedulerServicer_to_server
 

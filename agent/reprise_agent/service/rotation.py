@@ -7,10 +7,10 @@ from reprise_agent.history.catalog import Catalog
 from reprise_agent.image.keys import RootKey
 from reprise_agent.linux.credentials import User
 from reprise_agent.runs.stored import users_of
-from reprise_agent.settings import Settings
 from reprise_agent.store.access import buckets_beside
 from reprise_agent.store.location import open_store
 from reprise_agent.store.protocol import Missing
+from reprise_core.settings import Settings
 from reprise_proto.errors import Cause, RepriseError
 
 

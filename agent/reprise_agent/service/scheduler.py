@@ -10,7 +10,6 @@ from typing import Protocol, TypeVar
 
 from google.protobuf.message import Message
 
-from reprise_agent.options.api import Role
 from reprise_agent.runs import victims
 from reprise_agent.runs.drain import because
 from reprise_agent.runs.events import CHATTER
@@ -23,6 +22,7 @@ from reprise_agent.service.calls import Call, Context, answering
 from reprise_agent.service.door import Door
 from reprise_agent.service.operations import Operations, Work
 from reprise_agent.store.background import Background
+from reprise_core.options.api import Role
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1 import scheduler_pb2 as api
 from reprise_proto.v1.agent_pb2 import CheckpointResponse, Event, VictimsRequest, VictimsResponse

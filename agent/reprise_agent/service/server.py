@@ -14,7 +14,6 @@ import grpc
 import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from reprise_agent.linux import syscalls
 from reprise_agent.planning.notices import Notices
 from reprise_agent.runs.node import Node
 from reprise_agent.runs.observer import Observer
@@ -23,7 +22,8 @@ from reprise_agent.service import bounds
 from reprise_agent.service.door import Door, open_to_all
 from reprise_agent.service.scheduler import RootOnly, Scheduler, operations_of
 from reprise_agent.service.servicer import Servicer
-from reprise_agent.settings import Settings
+from reprise_core.linux import syscalls
+from reprise_core.settings import Settings
 from reprise_proto.client import DOOR, SOCKET, address
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2_grpc import add_AgentServicer_to_server

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from google.protobuf.message import Message
 
-from reprise_agent.linux import processes
 from reprise_agent.runs import victims
 from reprise_agent.runs.inspection import obstacles_of
 from reprise_agent.runs.messages import EVICTIONS
@@ -18,6 +17,7 @@ from reprise_agent.runs.stored import StoredJobs, users_of
 from reprise_agent.service.bounds import check_bounds
 from reprise_agent.service.calls import Context, answering
 from reprise_agent.service.door import Door
+from reprise_core.linux import processes
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import to_problem
 from reprise_proto.v1 import agent_pb2 as api

@@ -4,13 +4,13 @@ import os
 import re
 from pathlib import Path
 
-from reprise_agent.addresses import is_bucket, scheme_of
 from reprise_agent.linux.credentials import User
-from reprise_agent.linux.mounts import Mount, mounts
 from reprise_agent.store.access import CREDENTIALS, access_to
 from reprise_agent.store.directory import DirectoryStore
 from reprise_agent.store.protocol import Store
 from reprise_agent.store.watched import Watched
+from reprise_core.addresses import is_bucket, scheme_of
+from reprise_core.linux.mounts import Mount, mounts
 from reprise_proto.errors import Cause, RepriseError
 
 # Unknown types count as shared: every parallel file system has a name of its own.

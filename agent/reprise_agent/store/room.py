@@ -4,11 +4,11 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from reprise_agent.addresses import is_bucket
-from reprise_agent.linux import syscalls
 from reprise_agent.linux.credentials import User, acting_as
 from reprise_agent.store.background import Background
 from reprise_agent.store.failures import MAKE_ROOM
+from reprise_core.addresses import is_bucket
+from reprise_core.linux import syscalls
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.units import format_size
 

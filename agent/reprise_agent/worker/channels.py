@@ -10,10 +10,10 @@ from pathlib import Path
 
 from reprise_agent.criu.images import TERMINALS, Edited, Image
 from reprise_agent.image.reader import Reader
-from reprise_agent.linux import syscalls
 from reprise_agent.linux.credentials import User, acting_as
-from reprise_agent.linux.native import CONTROL_FD, STATUS_FD
-from reprise_agent.linux.processes import Process
+from reprise_core.linux import syscalls
+from reprise_core.linux.native import CONTROL_FD, STATUS_FD
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.criu_pb2 import Terminal
 from reprise_proto.v1.process_pb2 import Channel, ProcessState

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from reprise_agent.compat import portable
 from reprise_agent.compat.fingerprint import mapped_files, node_fingerprint
 from reprise_agent.criu import plugins
 from reprise_agent.criu.connections import Unsettled
@@ -15,8 +14,6 @@ from reprise_agent.criu.invocation import CriuFailed
 from reprise_agent.files.other_writers import find_other_writers
 from reprise_agent.gpu.errors import RetryCheckpoint, Wrecked
 from reprise_agent.image.writer import Writer
-from reprise_agent.linux import processes
-from reprise_agent.linux.processes import Process
 from reprise_agent.preflight import watches
 from reprise_agent.preflight.foreign_processes import find_foreign_processes
 from reprise_agent.preflight.obstacles import find_obstacles
@@ -27,6 +24,9 @@ from reprise_agent.worker.identity import describe_tree
 from reprise_agent.worker.journal import process_of
 from reprise_agent.worker.task import Task
 from reprise_agent.worker.written import Written, written_by
+from reprise_core import portable
+from reprise_core.linux import processes
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import Again, Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import ReleaseResponse
 from reprise_proto.v1.criu_pb2 import File

@@ -10,8 +10,8 @@ from reprise_agent.files.layer import Layer
 from reprise_agent.files.places import Places, inside
 from reprise_agent.files.view import View
 from reprise_agent.image.reader import Reader
-from reprise_agent.linux.mounts import mounts
 from reprise_agent.worker.task import Task
+from reprise_core.linux.mounts import mounts
 from reprise_proto.v1.process_pb2 import SavedFiles
 from reprise_proto.v1.worker_pb2 import Run
 

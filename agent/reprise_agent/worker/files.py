@@ -8,8 +8,6 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from reprise_agent import xdg
-from reprise_agent.apiserver.names import PRIVATE_FOLDER
 from reprise_agent.criu.dump import Dump
 from reprise_agent.criu.images import REMAPS, Image
 from reprise_agent.files import capture, scratch, usage
@@ -25,13 +23,16 @@ from reprise_agent.files.places import (
 from reprise_agent.files.rollback import saved_files
 from reprise_agent.files.view import View, view_of
 from reprise_agent.image.writer import Writer
-from reprise_agent.linux import cgroups, maps, processes
-from reprise_agent.linux.mounts import mounts
+from reprise_agent.linux import cgroups
 from reprise_agent.store.location import is_local, looks_local
 from reprise_agent.worker import container
 from reprise_agent.worker.journal import process_of, user_of
 from reprise_agent.worker.task import Task
 from reprise_agent.worker.written import Written
+from reprise_core import xdg
+from reprise_core.apiserver.names import PRIVATE_FOLDER
+from reprise_core.linux import maps, processes
+from reprise_core.linux.mounts import mounts
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.criu_pb2 import File, Remap
 from reprise_proto.v1.image_pb2 import Part

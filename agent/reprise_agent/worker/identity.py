@@ -4,11 +4,11 @@ import os
 from dataclasses import replace
 
 from reprise_agent.compat.misfit import Misfit
-from reprise_agent.linux import processes
 from reprise_agent.linux.clocks import read_clocks
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import privileged
-from reprise_agent.linux.processes import Process
+from reprise_core.linux import processes
+from reprise_core.linux.processes import Process
 from reprise_proto.v1.process_pb2 import ProcessState
 
 _SPARE_IDS = 500

@@ -17,15 +17,16 @@ from pathlib import Path
 
 from reprise_agent.criu.shadowing_mounts import refuse_shadowing_mounts
 from reprise_agent.group import overlay
-from reprise_agent.linux import namespaces, syscalls
+from reprise_agent.linux import namespaces
 from reprise_agent.linux.credentials import User, acting_as
 from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry
-from reprise_agent.linux.native import CONTROL_FD, STATUS_FD
-from reprise_agent.linux.processes import Process
 from reprise_agent.linux.shadow import Shadow, new_shadow
 from reprise_agent.store.background import Background
 from reprise_agent.worker.job_network import JobNetwork
 from reprise_agent.worker.task import Task
+from reprise_core.linux import syscalls
+from reprise_core.linux.native import CONTROL_FD, STATUS_FD
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.process_pb2 import Channel
 

@@ -15,11 +15,12 @@ from pathlib import Path
 from reprise_agent.group import addresses, launcher, overlay
 from reprise_agent.group.egress import close_egress, find_egress, open_egress
 from reprise_agent.group.mailbox import Mailbox
-from reprise_agent.linux import namespaces, processes
+from reprise_agent.linux import namespaces
 from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, check_owned
-from reprise_agent.linux.native import CONTROL_FD, NATIVE, STATUS_FD
-from reprise_agent.linux.processes import Process
 from reprise_agent.worker.task import Task
+from reprise_core.linux import processes
+from reprise_core.linux.native import CONTROL_FD, NATIVE, STATUS_FD
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.group_pb2 import GroupNote
 

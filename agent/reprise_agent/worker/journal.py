@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reprise_agent.linux.credentials import User
-from reprise_agent.linux.processes import Process
 from reprise_agent.linux.replace import replace_file
+from reprise_core.linux.processes import Process
 from reprise_proto.v1.worker_pb2 import FailedSync, FailedSyncs, Outcome, ProcessId, Run
 
 

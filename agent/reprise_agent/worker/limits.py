@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from reprise_agent.criu.images import Edited, Image
 from reprise_agent.image.reader import Reader
-from reprise_agent.linux import processes
 from reprise_agent.linux.entry import privileged
-from reprise_agent.linux.processes import Process
+from reprise_core.linux import processes
+from reprise_core.linux.processes import Process
 from reprise_proto.v1.criu_pb2 import Core, Credentials
 
 Limit = tuple[int, int]

@@ -22,13 +22,13 @@ from reprise_agent.files.view import view_of
 from reprise_agent.gpu import leftovers, room
 from reprise_agent.image.reader import Reader
 from reprise_agent.linux.entry import privileged
-from reprise_agent.linux.processes import Process
 from reprise_agent.worker import files
 from reprise_agent.worker.identity import filter_misfits, identity_misfits
 from reprise_agent.worker.isolation import Isolation, Streams, Unfit, isolated
 from reprise_agent.worker.restore import held
 from reprise_agent.worker.restored_files import RestoredFiles, rolled_back
 from reprise_agent.worker.task import Task
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import Again, Cause, RepriseError
 from reprise_proto.problems import printable
 from reprise_proto.units import format_duration, format_size

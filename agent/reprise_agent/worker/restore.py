@@ -12,7 +12,6 @@ from reprise_agent.criu.restore import Restored, restored
 from reprise_agent.files.rollback import LastRun
 from reprise_agent.gpu.errors import RetryRestore
 from reprise_agent.image.reader import Reader
-from reprise_agent.linux import processes
 from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, privileged
 from reprise_agent.worker import channels, files, limits, outputs, sockets
 from reprise_agent.worker.failures import explained
@@ -24,6 +23,7 @@ from reprise_agent.worker.restored_files import RestoredFiles, rolled_back
 from reprise_agent.worker.reunions import Homing, Party, Reunion, gathered
 from reprise_agent.worker.suitability import all_misfits
 from reprise_agent.worker.task import Task
+from reprise_core.linux import processes
 from reprise_proto.errors import Again, Cause, RepriseError
 from reprise_proto.problems import printable
 from reprise_proto.v1.criu_pb2 import File, Process

@@ -13,10 +13,10 @@ from reprise_agent.files.rollback import LastRun, Rollback, saved_files
 from reprise_agent.files.view import View, shown, view_of
 from reprise_agent.image.reader import Reader
 from reprise_agent.linux import cgroups
-from reprise_agent.linux.processes import Process
 from reprise_agent.worker import container
 from reprise_agent.worker.files import private_folder, scratch_of
 from reprise_agent.worker.task import Task
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.criu_pb2 import File, Ghost, Remap
 from reprise_proto.v1.process_pb2 import SavedFile

@@ -8,9 +8,10 @@ from functools import partial
 
 from reprise_agent.criu import addresses, connections
 from reprise_agent.group.addresses import NETWORK, address_of
-from reprise_agent.linux import network, processes
+from reprise_agent.linux import network
 from reprise_agent.linux.entry import privileged
-from reprise_agent.linux.processes import Process
+from reprise_core.linux import processes
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.criu_pb2 import File, Inet
 from reprise_proto.v1.group_pb2 import Membership

@@ -9,8 +9,8 @@ from reprise_agent.compat.misfit import Misfit
 from reprise_agent.compat.rules import misfits
 from reprise_agent.gpu.steps import Gpus
 from reprise_agent.linux.credentials import User
-from reprise_agent.linux.processes import Process
 from reprise_agent.worker.identity import filter_misfits, identity_misfits
+from reprise_core.linux.processes import Process
 from reprise_proto.v1.image_pb2 import Part
 
 

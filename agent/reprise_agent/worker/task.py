@@ -15,10 +15,10 @@ from reprise_agent.history.history import History
 from reprise_agent.image.reader import Reader
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import Entry
-from reprise_agent.linux.processes import Process
 from reprise_agent.worker.journal import Journal, process_of, user_of
 from reprise_agent.worker.pacing import bytes_paced, pacing
 from reprise_agent.worker.storage import open_history
+from reprise_core.linux.processes import Process
 from reprise_proto.v1.agent_pb2 import Event
 from reprise_proto.v1.worker_pb2 import Order, Outcome
 

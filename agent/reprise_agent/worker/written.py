@@ -14,8 +14,8 @@ from reprise_agent.files.usage import is_nameless
 from reprise_agent.files.view import View, shown, view_of
 from reprise_agent.linux import namespaces
 from reprise_agent.linux.credentials import User
-from reprise_agent.linux.processes import Process
 from reprise_agent.worker.journal import Journal
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.process_pb2 import OutputFile, SavedFile
 from reprise_proto.v1.worker_pb2 import FailedSync

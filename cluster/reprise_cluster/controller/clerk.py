@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 
 import structlog
 
-from reprise_agent.apiserver.client import ApiServer, Json, path_of
-from reprise_agent.apiserver.objects import Metadata, timestamp
 from reprise_cluster.controller.scene import Job
+from reprise_core.apiserver.client import ApiServer, Json, path_of
+from reprise_core.apiserver.objects import Metadata, timestamp
 from reprise_proto.errors import Cause, RepriseError
 
 _FRESH_SECONDS = 10

@@ -8,8 +8,8 @@ from typing import Generic, TypeVar
 import structlog
 from pydantic import ValidationError
 
-from reprise_agent.apiserver.client import Json
-from reprise_agent.apiserver.objects import Object
+from reprise_core.apiserver.client import Json
+from reprise_core.apiserver.objects import Object
 
 T = TypeVar("T", bound=Object)
 

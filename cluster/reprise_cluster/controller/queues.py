@@ -6,13 +6,13 @@ from typing import Protocol
 
 from pydantic import Field
 
-from reprise_agent.apiserver.client import path_of
-from reprise_agent.apiserver.objects import Object, Status
 from reprise_cluster import marks
 from reprise_cluster.controller.clerk import Clerk, tried
 from reprise_cluster.controller.scene import Job, Scene, Workload
 from reprise_cluster.controller.turns import Turn
 from reprise_cluster.shapes import Pod, Quantity
+from reprise_core.apiserver.client import path_of
+from reprise_core.apiserver.objects import Object, Status
 
 PATIENCE_SECONDS = 30
 """How long freed room is left to the pods that were waiting, if none of them takes it."""

@@ -4,12 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 
-from reprise_agent.apiserver import names
-from reprise_agent.apiserver.loss import seconds_lost
 from reprise_cluster import marks
 from reprise_cluster.controller.clerk import Clerk, tried
 from reprise_cluster.controller.scene import Scene
 from reprise_cluster.shapes import Pod
+from reprise_core.apiserver import names
+from reprise_core.apiserver.loss import seconds_lost
 
 RANKS = 10
 """Few, so that a checkpoint changes few Jobs' ranks, and a boost stays below the next priority."""

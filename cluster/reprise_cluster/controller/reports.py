@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 
 from pydantic import Field, ValidationError
 
-from reprise_agent.apiserver import names
-from reprise_agent.apiserver.client import STRATEGIC, Json
-from reprise_agent.apiserver.objects import Object, View, timestamp
 from reprise_cluster import marks, placements
 from reprise_cluster.controller.clerk import Clerk, tried
 from reprise_cluster.controller.scene import Job
 from reprise_cluster.shapes import Pod
+from reprise_core.apiserver import names
+from reprise_core.apiserver.client import STRATEGIC, Json
+from reprise_core.apiserver.objects import Object, View, timestamp
 
 
 class _Checkpoint(View):

@@ -3,8 +3,6 @@
 import threading
 import time
 
-from reprise_agent.apiserver import names
-from reprise_agent.apiserver.client import ApiServer, path_of
 from reprise_cluster.controller import queues
 from reprise_cluster.controller.clerk import Clerk, tried
 from reprise_cluster.controller.feed import Feed
@@ -13,6 +11,8 @@ from reprise_cluster.controller.reports import Reporter
 from reprise_cluster.controller.scene import KUEUE, Job, Scene, Workload
 from reprise_cluster.controller.slices import Slicer
 from reprise_cluster.shapes import Pod
+from reprise_core.apiserver import names
+from reprise_core.apiserver.client import ApiServer, path_of
 
 _ROUND_SECONDS = 1
 

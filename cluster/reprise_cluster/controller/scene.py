@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from reprise_agent.apiserver.client import path_of
-from reprise_agent.apiserver.objects import Metadata, Object, Status, View
 from reprise_cluster.shapes import JobSpec, Pod
+from reprise_core.apiserver.client import path_of
+from reprise_core.apiserver.objects import Metadata, Object, Status, View
 
 KUEUE = "kueue.x-k8s.io"
 

@@ -9,9 +9,6 @@ from collections.abc import Mapping, Sequence
 
 from pydantic import ValidationError
 
-from reprise_agent.apiserver import names
-from reprise_agent.apiserver.client import path_of
-from reprise_agent.apiserver.objects import View
 from reprise_cluster import marks
 from reprise_cluster.controller.clerk import Clerk, tried
 from reprise_cluster.controller.queues import Queue, queue_of
@@ -19,6 +16,9 @@ from reprise_cluster.controller.ranking import loss_of
 from reprise_cluster.controller.scene import Job, Scene
 from reprise_cluster.controller.turns import MOST_RIVALS, Turn
 from reprise_cluster.shapes import Pod
+from reprise_core.apiserver import names
+from reprise_core.apiserver.client import path_of
+from reprise_core.apiserver.objects import View
 from reprise_proto.units import format_duration, parse_duration
 
 _RETRY_SECONDS = 600

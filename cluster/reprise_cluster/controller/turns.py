@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import FiniteFloat, ValidationError
 
-from reprise_agent.apiserver.objects import View
 from reprise_cluster import marks
 from reprise_cluster.controller.scene import Job
+from reprise_core.apiserver.objects import View
 
 MOST_RIVALS = 50
 

@@ -1,8 +1,8 @@
 """Makes a Job count an eviction as neither a failure nor a success."""
 
-from reprise_agent.apiserver import names
 from reprise_cluster.injection.editing import Json, entries, within
 from reprise_cluster.shapes import JobSpec, refusal, viewed
+from reprise_core.apiserver import names
 
 
 def excuse_evictions(spec: Json, usual_mode: str = "NonIndexed") -> list[str]:

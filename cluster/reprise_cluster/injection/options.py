@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 
 from pydantic import ValidationError
 
-from reprise_agent.apiserver import names
-from reprise_agent.options.values import listed
-from reprise_agent.settings import RUN_FLAGS, Settings
 from reprise_cluster import marks
 from reprise_cluster.shapes import refusal
+from reprise_core.apiserver import names
+from reprise_core.options.values import listed
+from reprise_core.settings import RUN_FLAGS, Settings
 from reprise_proto.units import parse_size
 
 _FLAGS = (

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from reprise_agent.apiserver import names
 from reprise_cluster import payload
 from reprise_cluster.injection import gpu_memory, options
 from reprise_cluster.injection.editing import Json, literal, put, within
 from reprise_cluster.injection.probes import wrap_probes
 from reprise_cluster.payload import LAUNCHER
 from reprise_cluster.shapes import Container, PodSpec, Shape, refusal, viewed
+from reprise_core.apiserver import names
 
 _NOBODY = 65532
 _INIT = "reprise"

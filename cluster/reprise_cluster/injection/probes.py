@@ -2,10 +2,10 @@
 
 import json
 
-from reprise_agent.apiserver import names
 from reprise_cluster.injection.editing import Json, literal, put
 from reprise_cluster.payload import LAUNCHER
 from reprise_cluster.shapes import Container, refusal
+from reprise_core.apiserver import names
 
 _HANDLERS = ("exec", "httpGet", "tcpSocket", "grpc")
 _START_SECONDS = 3

@@ -5,13 +5,13 @@ from typing import Any
 
 from pydantic import Field
 
-from reprise_agent.apiserver import names
 from reprise_cluster.injection import options
 from reprise_cluster.injection.editing import Json, within
 from reprise_cluster.injection.job import excuse_evictions
 from reprise_cluster.injection.kinds import Kind, found_at
 from reprise_cluster.injection.pod import Shim, inject_pod
 from reprise_cluster.shapes import Shape, refusal, viewed
+from reprise_core.apiserver import names
 
 
 class _Metadata(Shape):

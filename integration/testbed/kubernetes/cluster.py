@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from reprise_agent.apiserver.client import STRATEGIC, Json, path_of, unless_gone
-from reprise_agent.apiserver.objects import Object
+from reprise_core.apiserver.client import STRATEGIC, Json, path_of, unless_gone
+from reprise_core.apiserver.objects import Object
 from testbed import cgroups
 from testbed.host import Host, spawning_beside
 from testbed.kubernetes import control, images, tools

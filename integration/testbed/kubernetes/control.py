@@ -7,7 +7,7 @@ from typing import Any
 
 import urllib3
 
-from reprise_agent.apiserver.client import ApiServer
+from reprise_core.apiserver.client import ApiServer
 from reprise_proto.errors import RepriseError
 from testbed import syscalls
 from testbed.daemon import Daemon

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from reprise_agent.apiserver.names import POD_IP_VARIABLE
-from reprise_agent.apiserver.objects import View
+from reprise_core.apiserver.names import POD_IP_VARIABLE
+from reprise_core.apiserver.objects import View
 from reprise_shim import inheritance
 
 

@@ -1,6 +1,6 @@
 """Kubernetes as a scheduler. The pod has no right to the API server, so the agent speaks for it."""
 
-from reprise_agent.settings import Settings
+from reprise_core.settings import Settings
 from reprise_proto.client import Client
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1 import agent_pb2 as api

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from reprise_agent.settings import Settings
+from reprise_core.settings import Settings
 from reprise_proto.errors import RepriseError
 from reprise_shim import inheritance
 from reprise_shim import run as shim

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from reprise_agent.settings import RUN_FLAGS, Settings, load_settings
+from reprise_core.settings import RUN_FLAGS, Settings, load_settings
 from reprise_proto.errors import Cause, RepriseError
 from reprise_shim.slurm.script import Script
 from reprise_shim.slurm.words import Grammar, Option

@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 
-from reprise_agent.linux import processes
+from reprise_core.linux import processes
 from reprise_proto.errors import RepriseError
 from reprise_shim import heeding
 from reprise_shim.slurm import nodes

@@ -15,7 +15,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from reprise_agent.linux import syscalls
+from reprise_core.linux import syscalls
 from reprise_proto.errors import Cause, RepriseError, shell_status
 from reprise_shim import inheritance
 from reprise_shim.relay import write_all

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from reprise_agent.addresses import is_bucket
-from reprise_agent.settings import Settings
+from reprise_core.addresses import is_bucket
+from reprise_core.settings import Settings
 from reprise_proto.client import Unreachable
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import JobName, StatusRequest

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from reprise_agent.settings import Settings
+from reprise_core.settings import Settings
 from reprise_proto.errors import RepriseError
 from reprise_shim import inheritance
 from reprise_shim.connection import private_folder

@@ -4,10 +4,10 @@ import os
 import sys
 from pathlib import Path
 
-from reprise_agent import xdg
 from reprise_agent.criu.install.prefix import installed
 from reprise_agent.criu.install.version import ask_version, format_version, why_too_old
 from reprise_agent.criu.program import Criu
+from reprise_core import xdg
 from reprise_proto.errors import RepriseError
 
 MACHINE_PREFIX = Path("/opt/reprise/criu")

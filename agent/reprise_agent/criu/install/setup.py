@@ -17,7 +17,7 @@ from reprise_agent.criu.install.version import (
     why_too_old,
 )
 from reprise_agent.criu.program import Criu
-from reprise_agent.settings import Settings
+from reprise_core.settings import Settings
 from reprise_proto.errors import Cause, RepriseError
 
 Say = Callable[[str], None]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, PlainValidator
 
-from reprise_agent.options.values import PATH, Duration, Location, Names, Switch, Text, Texts
+from reprise_core.options.values import PATH, Duration, Location, Names, Switch, Text, Texts
 
 
 def _cluster(value: object) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, PlainValidator
 
-from reprise_agent.options.values import AGENT_ONLY, PATH, Duration, Location, Texts, text_of
+from reprise_core.options.values import AGENT_ONLY, PATH, Duration, Location, Texts, text_of
 
 Role = Literal["viewer", "operator", "node"]
 ROLES: tuple[Role, ...] = ("viewer", "operator", "node")

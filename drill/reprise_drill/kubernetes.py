@@ -13,18 +13,18 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from reprise_agent.apiserver import names
-from reprise_agent.settings import Settings
 from reprise_cluster.injection.editing import Json
 from reprise_cluster.injection.kinds import JOB
 from reprise_cluster.injection.pod import Shim
 from reprise_cluster.injection.workload import prepare
 from reprise_cluster.payload import LAUNCHER
+from reprise_core.apiserver import names
+from reprise_core.settings import Settings
+from reprise_drill import job
+from reprise_drill.kinds import Node, kernel_series
+from reprise_drill.matrix import Sighting, State
 from reprise_proto.errors import Cause, RepriseError
 from reprise_shim import inheritance
-from reprise_shim.drill import job
-from reprise_shim.drill.kinds import Node, kernel_series
-from reprise_shim.drill.matrix import Sighting, State
 from reprise_shim.voice import Voice
 
 LABEL = "reprise.dev/drill"

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from reprise_agent.linux.processes import GONE
+from reprise_core.linux.processes import GONE
 
 DELETED = b" (deleted)"
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, PlainValidator
 
-from reprise_agent.options.values import AGENT_ONLY, PATH, Location, Switch, text_of
+from reprise_core.options.values import AGENT_ONLY, PATH, Location, Switch, text_of
 
 
 def _address(value: object) -> str:

@@ -14,20 +14,20 @@ from typing import Annotated, NamedTuple
 
 from pydantic import ConfigDict, ValidationError
 
-from reprise_agent import xdg
-from reprise_agent.addresses import is_bucket, is_mistyped_bucket
-from reprise_agent.options.api import ApiOptions
-from reprise_agent.options.drill import DrillOptions
-from reprise_agent.options.group import GroupOptions
-from reprise_agent.options.kubernetes import KubernetesOptions
-from reprise_agent.options.limits import LimitOptions
-from reprise_agent.options.monitoring import MonitoringOptions
-from reprise_agent.options.pacing import PacingOptions
-from reprise_agent.options.process import ProcessOptions
-from reprise_agent.options.scheduling import SchedulingOptions
-from reprise_agent.options.storage import StorageOptions
-from reprise_agent.options.trial import TrialOptions
-from reprise_agent.options.values import (
+from reprise_core import xdg
+from reprise_core.addresses import is_bucket, is_mistyped_bucket
+from reprise_core.options.api import ApiOptions
+from reprise_core.options.drill import DrillOptions
+from reprise_core.options.group import GroupOptions
+from reprise_core.options.kubernetes import KubernetesOptions
+from reprise_core.options.limits import LimitOptions
+from reprise_core.options.monitoring import MonitoringOptions
+from reprise_core.options.pacing import PacingOptions
+from reprise_core.options.process import ProcessOptions
+from reprise_core.options.scheduling import SchedulingOptions
+from reprise_core.options.storage import StorageOptions
+from reprise_core.options.trial import TrialOptions
+from reprise_core.options.values import (
     AGENT_ONLY,
     PATH,
     DriverVersion,

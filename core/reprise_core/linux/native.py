@@ -1,8 +1,12 @@
 """Where the static program is. Its source, and the roles that it plays, are in `native/`."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
-NATIVE = Path(__file__).with_name("reprise-native")
+_AGENT = find_spec("reprise_agent")
+assert _AGENT
+NATIVE = Path(str(_AGENT.origin)).parent / "linux/reprise-native"
+"""It stays there: a worker that was loaded before an upgrade starts it by that path."""
 
 CONTROL_FD = 3
 STATUS_FD = 4

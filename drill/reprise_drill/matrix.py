@@ -12,12 +12,12 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from reprise_drill import job, runs
+from reprise_drill.interruptions import deferred
+from reprise_drill.kinds import Kind, few
+from reprise_drill.verdicts import Verdict
 from reprise_proto.errors import RepriseError
 from reprise_proto.units import format_duration
-from reprise_shim.drill import job, runs
-from reprise_shim.drill.interruptions import deferred
-from reprise_shim.drill.kinds import Kind, few
-from reprise_shim.drill.verdicts import Verdict
 from reprise_shim.voice import Voice
 
 _STEP_SECONDS = 420

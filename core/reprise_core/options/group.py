@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, PlainValidator
 
-from reprise_agent.options.values import AGENT_ONLY, Duration, Flag, Text
+from reprise_core.options.values import AGENT_ONLY, Duration, Flag, Text
 from reprise_proto.v1.group_pb2 import GroupSite, Membership
 
 MOST_PARTS = 1024

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from reprise_agent.settings import Settings
+from reprise_core.settings import Settings
+from reprise_drill.verdicts import Verdict
 from reprise_proto import summaries
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1 import agent_pb2 as api
@@ -13,7 +14,6 @@ from reprise_proto.v1.record_pb2 import JobRecord
 from reprise_proto.v1.rehearsal_pb2 import Rehearsal
 from reprise_shim import asking
 from reprise_shim.connection import Connection
-from reprise_shim.drill.verdicts import Verdict
 from reprise_shim.voice import Voice
 
 _FIRST_TO_BE_KILLED = "1000"

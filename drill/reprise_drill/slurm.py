@@ -13,12 +13,12 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from reprise_agent.settings import Settings
+from reprise_core.settings import Settings
+from reprise_drill import job, runs
+from reprise_drill.kinds import Node, few, kernel_series
+from reprise_drill.matrix import Sighting, State
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import JobName
-from reprise_shim.drill import job, runs
-from reprise_shim.drill.kinds import Node, few, kernel_series
-from reprise_shim.drill.matrix import Sighting, State
 from reprise_shim.slurm import hostlist
 from reprise_shim.slurm.commands import Commands
 from reprise_shim.slurm.placement import gpu_types

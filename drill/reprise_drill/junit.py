@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from reprise_shim.drill.verdicts import Case
+from reprise_drill.verdicts import Case
 
 _MARKS = {"failed": "failure", "inconclusive": "error", "misfit": "skipped"}
 _COUNTS = {"failed": "failures", "inconclusive": "errors", "misfit": "skipped"}

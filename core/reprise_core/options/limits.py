@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
-from reprise_agent.options.storage import Count
-from reprise_agent.options.values import AGENT_ONLY, Size
+from reprise_core.options.storage import Count
+from reprise_core.options.values import AGENT_ONLY, Size
 
 
 class LimitOptions(BaseModel):

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from reprise_agent.settings import Settings
+from reprise_core.settings import Settings
+from reprise_drill import job as built_in
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import JobName, RemoveRequest
 from reprise_shim import asking, inheritance
-from reprise_shim.drill import job as built_in
 from reprise_shim.voice import Voice
 
 BUILT_IN = (sys.executable, "-I", built_in.__file__)

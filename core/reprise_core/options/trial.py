@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, PlainValidator
 
-from reprise_agent.options.values import PATH, Duration, Location, Names, Switch, Text
+from reprise_core.options.values import PATH, Duration, Location, Names, Switch, Text
 
 
 def _delimiter(value: object) -> str:

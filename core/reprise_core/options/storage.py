@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, PlainValidator
 
-from reprise_agent import xdg
-from reprise_agent.options.values import (
+from reprise_core import xdg
+from reprise_core.options.values import (
     AGENT_ONLY,
     PATH,
     Duration,

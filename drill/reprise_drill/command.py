@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any, NamedTuple
 
-from reprise_agent.settings import Settings
+from reprise_core.settings import Settings
+from reprise_drill import runs
+from reprise_drill.interruptions import deferred
+from reprise_drill.verdicts import Verdict
 from reprise_proto.errors import EXIT_STOPPED, Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import JobName
 from reprise_shim import launch
-from reprise_shim.drill import runs
-from reprise_shim.drill.interruptions import deferred
-from reprise_shim.drill.verdicts import Verdict
 from reprise_shim.voice import Voice
 
 

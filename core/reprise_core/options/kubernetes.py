@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
-from reprise_agent.options.values import AGENT_ONLY, PATH, Duration, Location, Switch
+from reprise_core.options.values import AGENT_ONLY, PATH, Duration, Location, Switch
 
 
 class KubernetesOptions(BaseModel):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, PlainValidator
 
-from reprise_agent.options.values import AGENT_ONLY, Duration, Flag, Name, Switch, Text, Texts
+from reprise_core.options.values import AGENT_ONLY, Duration, Flag, Name, Switch, Text, Texts
 from reprise_proto.v1.scheduling_pb2 import Scheduling
 
 _TOTAL_SECONDS = 30 * 86400.0

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
-from reprise_agent.options.values import AGENT_ONLY, PATH, Flag, Location, Switch, Texts
+from reprise_core.options.values import AGENT_ONLY, PATH, Flag, Location, Switch, Texts
 from reprise_proto.v1.process_pb2 import FoundFile, ProcessPolicy
 
 

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, PlainValidator, ValidatorFunctionWrapHandler, WrapValidator
 
-from reprise_agent.options.values import AGENT_ONLY, Duration, Flag, Interval, Rate, text_of
+from reprise_core.options.values import AGENT_ONLY, Duration, Flag, Interval, Rate, text_of
 from reprise_proto.v1.pacing_pb2 import PacingPolicy, PacingSite
 
 Cloud = Literal["aws", "gcp", "azure"]

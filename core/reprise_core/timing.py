@@ -4,8 +4,6 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from reprise_agent.planning.node_deadlines import Booking
-
 _SAFETY = 1.5
 _MARGIN_SECONDS = 2.0
 """For what no checkpoint's phases show: a worker's start, the commit, and the shim's exit."""
@@ -15,6 +13,13 @@ _WORTH_AHEAD_SECONDS = 3.0
 _REQUEUE_SECONDS = 10.0
 """The least lead under a scheduler, which must also be asked for the job's next run."""
 _SLOWEST_STORE = 10e6
+
+
+class Booking(NamedTuple):
+    """A last checkpoint that is still to come."""
+
+    deadline: float
+    seconds: float
 
 
 class Deadline(NamedTuple):

@@ -1,0 +1,1 @@
+"""What the agent, the shim and the cluster's programs share."""

@@ -1,0 +1,1 @@
+"""System calls, /proc and the native program."""
