@@ -5,7 +5,7 @@ import os
 import pytest
 
 from reprise_agent.gpu import room
-from reprise_agent.gpu.cgroups import memory_limits
+from reprise_agent.linux.memory_limits import memory_limits
 from reprise_proto.errors import RepriseError
 from testbed import cgroups, wait_until
 from testbed.cgroups import joining

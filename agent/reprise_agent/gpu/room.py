@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from reprise_agent.gpu.cgroups import Limit, available_memory, memory_limits
+from reprise_agent.linux.memory_limits import Limit, available_memory, memory_limits
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.units import format_size
 
