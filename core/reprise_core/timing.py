@@ -9,7 +9,7 @@ _MARGIN_SECONDS = 2.0
 """For what no checkpoint's phases show: a worker's start, the commit, and the shim's exit."""
 _SAME_TIME_SECONDS = 5.0
 """Schedulers report one end time differently to each job."""
-_WORTH_AHEAD_SECONDS = 3.0
+_WORTH_PRE_COPY_SECONDS = 3.0
 _REQUEUE_SECONDS = 10.0
 """The least lead under a scheduler, which must also be asked for the job's next run."""
 _SLOWEST_STORE = 10e6
@@ -66,13 +66,13 @@ def latest_start(deadline: Deadline, needed: float) -> float:
     return deadline.at - min(lead, 0.75 * length)
 
 
-def ahead_start(began: float, stop: float, transfer: float, *, measured: bool) -> float:
+def pre_copy_start(began: float, stop: float, transfer: float, *, measured: bool) -> float:
     """When to upload a checkpoint so that the one at `stop` is only the difference. Maybe never.
 
     It is also the first measurement of an unknown store, and then leaves room for a slow one.
     """
     start = max(stop - transfer * (1.25 if measured else 5), began + (stop - began) / 4)
-    worthwhile = transfer >= padded(_WORTH_AHEAD_SECONDS) and start + transfer / _SAFETY <= stop
+    worthwhile = transfer >= padded(_WORTH_PRE_COPY_SECONDS) and start + transfer / _SAFETY <= stop
     return start if worthwhile else math.inf
 
 

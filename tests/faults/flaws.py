@@ -10,7 +10,7 @@ def unsynced_packs():
 
 
 def unsynced_files():
-    from reprise_agent.worker import written
+    from reprise_agent.files import written
 
     written.Written.flush = lambda _: None
 
@@ -22,7 +22,7 @@ def unsynced_results():
 
 
 def forgotten_keeper():
-    from reprise_agent.worker.journal import Journal
+    from reprise_agent.journal import Journal
 
     Journal.save_keeper = lambda *_: None
 
@@ -34,7 +34,7 @@ def no_rollback():
 
 
 def no_thaw():
-    from reprise_agent.worker.journal import Journal
+    from reprise_agent.journal import Journal
 
     Journal.needs_undoing = lambda _: False
 
@@ -76,7 +76,7 @@ def unnoticed_thaw():
 
 
 def forgotten_run():
-    from reprise_agent.worker.journal import Journal
+    from reprise_agent.journal import Journal
 
     Journal.may_have_run = lambda _: False
 

@@ -108,13 +108,13 @@ def _wire_store():
 def _wire_operations():
     from reprise_agent.criu import stream
     from reprise_agent.criu.invocation import Invocation
+    from reprise_agent.files import outputs
     from reprise_agent.files.changes import Changes
     from reprise_agent.files.view import View
     from reprise_agent.gpu.bindings import Bindings
     from reprise_agent.history.claim import Claim
     from reprise_agent.image.writer import Writer
-    from reprise_agent.worker import outputs
-    from reprise_agent.worker.journal import Journal
+    from reprise_agent.journal import Journal
     from reprise_agent.worker.task import Task
     from reprise_core.linux.processes import Process
 

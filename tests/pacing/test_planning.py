@@ -141,10 +141,10 @@ def test_a_bandwidth_whose_unit_was_forgotten_is_refused(key):
 
 
 def test_an_upload_ahead_is_planned_only_if_it_is_worth_it_and_can_end_first():
-    assert 800 < timing.ahead_start(0, 1000, 100, measured=True) <= 900
-    assert timing.ahead_start(0, 1000, 100, measured=False) <= 500
-    assert timing.ahead_start(0, 1000, 1, measured=True) == math.inf
-    assert timing.ahead_start(0, 60, 100, measured=True) == math.inf
+    assert 800 < timing.pre_copy_start(0, 1000, 100, measured=True) <= 900
+    assert timing.pre_copy_start(0, 1000, 100, measured=False) <= 500
+    assert timing.pre_copy_start(0, 1000, 1, measured=True) == math.inf
+    assert timing.pre_copy_start(0, 60, 100, measured=True) == math.inf
 
 
 @settings(derandomize=True, deadline=None)

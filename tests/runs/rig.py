@@ -8,10 +8,10 @@ from concurrent.futures import Future
 from pathlib import Path
 from types import SimpleNamespace
 
+from reprise_agent.journal import Journal, identity_of
 from reprise_agent.runs.node import Node
 from reprise_agent.runs.registry import Registry
 from reprise_agent.runs.state import Activity
-from reprise_agent.worker.journal import Journal, identity_of
 from reprise_core.linux.processes import Process
 from reprise_core.settings import Settings
 from reprise_proto.errors import RepriseError

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from reprise_agent.criu import connections
 from reprise_agent.criu.addresses import readdress
 from reprise_agent.criu.images import Edited, Image
+from reprise_agent.criu.limits import renewed
 from reprise_agent.criu.orphans import give_own_sessions
-from reprise_agent.worker.identity import spare_pid
-from reprise_agent.worker.limits import renewed
+from reprise_agent.criu.tree import spare_pid
 from reprise_proto.v1.criu_pb2 import File, Ghost, Inet, Process, TcpStream
 
 seeded = settings(derandomize=True, max_examples=100, deadline=None)

@@ -8,15 +8,14 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from reprise_agent.criu import plugins, stream
 from reprise_agent.criu.features import kernel_features
 from reprise_agent.criu.program import SEARCH_PATH, Criu
-from reprise_agent.criu.shadowing_mounts import refuse_shadowing_mounts
-from reprise_agent.criu.workdir import Contents, in_container, on_node
+from reprise_agent.criu.workdir import Contents, Workdir
 from reprise_agent.linux.entry import Entry, privileged
 from reprise_proto.errors import Cause, RepriseError
 
@@ -36,8 +35,7 @@ class Toolkit:
     criu: Criu
     folder: Path
     """Private to the agent, and kept between operations."""
-    scratch: Path
-    """As private. It goes with the run, and so does what a killed worker leaves in it."""
+    workdir: Callable[[Entry, Contents], AbstractContextManager[Workdir]]
 
 
 class CriuFailed(RepriseError):
@@ -143,7 +141,6 @@ def invoked(
     toolkit: Toolkit, entry: Entry, verb: str, arguments: Sequence[str], fds: Sequence[int] = ()
 ) -> Iterator[tuple[Invocation, socket.socket]]:
     """Starts CRIU, and gives the socket on which it will ask for image files."""
-    refuse_shadowing_mounts(entry, toolkit.criu, toolkit.folder)
     with ExitStack() as stack:
         listener = stack.enter_context(socket.socket(socket.AF_UNIX))
         features = kernel_features(toolkit.criu, toolkit.folder)
@@ -153,11 +150,7 @@ def invoked(
                 "Have root run `reprise doctor` where the node's agent runs.",
             )
         contents = Contents(features, plugins.LOAD in arguments, listener, _SOCKETS[verb])
-        workdir = stack.enter_context(
-            in_container(entry.user, contents)
-            if entry.user.contained
-            else on_node(toolkit.scratch, contents)
-        )
+        workdir = stack.enter_context(toolkit.workdir(entry, contents))
         listener.listen(1)
         listener.settimeout(STALL_SECONDS)
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from reprise_proto.v1.worker_pb2 import WorkerRequest
+
 SEARCH_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 CAPABILITIES = (
@@ -26,3 +28,8 @@ class Criu:
     """The private prefix, or the system's binary."""
 
     version: tuple[int, ...]
+
+
+def criu_of(request: WorkerRequest) -> Criu:
+    command = tuple(request.criu_command)
+    return Criu(command, Path(command[-1]), tuple(request.criu_version))

@@ -30,7 +30,7 @@ Identity = tuple[int, int] | None
 
 def refuse_shadowing_mounts(entry: Entry, criu: Criu, folder: Path) -> None:
     """`folder` is the agent's own, beside which the keeper mounts."""
-    if entry.mounts is None or entry.user.contained or not (privileged() and entry.user.uid):
+    if entry.mounts is None or not (privileged() and entry.user.uid):
         return
     given = map(Path, [*filter(os.path.isabs, criu.command), *_LOADERS, *SEARCH_PATH.split(":")])
     needed = {path for name in (*given, NATIVE, plugins.FOLDER, folder) for path in _via(name)}

@@ -57,9 +57,9 @@ def on_node(parent: Path, contents: Contents) -> Iterator[Workdir]:
 
 
 @contextmanager
-def in_container(user: User, contents: Contents) -> Iterator[Workdir]:
-    """No path there can be trusted, and its root could follow a descriptor out to the agent's
-    files. So all that CRIU needs is on a file system of its own, which is mounted nowhere.
+def detached(user: User, contents: Contents) -> Iterator[Workdir]:
+    """For a container. No path there can be trusted, and its root could follow a descriptor out
+    to the agent's files. So all that CRIU needs is on a file system that is mounted nowhere.
     """
     with syscalls.detached_tmpfs() as (handle, seal):
         folder = _furnish(handle, contents)

@@ -35,11 +35,9 @@ DRIVER_LIBRARIES = (b"libcuda.", b"libnvidia-")
 
 
 @dataclass(frozen=True)
-class Scene:
+class FrozenFiles:
     view: View
     places: Places
-    scratch: set[bytes]
-    """Those of the job's own folders that a scheduler made."""
     uses: Mapping[bytes, Use]
     other_writers: OtherWriters
     commands: list[tuple[bytes, list[bytes]]]
@@ -55,23 +53,23 @@ class Scene:
     """The folder of the private copies that an earlier restore gave the job."""
 
 
-def capture(scene: Scene, writer: Writer) -> SavedFiles:
+def capture(frozen: FrozenFiles, writer: Writer) -> SavedFiles:
     saved = SavedFiles(
         taken_ns=time.time_ns(),
-        own_folders=sorted(scene.places.own),
-        scratch_folders=sorted(scene.scratch),
-        working_folders=sorted({folder for folder, _ in scene.commands}),
-        excluded=scene.places.excluded,
-        removed=scene.places.removed,
+        own_folders=sorted(frozen.places.own),
+        scratch_folders=sorted(frozen.places.scratch),
+        working_folders=sorted({folder for folder, _ in frozen.commands}),
+        excluded=frozen.places.excluded,
+        removed=frozen.places.removed,
     )
-    copier = _Copier(scene, writer)
-    for file in _all_described(scene):
+    copier = _Copier(frozen, writer)
+    for file in _all_described(frozen):
         path = file.path
         try:
             if stat.S_ISREG(file.mode):
                 copier.add(file)
             elif stat.S_ISLNK(file.mode):
-                file.target = scene.view.do(os.readlink, scene.view.at(path))
+                file.target = frozen.view.do(os.readlink, frozen.view.at(path))
             elif not (file.local and (stat.S_ISDIR(file.mode) or stat.S_ISFIFO(file.mode))):
                 continue
         except OSError as error:
@@ -86,42 +84,42 @@ def capture(scene: Scene, writer: Writer) -> SavedFiles:
     return saved
 
 
-def _all_described(scene: Scene) -> list[SavedFile]:
-    files = {path: _described(scene, path, status) for path, status in _candidates(scene)}
-    folders = {folder for folder, _ in scene.commands}
-    known = {step for path in scene.earlier for step in lineage(path)}
-    found = working_files(scene.view, scene.places, folders, scene.since_ns, known)
-    text = cache(lambda: scripts(scene.view, scene.commands))
+def _all_described(frozen: FrozenFiles) -> list[SavedFile]:
+    files = {path: _described(frozen, path, status) for path, status in _candidates(frozen)}
+    folders = {folder for folder, _ in frozen.commands}
+    known = {step for path in frozen.earlier for step in lineage(path)}
+    found = working_files(frozen.view, frozen.places, folders, frozen.since_ns, known)
+    text = cache(lambda: scripts(frozen.view, frozen.commands))
     for path, status, relative in found:
-        file = files.setdefault(path, _described(scene, path, status))
-        if file.role == SavedFile.ROLE_NEARBY and path not in scene.other_writers.used:
+        file = files.setdefault(path, _described(frozen, path, status))
+        if file.role == SavedFile.ROLE_NEARBY and path not in frozen.other_writers.used:
             file.relative_path, file.in_script = relative, relative in text()
-        elif file.role == SavedFile.ROLE_READ and path not in scene.other_writers.written:
+        elif file.role == SavedFile.ROLE_READ and path not in frozen.other_writers.written:
             file.relative_path, file.in_script = relative, appends_to(text(), relative)
     return [file for _, file in sorted(files.items())]
 
 
-def _candidates(scene: Scene) -> Iterator[tuple[bytes, os.stat_result]]:
-    view, places = scene.view, scene.places
-    used = {step for path in scene.uses for step in lineage(path)}
-    foreign = {step for path in scene.other_writers.used for step in lineage(path)} - used
-    working = {folder for folder, _ in scene.commands}
-    known = set(scene.earlier).union(*(small_folder(view, places, top) for top in working))
-    found = dict(closed_files(view, places, scene.since_ns, known, foreign))
+def _candidates(frozen: FrozenFiles) -> Iterator[tuple[bytes, os.stat_result]]:
+    view, places = frozen.view, frozen.places
+    used = {step for path in frozen.uses for step in lineage(path)}
+    foreign = {step for path in frozen.other_writers.used for step in lineage(path)} - used
+    working = {folder for folder, _ in frozen.commands}
+    known = set(frozen.earlier).union(*(small_folder(view, places, top) for top in working))
+    found = dict(closed_files(view, places, frozen.since_ns, known, foreign))
     yield from found.items()
-    folders = {step for path in (*found, *scene.uses) for step in lineage(os.path.dirname(path))}
-    for path in {*scene.uses, *filter(places.is_local, folders)} - set(found):
+    folders = {step for path in (*found, *frozen.uses) for step in lineage(os.path.dirname(path))}
+    for path in {*frozen.uses, *filter(places.is_local, folders)} - set(found):
         with contextlib.suppress(PermissionError):  # Then the user cannot have changed it either.
             if status := view.status(path):
                 yield path, status
 
 
-def _described(scene: Scene, path: bytes, status: os.stat_result) -> SavedFile:
-    use = scene.uses.get(path)
+def _described(frozen: FrozenFiles, path: bytes, status: os.stat_result) -> SavedFile:
+    use = frozen.uses.get(path)
     file = SavedFile(
         path=path,
-        role=_role(scene, path, use),
-        local=scene.places.is_local(path),
+        role=_role(frozen, path, use),
+        local=frozen.places.is_local(path),
         mode=status.st_mode,
         size=status.st_size,
         mtime_ns=status.st_mtime_ns,
@@ -134,27 +132,27 @@ def _described(scene: Scene, path: bytes, status: os.stat_result) -> SavedFile:
         file.at_end, file.appending = use.at_end(file.size), use.appending
         # After an append the position is the end, until somebody else appends.
         overtaken = 0 < max((writer.position for writer in use.writers), default=0) < file.size
-        before = path in scene.earlier and scene.earlier[path].shared
+        before = path in frozen.earlier and frozen.earlier[path].shared
         file.shared = file.appending and (
-            overtaken or before or path in scene.other_writers.written
+            overtaken or before or path in frozen.other_writers.written
         )
-    elif file.role == SavedFile.ROLE_NEARBY and path not in scene.other_writers.used:
-        log = scene.uses.get(rotated_from(path) or b"")
+    elif file.role == SavedFile.ROLE_NEARBY and path not in frozen.other_writers.used:
+        log = frozen.uses.get(rotated_from(path) or b"")
         file.rotated = bool(log and log.written)
     return file
 
 
-def _role(scene: Scene, path: bytes, use: Use | None) -> SavedFile.Role.ValueType:
-    if use and (path in scene.view.nameless or inside(path, [scene.private])):
+def _role(frozen: FrozenFiles, path: bytes, use: Use | None) -> SavedFile.Role.ValueType:
+    if use and (path in frozen.view.nameless or inside(path, [frozen.private])):
         return SavedFile.ROLE_PRIVATE
-    if (use and use.written) or scene.places.is_own(path):
+    if (use and use.written) or frozen.places.is_own(path):
         return SavedFile.ROLE_OWN
     return SavedFile.ROLE_READ if use else SavedFile.ROLE_NEARBY
 
 
 class _Copier:
-    def __init__(self, scene: Scene, writer: Writer) -> None:
-        self._scene = scene
+    def __init__(self, frozen: FrozenFiles, writer: Writer) -> None:
+        self._frozen = frozen
         self._writer = writer
         self._by_inode: dict[tuple[int, int], SavedFile] = {}
         self._allowance = ALL_OPEN
@@ -169,7 +167,7 @@ class _Copier:
         if earlier and (not stream or self._writer.reuse(stream, earlier.stream)):
             file.sample = earlier.sample
         else:
-            with self._scene.view.opened(file.path) as fd:
+            with self._frozen.view.opened(file.path) as fd:
                 file.sample = sample(fd, file.size)
                 if stream:
                     self._writer.add_file(stream, fd, file.size)
@@ -178,7 +176,7 @@ class _Copier:
 
     def _unchanged(self, file: SavedFile) -> SavedFile | None:
         """Writing through a mapping need not change a file's times."""
-        earlier, use = self._scene.earlier.get(file.path), self._scene.uses.get(file.path)
+        earlier, use = self._frozen.earlier.get(file.path), self._frozen.uses.get(file.path)
         if earlier is None or earlier.role == SavedFile.ROLE_PRIVATE:
             return None
         mapped = (use and use.written) or (earlier.in_use and earlier.role == SavedFile.ROLE_OWN)
@@ -187,15 +185,15 @@ class _Copier:
         return earlier if same and not mapped else None
 
     def _is_held(self, file: SavedFile) -> bool:
-        scene = self._scene
-        if file.local or file.role == SavedFile.ROLE_PRIVATE or file.path in scene.supplied:
+        frozen = self._frozen
+        if file.local or file.role == SavedFile.ROLE_PRIVATE or file.path in frozen.supplied:
             return True
         closed = file.role == SavedFile.ROLE_NEARBY and not file.rotated
-        if closed or scene.places.is_excluded(file.path):
+        if closed or frozen.places.is_excluded(file.path):
             return False
-        if file.role == SavedFile.ROLE_READ and scene.uses[file.path].mapped:
+        if file.role == SavedFile.ROLE_READ and frozen.uses[file.path].mapped:
             driver = os.path.basename(file.path).startswith(DRIVER_LIBRARIES)
-            updatable = is_system(file.path) and not scene.view.user.contained  # An image is fixed.
+            updatable = is_system(file.path) and frozen.places.updatable
             return updatable and file.size <= LARGEST_LIBRARY and not driver
         if file.size > min(LARGEST_OPEN, self._allowance):
             return False

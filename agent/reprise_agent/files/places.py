@@ -10,9 +10,10 @@ import os
 import re
 import stat
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from reprise_agent.files.changes import is_beside
 from reprise_agent.files.view import View
@@ -25,6 +26,12 @@ _MOST_OLD_ENTRIES = 50_000
 """The job is frozen while folders are searched, and a user's old files can be countless."""
 
 
+class Scratch(NamedTuple):
+    own: set[bytes]
+    """Folders that a scheduler made for the job."""
+    shared: set[bytes]
+
+
 @dataclass(frozen=True)
 class Places:
     own: frozenset[bytes]
@@ -35,6 +42,10 @@ class Places:
     """What it wrote to its container's root. Each path counts by itself, without what is in it."""
     removed: tuple[bytes, ...] = ()
     """Where it removed what the container's image has."""
+    scratch: frozenset[bytes] = frozenset()
+    """Those of its own folders that a scheduler made."""
+    updatable: bool = False
+    """The system's libraries may be replaced while the job waits, as an image's are not."""
 
     def is_own(self, path: bytes) -> bool:
         return (path in self.layer or inside(path, self.own)) and not self.is_excluded(path)
@@ -50,22 +61,6 @@ class Places:
     def is_local(self, path: bytes) -> bool:
         listed = path in self.layer or inside(path, self.own | self.shared)
         return listed and not self.is_excluded(path)
-
-
-def scratch_folders(
-    environments: Iterable[Mapping[bytes, bytes]],
-) -> tuple[set[bytes], set[bytes]]:
-    """Those that a scheduler made for the job, and those that it shares."""
-    own: set[bytes] = set()
-    shared = set(SHARED)
-    for environment in environments:
-        job = environment.get(b"SLURM_JOB_ID")
-        for name in (b"TMPDIR", b"SLURM_TMPDIR"):
-            folder = os.path.normpath(environment.get(name, b""))
-            if folder.startswith(b"/") and folder != b"/" and folder not in SHARED:
-                made_for_job = name == b"SLURM_TMPDIR" or job in re.findall(rb"\d+", folder)
-                (own if made_for_job else shared).add(folder)
-    return own, shared - own
 
 
 def lineage(path: bytes) -> Iterator[bytes]:

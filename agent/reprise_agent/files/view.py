@@ -148,7 +148,7 @@ def view_of(pid: int, user: User) -> Iterator[View]:
     root = os.open(f"/proc/{pid}/root", os.O_PATH | os.O_DIRECTORY)
     try:
         foreign = privileged() and processes.file_tree(pid) != processes.file_tree(os.getpid())
-        yield View(root, user, user.contained or foreign)
+        yield View(root, user, user.confined or foreign)
     finally:
         os.close(root)
 

@@ -19,15 +19,19 @@ class User:
     gid: int
     groups: tuple[int, ...]
     bounds: int | None = None
-    """Of a user in a container: the mask of the capabilities that its root has."""
+    """Of a user who is confined to a root directory: the capabilities that root has there."""
 
     @property
-    def contained(self) -> bool:
+    def confined(self) -> bool:
         return self.bounds is not None
 
     @property
+    def all_powerful(self) -> bool:
+        return self.uid == 0 and not self.confined
+
+    @property
     def capabilities(self) -> int:
-        """Those that it has in its container."""
+        """Those that it has where it is confined."""
         return 0 if self.uid else self.bounds or 0
 
     @classmethod
@@ -46,8 +50,8 @@ _thread = threading.local()
 @contextmanager
 def acting_as(user: User) -> Iterator[None]:
     """A thread started inside would keep the user's rights for good: start none."""
-    own, all_powerful = User.current(), user.uid == 0 and not user.contained
-    if own.uid != 0 or all_powerful or getattr(_thread, "user", None) == user:
+    own = User.current()
+    if own.uid != 0 or user.all_powerful or getattr(_thread, "user", None) == user:
         yield
         return
     with ExitStack() as stack:
@@ -57,7 +61,7 @@ def acting_as(user: User) -> Iterator[None]:
         stack.callback(syscalls.set_thread_file_ids, own.uid, own.gid)
         syscalls.set_thread_groups(user.groups)
         syscalls.set_thread_file_ids(user.uid, user.gid)
-        if user.contained:
+        if user.confined:
             held = syscalls.set_thread_capabilities(user.capabilities)
             stack.callback(syscalls.set_thread_capabilities, held)
         _thread.user = user
@@ -67,9 +71,9 @@ def acting_as(user: User) -> Iterator[None]:
 
 @contextmanager
 def confined_to(root: int) -> Iterator[None]:
-    """While acting as a user in a container, as `rooted_at`."""
+    """While acting as a confined user, as `rooted_at`."""
     user = getattr(_thread, "user", None)
-    with rooted_at(root) if user and user.contained else nullcontext():
+    with rooted_at(root) if user and user.confined else nullcontext():
         yield
 
 

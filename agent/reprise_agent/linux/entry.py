@@ -83,7 +83,7 @@ class Entry:
         check_owned(process, self.user)
 
     def join_namespaces(self, process: Process, kinds: Sequence[str]) -> None:
-        if self.user.contained:
+        if self.user.confined:
             self._options.append("-x")
         for kind in kinds:
             if namespace(process.pid, kind) == namespace("self", kind):

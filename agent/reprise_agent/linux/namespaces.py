@@ -40,16 +40,25 @@ def new_host_name(name: str) -> int:
     return _in_thread(make)
 
 
-def new_mounts(like: int, covers: Mapping[str, Path]) -> int:
-    """A copy of the namespace `like` that follows it, but in which some files are covered."""
+def new_mounts(like: int, files: Mapping[str, Path]) -> int:
+    """A copy of the namespace `like` that follows it, but with `files` mounted over others."""
 
-    def make() -> int:
-        syscalls.unshare_namespace("mnt")
-        namespace = os.open("thread-self/ns/mnt", os.O_RDONLY, dir_fd=proc)
+    def mount() -> None:
         syscalls.make_mounts_follow()
-        for target, source in covers.items():
+        for target, source in files.items():
             syscalls.bind_mount(str(source), target)
-        return namespace
+
+    return copy_mounts(like, mount)[0]
+
+
+def copy_mounts(like: int, change: Callable[[], Result]) -> tuple[int, Result]:
+    """`change` runs in the copy, with this process's /proc for its working folder."""
+
+    def make() -> tuple[int, Result]:
+        syscalls.unshare_namespace("mnt")
+        os.fchdir(proc)
+        result = change()
+        return os.open("thread-self/ns/mnt", os.O_RDONLY, dir_fd=proc), result
 
     proc = os.open("/proc", os.O_PATH)  # The one in `like` may be of another PID namespace.
     try:

@@ -43,21 +43,15 @@ class Shadow:
 def new_shadow(like: int, user: User, stage: Path, size: int) -> Shadow:
     """Of the mount namespace `like`. `stage` is an empty folder, and `size` bounds the writes."""
 
-    def make() -> Shadow:
+    def build() -> dict[Path, bool]:
         if not os.path.samestat(own_root, _ROOT.stat()):  # Somebody else has furnished it.
             raise OSError(errno.EPERM, "the caller has a root directory of its own")
-        syscalls.unshare_namespace("mnt")
         syscalls.make_mounts_private()
-        os.fchdir(proc)  # Descriptors are named by our own /proc, whatever that namespace has.
         with contextlib.ExitStack() as stack:
-            shown = _Builder(user, stack).build(stage, size)
-        return Shadow(os.open("thread-self/ns/mnt", os.O_RDONLY), shown)
+            return _Builder(user, stack).build(stage, size)
 
-    own_root, proc = _ROOT.stat(), os.open(_PROC, os.O_PATH)
-    try:
-        return namespaces.inside(like, make)
-    finally:
-        os.close(proc)
+    own_root = _ROOT.stat()
+    return Shadow(*namespaces.copy_mounts(like, build))
 
 
 class _Builder:

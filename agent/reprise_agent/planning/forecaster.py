@@ -24,7 +24,7 @@ class Forecast:
     """The seconds of work that a periodic checkpoint costs the job."""
     mtbf: float
     mostly_changes: bool
-    """It has been seen to rewrite nearly all its memory, so an upload ahead would not help."""
+    """It has been seen to rewrite nearly all its memory, so a pre-copy would not help."""
 
 
 class Forecaster:

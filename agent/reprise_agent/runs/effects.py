@@ -20,10 +20,10 @@ from reprise_core.linux.processes import resident_bytes
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import to_problem
 from reprise_proto.v1.agent_pb2 import Event, ReleaseRequest, ReleaseResponse
-from reprise_proto.v1.worker_pb2 import Order, Outcome
+from reprise_proto.v1.worker_pb2 import Outcome, WorkerRequest
 
 _CHECKPOINTS_TRIED = 64
-"""By a restore. An order must fit in one datagram."""
+"""By a restore. A request must fit in one datagram."""
 _END_SECONDS = 60
 
 
@@ -107,28 +107,28 @@ class Effects:
                 run.supervisor.post(m.SlotAnswered(request.id)).result()
 
     def _serve(self, request: m.Checkpoint | m.Restore) -> m.WorkerEnded:
-        run, order = self._run, Order(operation_id=request.id)
+        run, work = self._run, WorkerRequest(operation_id=request.id)
         with run.journal.locked() as lock:
             if isinstance(request, m.Restore):
-                order.restore.CopyFrom(Order.Restore(descriptors=request.descriptors))
-                outcome = self._carry_out(order, [lock, *request.descriptors.values()])
+                work.restore.CopyFrom(WorkerRequest.Restore(descriptors=request.descriptors))
+                outcome = self._carry_out(work, [lock, *request.descriptors.values()])
                 if outcome.HasField("init") and run.entry.checkpoints:
                     run.forecaster.continued(run.entry.checkpoints[0])
             else:
-                outcome = self._checkpoint(request, order, lock)
+                outcome = self._checkpoint(request, work, lock)
         if not outcome.ending:
             with contextlib.suppress(OSError):
                 run.node.workers.warm_up()
         return self._ended(outcome)
 
-    def _checkpoint(self, request: m.Checkpoint, order: Order, lock: int) -> Outcome:
+    def _checkpoint(self, request: m.Checkpoint, work: WorkerRequest, lock: int) -> Outcome:
         run, began = self._run, time.monotonic()
         likely = run.forecaster.forecast(resident_bytes(run.init.tree()), began).likely
-        order.checkpoint.reason, order.checkpoint.follows = request.reason, request.follows
-        order.checkpoint.predicted_seconds = likely.seconds
-        order.checkpoint.setup_seconds = likely.setup
-        order.checkpoint.expected_bytes = likely.bytes
-        outcome = self._carry_out(order, [lock])
+        work.checkpoint.reason, work.checkpoint.follows = request.reason, request.follows
+        work.checkpoint.predicted_seconds = likely.seconds
+        work.checkpoint.setup_seconds = likely.setup
+        work.checkpoint.expected_bytes = likely.bytes
+        outcome = self._carry_out(work, [lock])
         if outcome.HasField("checkpoint"):
             own = outcome.own_part if run.in_group else outcome.checkpoint
             with contextlib.suppress(OSError):  # The outcome matters more.
@@ -147,8 +147,10 @@ class Effects:
                 keeper.kill_tree()  # Its worker died in the last step, and a retry would make two.
                 keeper.wait(_END_SECONDS)
             if run.journal.needs_undoing():
-                order = Order(operation_id=f"undo-{time.time_ns()}", thaw=Order.Thaw())
-                outcome = self._carry_out(order, [lock])
+                work = WorkerRequest(
+                    operation_id=f"undo-{time.time_ns()}", thaw=WorkerRequest.Thaw()
+                )
+                outcome = self._carry_out(work, [lock])
         return self._ended(outcome)
 
     def _ended(self, outcome: Outcome) -> m.WorkerEnded:
@@ -156,23 +158,23 @@ class Effects:
         stray = not (began or outcome.HasField("init")) and journal.keeper().alive()
         return m.WorkerEnded(outcome, stray or journal.needs_undoing())
 
-    def _carry_out(self, order: Order, descriptors: Sequence[int]) -> Outcome:
+    def _carry_out(self, work: WorkerRequest, descriptors: Sequence[int]) -> Outcome:
         run = self._run
-        order.run.CopyFrom(run.entry)
-        order.run.request.ClearField("description")  # A command line can be megabytes long.
-        del order.run.checkpoints[_CHECKPOINTS_TRIED:]
-        order.folder = str(run.journal.folder)
-        run.node.configure(order)
+        work.run.CopyFrom(run.entry)
+        work.run.request.ClearField("description")  # A command line can be megabytes long.
+        del work.run.checkpoints[_CHECKPOINTS_TRIED:]
+        work.folder = str(run.journal.folder)
+        run.node.configure(work)
 
         def relay(event: Event) -> None:
-            event.operation_id, event.stopping = order.operation_id, bool(run.state.stop)
+            event.operation_id, event.stopping = work.operation_id, bool(run.state.stop)
             run.publish(event)
 
-        status = run.node.workers.carry_out(order, descriptors, relay)
-        if (outcome := run.journal.outcome()).operation_id != order.operation_id:
+        status = run.node.workers.carry_out(work, descriptors, relay)
+        if (outcome := run.journal.outcome()).operation_id != work.operation_id:
             died = RepriseError(f"its worker died with status {status}.", cause=Cause.INTERNAL)
-            outcome = Outcome(operation_id=order.operation_id, problem=to_problem(died))
-            outcome.thawed = order.HasField("thaw")
+            outcome = Outcome(operation_id=work.operation_id, problem=to_problem(died))
+            outcome.thawed = work.HasField("thaw")
             run.journal.save_outcome(outcome)
         return outcome
 
@@ -184,7 +186,7 @@ class Effects:
         if failed and (loss := membership.await_loss(run.mailbox, run.node.settings.heartbeat)):
             return m.Concluded(peer_loss=loss)
         at_stake = run.entry.checkpoints or run.journal.failed_syncs()
-        lost = flush_results(run.entry, run.journal) if at_stake else None
+        lost = flush_results(run.job) if at_stake else None
         return m.Concluded(lost_results=None if told.exit_status else lost)
 
     def _record(self, told: ReleaseRequest | None) -> m.Recorded:

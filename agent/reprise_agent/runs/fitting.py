@@ -6,13 +6,13 @@ account's groups stand in for the shim's, and neither can stand in for a contain
 
 from dataclasses import replace
 
+from reprise_agent.compat.credentials import identity_misfits
 from reprise_agent.compat.files import file_misfits
 from reprise_agent.compat.fingerprint import node_fingerprint
 from reprise_agent.compat.rules import misfits
 from reprise_agent.criu.install.locate import find_criu
 from reprise_agent.runs.node import Node
 from reprise_agent.runs.stored import account_of, as_message, stranger
-from reprise_agent.worker.identity import identity_misfits
 from reprise_agent.worker.task import gpus_of
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.scheduler_pb2 import CheckFitRequest, CheckFitResponse

@@ -1,11 +1,11 @@
 """All that would break a checkpoint of a job that runs on this node."""
 
-from reprise_agent.files.layer import Layer
 from reprise_agent.gpu.steps import Gpus
 from reprise_agent.preflight.obstacles import find_obstacles
 from reprise_agent.runs.run import Run
+from reprise_agent.sandbox.protocol import Sandbox
+from reprise_agent.sandbox.selection import sandbox_of
 from reprise_agent.store.room import lack_of_room
-from reprise_agent.worker.journal import process_of
 from reprise_agent.worker.task import gpus_of
 from reprise_core.linux import processes
 from reprise_proto.errors import RepriseError
@@ -14,16 +14,16 @@ from reprise_proto.errors import RepriseError
 def obstacles_of(run: Run) -> list[RepriseError]:
     # In a turn, since a job that is being dumped holds CRIU's descriptors and mappings.
     with run.journal.locked():
-        found = find_obstacles(run.init, process_of(run.entry.keeper), run.user)
-    try:
-        if run.user.contained and run.shim.alive():
-            Layer.of(run.shim.pid)
-    except RepriseError as error:
-        found.append(error)
+        found = find_obstacles(run.init, run.job.keeper, run.user)
+    found += sandbox_of_run(run).obstacles()
     pids = run.init.tree()
     if lack := lack_of_room(run.entry.request.job.store, run.user, processes.resident_bytes(pids)):
         found.append(lack)
     return [*found, *gpus_of_run(run).obstacles(pids)]
+
+
+def sandbox_of_run(run: Run) -> Sandbox:
+    return sandbox_of(run.job, run.node.site())
 
 
 def gpus_of_run(run: Run) -> Gpus:

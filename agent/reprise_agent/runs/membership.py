@@ -27,7 +27,7 @@ _NEWS_SECONDS = 2.0
 
 
 def check_part(request: RegisterRequest, caller: Caller, criu: Criu) -> None:
-    member, shim, contained = request.group, caller.process.pid, caller.user.contained
+    member, shim, in_pod = request.group, caller.process.pid, bool(caller.container.id)
     # Outside a pod the agent starts the job, which would so escape it.
     filtered = processes.seccomp_filters(shim) > 0
     refusals = {
@@ -35,13 +35,13 @@ def check_part(request: RegisterRequest, caller: Caller, criu: Criu) -> None:
         "it needs a site agent on each node": not privileged(),
         "it cannot use --notify or --from": request.source
         or request.description.scheduling.notify_signal,
-        "it cannot run under a seccomp filter": filtered and not contained,
-        "its pods cannot have hostNetwork": contained
+        "it cannot run under a seccomp filter": filtered and not in_pod,
+        "its pods cannot have hostNetwork": in_pod
         and namespace(shim, "net") == namespace(1, "net"),
     }
     for why in (why for why, applies in refusals.items() if applies):
         raise RepriseError(f'"{request.job.name}" spans several nodes, so {why}.')
-    if not contained:
+    if not in_pod:
         find_egress(criu)
 
 

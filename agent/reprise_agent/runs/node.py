@@ -21,7 +21,7 @@ from reprise_agent.store.location import open_store
 from reprise_agent.store.protocol import Store
 from reprise_core.linux.processes import Process
 from reprise_core.settings import Settings
-from reprise_proto.v1.worker_pb2 import Container, Order
+from reprise_proto.v1.worker_pb2 import Container, WorkerRequest
 
 
 @dataclass(frozen=True)
@@ -61,18 +61,25 @@ class Node:
     def catalog(self, store: str, user: User) -> Catalog:
         return Catalog(self.open_store(store, user), RootKey.load(self.settings.key_file), user.uid)
 
-    def configure(self, order: Order) -> None:
-        """With what a worker must know of this node."""
+    def site(self) -> WorkerRequest:
+        """This node's settings, as a worker gets them."""
         settings = self.settings
-        criu = find_criu(settings.prefix)
-        order.key_file = str(settings.key_file)
-        order.criu_folder = str(self.shared_dir / "criu")
-        order.criu_command.extend(criu.command)
-        order.criu_version.extend(criu.version)
-        order.cuda_checkpoint = str(settings.cuda_checkpoint or "")
-        order.gpu_memory_headroom = settings.gpu_memory_headroom
-        order.storage.CopyFrom(settings.storage_site())
-        order.pacing.CopyFrom(settings.pacing_site())
-        order.group.CopyFrom(settings.group_site())
-        order.group.pods_folder = str(settings.pods_dir)
-        order.heartbeat_seconds = settings.heartbeat
+        site = WorkerRequest(
+            key_file=str(settings.key_file),
+            criu_folder=str(self.shared_dir / "criu"),
+            cuda_checkpoint=str(settings.cuda_checkpoint or ""),
+            gpu_memory_headroom=settings.gpu_memory_headroom,
+            storage=settings.storage_site(),
+            pacing=settings.pacing_site(),
+            group=settings.group_site(),
+            heartbeat_seconds=settings.heartbeat,
+        )
+        site.group.pods_folder = str(settings.pods_dir)
+        return site
+
+    def configure(self, request: WorkerRequest) -> None:
+        """With all that a worker must know of this node."""
+        criu = find_criu(self.settings.prefix)
+        request.MergeFrom(self.site())
+        request.criu_command.extend(criu.command)
+        request.criu_version.extend(criu.version)

@@ -7,14 +7,14 @@ import threading
 import time
 from dataclasses import dataclass
 
+from reprise_agent.files.carry import foreseen_bytes
 from reprise_agent.image.keys import RootKey
 from reprise_agent.pacing.lease_table import LeaseTable
 from reprise_agent.planning import bookings
 from reprise_agent.planning.forecaster import Forecast
 from reprise_agent.planning.notices import notice_seconds
-from reprise_agent.runs.inspection import gpus_of_run
+from reprise_agent.runs.inspection import gpus_of_run, sandbox_of_run
 from reprise_agent.runs.run import Run
-from reprise_agent.worker.files import foreseen_bytes
 from reprise_core import timing
 from reprise_core.linux import processes
 from reprise_core.timing import Booking, Deadline
@@ -33,7 +33,7 @@ class Plan:
 
     deadline: float = math.inf
     stop: float = math.inf
-    ahead: float = math.inf
+    pre_copy: float = math.inf
     periodic: float = math.inf
 
 
@@ -69,7 +69,7 @@ class Planner:
         needed = timing.needed_lead(forecast.cautious.setup, transfer)
         stop = min((timing.latest_start(d, needed) for d in deadlines), default=math.inf)
         self._plan = Plan(
-            soonest, stop, self._ahead(forecast, stop, transfer), self._periodic(forecast)
+            soonest, stop, self._pre_copy(forecast, stop, transfer), self._periodic(forecast)
         )
         return self._plan
 
@@ -83,7 +83,7 @@ class Planner:
         run = self._run
         # A process has just ended, or the survey reports it.
         with contextlib.suppress(OSError, RepriseError):
-            run.forecaster.file_bytes = foreseen_bytes(run.entry, str(run.node.settings.key_file))
+            run.forecaster.file_bytes = foreseen_bytes(run.job, sandbox_of_run(run))
         return self._pause(5.0, 600.0)
 
     def measure_gpus(self) -> float:
@@ -133,7 +133,7 @@ class Planner:
         """Short while the job is young or a checkpoint is near."""
         now, plan = time.monotonic(), self._plan
         age = now - self._run.entry.registered
-        return max(shortest, min(age / 2, (min(plan.stop, plan.ahead) - now) / 8, longest))
+        return max(shortest, min(age / 2, (min(plan.stop, plan.pre_copy) - now) / 8, longest))
 
     def _deadlines(self, forecast: Forecast) -> list[Deadline]:
         state, grace = self._run.entry, self._policy.grace_seconds
@@ -161,11 +161,13 @@ class Planner:
         node_queue = timing.queue_seconds(own, others) if deadline < math.inf else 0
         return max(node_queue, timing.padded(max(cost.transfer, self._store_queue)))
 
-    def _ahead(self, forecast: Forecast, stop: float, transfer: float) -> float:
+    def _pre_copy(self, forecast: Forecast, stop: float, transfer: float) -> float:
         if stop == math.inf or self._policy.every_never or forecast.mostly_changes:
             return math.inf
         run = self._run
-        start = timing.ahead_start(run.entry.registered, stop, transfer, measured=forecast.measured)
+        start = timing.pre_copy_start(
+            run.entry.registered, stop, transfer, measured=forecast.measured
+        )
         in_time = time.monotonic() + forecast.likely.seconds < stop
         fresh = run.state.attempts and run.state.last_attempt > start - transfer
         return start if in_time and not fresh else math.inf

@@ -15,6 +15,7 @@ from reprise_agent.criu.shadowing_mounts import refuse_shadowing_mounts
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.history.claim import Claim
 from reprise_agent.history.history import History
+from reprise_agent.journal import Journal, identity_of
 from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, check_owned, privileged
 from reprise_agent.runs import membership, slices
 from reprise_agent.runs.admission import admit
@@ -28,7 +29,6 @@ from reprise_agent.runs.run_timers import RunTimers
 from reprise_agent.runs.slots import Holder
 from reprise_agent.runs.source import Source
 from reprise_agent.store.location import looks_local
-from reprise_agent.worker.journal import Journal, identity_of
 from reprise_core.linux import processes
 from reprise_core.linux.processes import Process
 from reprise_proto.errors import Cause, RepriseError

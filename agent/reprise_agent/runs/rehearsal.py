@@ -3,13 +3,13 @@
 import uuid
 from collections.abc import Callable
 
+from reprise_agent.journal import Journal, identity_of
 from reprise_agent.runs.node import Caller, Node
-from reprise_agent.worker.journal import Journal, identity_of
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import from_problem
 from reprise_proto.v1.agent_pb2 import Event, Job, JobName, RehearseRequest
 from reprise_proto.v1.rehearsal_pb2 import Rehearsal
-from reprise_proto.v1.worker_pb2 import Order
+from reprise_proto.v1.worker_pb2 import WorkerRequest
 
 LONGEST_RUN = 3600
 
@@ -30,37 +30,37 @@ def rehearse(
         )
     if not job.checkpoints:
         return Rehearsal(verdict=Rehearsal.VERDICT_INCONCLUSIVE, why="It has no checkpoint.")
-    order = _order(node, caller, job, request)
+    work = _work(node, caller, job, request)
     journal = Journal(node.settings.runtime_dir / "rehearsals" / str(caller.user.uid))
     journal.folder.parent.mkdir(0o700, exist_ok=True)
     journal.folder.mkdir(exist_ok=True)
-    order.folder = str(journal.folder)
+    work.folder = str(journal.folder)
 
     def relay(event: Event) -> None:
         event.owner, event.name, event.operation_id = caller.user.uid, job.name, "rehearse"
         node.events.publish(event)
 
     with journal.locked() as lock:
-        if not when_over(lambda: journal.save_stop(order.operation_id)):
+        if not when_over(lambda: journal.save_stop(work.operation_id)):
             raise RepriseError("the drill was cancelled.", cause=Cause.ABORTED)
-        status = node.workers.carry_out(order, [lock], relay)
+        status = node.workers.carry_out(work, [lock], relay)
         outcome = journal.outcome()
-    if outcome.operation_id != order.operation_id:
+    if outcome.operation_id != work.operation_id:
         raise RepriseError(f"the drill's worker died with status {status}.", cause=Cause.INTERNAL)
     if outcome.HasField("problem"):
         raise from_problem(outcome.problem)
     return outcome.rehearsal
 
 
-def _order(node: Node, caller: Caller, job: Job, request: RehearseRequest) -> Order:
-    order = Order(operation_id=str(uuid.uuid4()))
-    order.rehearse.run_seconds = request.run_seconds
-    node.configure(order)
-    run = order.run
+def _work(node: Node, caller: Caller, job: Job, request: RehearseRequest) -> WorkerRequest:
+    work = WorkerRequest(operation_id=str(uuid.uuid4()))
+    work.rehearse.run_seconds = request.run_seconds
+    node.configure(work)
+    run = work.run
     run.uid, run.gid = caller.user.uid, caller.user.gid
     run.groups.extend(caller.user.groups)
     run.shim.CopyFrom(identity_of(caller.process))
     run.checkpoints.append(job.checkpoints[0])
     run.request.job.CopyFrom(JobName(name=job.name, store=job.store))
     run.request.pacing.CopyFrom(request.pacing)
-    return order
+    return work

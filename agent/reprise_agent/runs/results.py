@@ -11,35 +11,33 @@ from collections.abc import Iterator
 from reprise_agent.files.authorship import working_files
 from reprise_agent.files.places import Places
 from reprise_agent.files.view import View, view_of
+from reprise_agent.files.written import Written
+from reprise_agent.job import Job
 from reprise_agent.store.background import Background
-from reprise_agent.worker.files import began_ns
-from reprise_agent.worker.journal import Journal, user_of
-from reprise_agent.worker.written import Written
 from reprise_core.linux import syscalls
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.process_pb2 import SavedFile
-from reprise_proto.v1.worker_pb2 import Run
 
 _SECONDS = 30
 
 
-def flush_results(run: Run, journal: Journal) -> RepriseError | None:
+def flush_results(job: Job) -> RepriseError | None:
     """Returns what has been lost."""
-    flushing = Background(lambda: _flush(run, journal))
+    flushing = Background(lambda: _flush(job))
     return flushing.result() if flushing.wait(_SECONDS) else None
 
 
-def _flush(run: Run, journal: Journal) -> RepriseError | None:
-    told = run.request.process
-    folders = {run.request.description.directory, *told.carry}
+def _flush(job: Job) -> RepriseError | None:
+    told = job.run.request.process
+    folders = {job.run.request.description.directory, *told.carry}
     outputs = [output.path for output in told.outputs]
     try:
-        with view_of(run.shim.pid, user_of(run)) as view:
+        with view_of(job.shim.pid, job.user) as view:
             beside = map(os.path.dirname, [*told.carry, *outputs])
             failed = [path for path in {*folders, *beside} if not _synced(view, path)]
             # The failure may be another user's, so the job's own files are asked.
-            suspects = [*outputs, *told.carry, *_changed(view, run, folders)] if failed else []
-            Written(view, journal, (SavedFile(path=path) for path in suspects)).flush()
+            suspects = [*outputs, *told.carry, *_changed(view, job, folders)] if failed else []
+            Written(view, job.journal, (SavedFile(path=path) for path in suspects)).flush()
     except RepriseError as error:
         return error
     except OSError:  # The shim is gone.
@@ -60,7 +58,7 @@ def _synced(view: View, folder: bytes) -> bool:
     return False
 
 
-def _changed(view: View, run: Run, folders: set[bytes]) -> Iterator[bytes]:
-    nowhere = Places(frozenset(), frozenset(), (os.fsencode(run.request.job.store),))
-    for path, _, _ in working_files(view, nowhere, folders, began_ns(run), set(), _SECONDS / 2):
+def _changed(view: View, job: Job, folders: set[bytes]) -> Iterator[bytes]:
+    nowhere = Places(frozenset(), frozenset(), (os.fsencode(job.run.request.job.store),))
+    for path, _, _ in working_files(view, nowhere, folders, job.began_ns, set(), _SECONDS / 2):
         yield path

@@ -9,6 +9,8 @@ from typing import TypeVar
 
 from reprise_agent.group.mailbox import Mailbox
 from reprise_agent.history.claim import Claim
+from reprise_agent.job import Job
+from reprise_agent.journal import Journal, process_of, user_of
 from reprise_agent.pacing.budget import Budget
 from reprise_agent.planning.cost_history import CostHistory
 from reprise_agent.planning.forecaster import Forecaster
@@ -17,7 +19,6 @@ from reprise_agent.runs.node import Node
 from reprise_agent.runs.slots import Holder
 from reprise_agent.runs.state import Activity, State
 from reprise_agent.runs.supervisor import Supervisor
-from reprise_agent.worker.journal import Journal, process_of, user_of
 from reprise_core.linux.processes import Process
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import printable
@@ -64,6 +65,10 @@ class Run:
     @property
     def entry(self) -> worker_pb2.Run:
         return self.state.entry
+
+    @property
+    def job(self) -> Job:
+        return Job(self.entry, self.journal)
 
     @property
     def claim(self) -> Claim:

@@ -116,7 +116,7 @@ class RunTimers:
                 self._timers.hasten(name)
         yield from looks
         yield Timer("stop", partial(self._stop, plan.deadline), plan.stop)
-        for reason, due in (("ahead", plan.ahead), ("periodic", plan.periodic)):
+        for reason, due in (("ahead", plan.pre_copy), ("periodic", plan.periodic)):
             # After a stop that failed, these are all that the job has.
             if max(due, time.monotonic()) < plan.stop or self._failed_stops:
                 yield Timer(reason, partial(self._go_on_after, reason), due)

@@ -11,9 +11,9 @@ import signal
 from dataclasses import dataclass, replace
 
 from reprise_agent.history import claim
+from reprise_agent.journal import identity_of
 from reprise_agent.runs import messages as m
 from reprise_agent.runs.observer import ending_of
-from reprise_agent.worker.journal import identity_of
 from reprise_proto.errors import Again, Cause, RepriseError
 from reprise_proto.problems import from_problem, printable, to_problem
 from reprise_proto.v1 import worker_pb2

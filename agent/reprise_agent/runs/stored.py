@@ -13,7 +13,7 @@ from reprise_agent.history.history import History
 from reprise_agent.linux.credentials import User
 from reprise_agent.runs.node import Caller, Node
 from reprise_agent.store.protocol import Store
-from reprise_agent.worker.suitability import all_misfits
+from reprise_agent.worker.compatibility import all_misfits
 from reprise_agent.worker.task import gpus_of
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import printable, to_problem

@@ -9,10 +9,10 @@ from concurrent.futures import Future
 
 import structlog
 
+from reprise_agent.journal import Journal
 from reprise_agent.runs import messages as m
 from reprise_agent.runs.state import State, step
 from reprise_agent.runs.timers import Timer, Timers
-from reprise_agent.worker.journal import Journal
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1 import worker_pb2
 

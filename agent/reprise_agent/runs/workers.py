@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from reprise_proto.v1.agent_pb2 import Event
-from reprise_proto.v1.worker_pb2 import Order
+from reprise_proto.v1.worker_pb2 import WorkerRequest
 
 _LONGEST_EVENT = 1 << 16
 
@@ -36,7 +36,7 @@ class Workers:
             self._spare = self._spare or _Worker()
 
     def carry_out(
-        self, order: Order, descriptors: Sequence[int], on_event: Callable[[Event], None]
+        self, request: WorkerRequest, descriptors: Sequence[int], on_event: Callable[[Event], None]
     ) -> int:
         """Returns the worker's exit status. Its outcome is in the run's journal."""
         with self._lock:
@@ -44,7 +44,7 @@ class Workers:
         if worker is None or worker.process.poll() is not None:
             worker = _Worker()
         with worker.link, contextlib.suppress(ConnectionError):
-            socket.send_fds(worker.link, [order.SerializeToString()], descriptors)
+            socket.send_fds(worker.link, [request.SerializeToString()], descriptors)
             while message := worker.link.recv(_LONGEST_EVENT):
                 on_event(Event.FromString(message))
         return worker.process.wait()

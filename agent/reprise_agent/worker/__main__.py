@@ -1,4 +1,4 @@
-"""A worker's life: load, wait for one order on stdin (a socket), carry it out, note the outcome."""
+"""A worker's life: load, await one request on stdin (a socket), carry it out, note the outcome."""
 
 import os
 import resource
@@ -18,9 +18,9 @@ from reprise_agent.worker.undo import undo
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import to_problem
 from reprise_proto.v1.agent_pb2 import ReleaseResponse
-from reprise_proto.v1.worker_pb2 import Order
+from reprise_proto.v1.worker_pb2 import WorkerRequest
 
-LONGEST_ORDER = 1 << 17
+LONGEST_REQUEST = 1 << 17
 _OPERATIONS = {"checkpoint": checkpoint, "restore": restore, "thaw": undo, "rehearse": rehearse}
 _ENDINGS = {Wrecked: ReleaseResponse.ENDING_WRECKED, Superseded: ReleaseResponse.ENDING_SUPERSEDED}
 
@@ -33,18 +33,18 @@ def main() -> None:
     import cryptography.hazmat.primitives.ciphers.aead  # noqa: F401  # While there is time.
 
     agent = socket.socket(fileno=0)
-    message, fds, _, _ = socket.recv_fds(agent, LONGEST_ORDER, 16, socket.MSG_CMSG_CLOEXEC)
+    message, fds, _, _ = socket.recv_fds(agent, LONGEST_REQUEST, 16, socket.MSG_CMSG_CLOEXEC)
     if not message:
         return
-    order = Order.FromString(message)
+    request = WorkerRequest.FromString(message)
     # The first descriptor is the journal's lock, which stays open until this process ends.
-    task = Task(order, dict(zip(order.restore.descriptors, fds[1:], strict=True)), agent)
+    task = Task(request, dict(zip(request.restore.descriptors, fds[1:], strict=True)), agent)
     try:
         with task.lifetime:
-            _OPERATIONS[str(order.WhichOneof("operation"))](task)
+            _OPERATIONS[str(request.WhichOneof("operation"))](task)
     except Exception as error:
         _failed(task, error)
-    task.journal.save_outcome(task.outcome)
+    task.job.journal.save_outcome(task.outcome)
 
 
 def _failed(task: Task, error: Exception) -> None:
@@ -56,14 +56,14 @@ def _failed(task: Task, error: Exception) -> None:
     task.outcome.problem.CopyFrom(to_problem(error))
     if ending := _ENDINGS.get(type(error)):
         task.outcome.ending = ending
-        task.journal.save_outcome(task.outcome)
-        task.init.kill_tree()
+        task.job.journal.save_outcome(task.outcome)
+        task.job.init.kill_tree()
 
 
 def _job_is_gone(task: Task) -> bool:
     """Its files in /proc go a moment before it does."""
-    watched = task.init if task.run.HasField("init") else task.shim
-    return not task.shim.alive() or watched.wait(1)
+    watched = task.job.init if task.job.run.HasField("init") else task.job.shim
+    return not task.job.shim.alive() or watched.wait(1)
 
 
 if __name__ == "__main__":

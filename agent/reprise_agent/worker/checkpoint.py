@@ -6,24 +6,24 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from reprise_agent.compat.fingerprint import mapped_files, node_fingerprint
-from reprise_agent.criu import plugins
+from reprise_agent.criu import channels, plugins, sockets
 from reprise_agent.criu.connections import Unsettled
 from reprise_agent.criu.dump import CriuKilled, Dump, dumped
 from reprise_agent.criu.images import FILES, Image
 from reprise_agent.criu.invocation import CriuFailed
-from reprise_agent.files.other_writers import find_other_writers
+from reprise_agent.criu.tree import describe_tree
+from reprise_agent.files import carry
+from reprise_agent.files.rollback import saved_files
+from reprise_agent.files.written import Written, written_by
 from reprise_agent.gpu.errors import RetryCheckpoint, Wrecked
 from reprise_agent.image.writer import Writer
+from reprise_agent.job import Job
 from reprise_agent.preflight import watches
 from reprise_agent.preflight.foreign_processes import find_foreign_processes
 from reprise_agent.preflight.obstacles import find_obstacles
-from reprise_agent.worker import channels, files, outputs, sockets
-from reprise_agent.worker.cuts import Alone, next_cut
 from reprise_agent.worker.failures import ended_first, explained
-from reprise_agent.worker.identity import describe_tree
-from reprise_agent.worker.journal import process_of
+from reprise_agent.worker.storage import method_of
 from reprise_agent.worker.task import Task
-from reprise_agent.worker.written import Written, written_by
 from reprise_core import portable
 from reprise_core.linux import processes
 from reprise_core.linux.processes import Process
@@ -39,48 +39,50 @@ _PAUSES = (0.0, 0.1, 0.3, 1.0)
 
 def checkpoint(task: Task) -> None:
     # Of a job's parts only the one that began tries again, or they would never stop.
-    for pause in _PAUSES[:1] if task.order.checkpoint.follows else _PAUSES:
+    for pause in _PAUSES[:1] if task.request.checkpoint.follows else _PAUSES:
         time.sleep(pause)
         del task.outcome.phases[:]
         try:
-            with next_cut(task) as cut, _diagnosed(task):
-                return _checkpoint(task, cut) if cut else None
+            with task.peers.round() as wanted, _diagnosed(task):
+                return _checkpoint(task) if wanted else None
         except Again as error:
             failure = error
     raise failure
 
 
-def _checkpoint(task: Task, cut: Alone) -> None:
-    pids = task.init.tree()
-    if not pids:
-        raise ended_first()
-    _refuse_foreign_processes(task)
-    files.refuse_removed_scratch(task)
-    task.expected_bytes = processes.resident_bytes(pids)
-    part = _new_part(task)
-    journal_gpu = partial(task.journal.save_undo, "gpu")
-    devices = task.run.request.devices
-
+def _checkpoint(task: Task) -> None:
+    job, peers, reason = task.job, task.peers, task.request.checkpoint.reason
+    _refuse_unsafe(task)
+    part, claim = _new_part(task), task.history.held(job.run.claim_id)
+    devices = job.run.request.devices
     with (
-        cut.new_writer() as writer,
-        written_by(task.init, task.user, task.journal) as written,
+        peers.new_writer(claim, method_of(task.request), reason) as writer,
+        written_by(job) as written,
         contextlib.ExitStack() as rescue,
     ):
-        commit = partial(_commit, task, cut, writer, part, written)
-        with task.gpus.suspended(task.init.tree, journal_gpu, task.phase, devices) as gpus:
+        commit = partial(_commit, task, writer, part, written)
+        with task.gpus.suspended(job.init.tree, task.journal_gpus, task.phase, devices) as gpus:
             part.gpu.CopyFrom(gpus.state)
-            with cut.isolated(), _frozen(task, writer, part, gpus.criu_arguments) as dump:
-                cut.await_frozen()
+            with peers.link_down(), _frozen(task, writer, part, gpus.criu_arguments) as dump:
+                peers.barrier("frozen")  # Files that the parts share are now at rest.
                 written.add(_capture(task, writer, part, dump), part.process.outputs)
-                if cut.stops():
-                    commit()
+                if stop := peers.agree(job.journal.stop()):
+                    commit(stop)  # Durable, and only then
                     _end(task, part)
                     gpus.job_ended()
                 else:
-                    rescue.enter_context(_committing_if_wrecked(commit))
-        journal_gpu("")
-        if not task.outcome.HasField("checkpoint"):
-            commit()
+                    rescue.enter_context(_committing_if_wrecked(partial(commit, reason)))
+        task.journal_gpus("")
+        if not stop:
+            commit(reason)  # The job runs again.
+
+
+def _refuse_unsafe(task: Task) -> None:
+    if not (pids := task.job.init.tree()):
+        raise ended_first()
+    _refuse_foreign_processes(task.job)
+    carry.refuse_removed_scratch(task.job, task.sandbox)
+    task.expected_bytes = processes.resident_bytes(pids)
 
 
 @contextlib.contextmanager
@@ -91,13 +93,13 @@ def _diagnosed(task: Task) -> Iterator[None]:
     except (RetryCheckpoint, Unsettled) as error:
         raise Again.of(error) from None
     except CriuFailed as error:
-        if isinstance(error, CriuKilled) and task.run.checkpoints:
+        if isinstance(error, CriuKilled) and task.job.run.checkpoints:
             # The damage can be silent, so the job is not trusted even if it runs on.
             told = explained(task, error)
             raise Wrecked(told.what, told.cure, told.cause) from None
-        if not task.init.alive():
+        if not task.job.init.alive():
             raise ended_first() from None
-        obstacles = find_obstacles(task.init, process_of(task.run.keeper), task.user)
+        obstacles = find_obstacles(task.job.init, task.job.keeper, task.job.user)
         failure = explained(task, error, obstacles)
         lasting = obstacles or error.cause is Cause.DEADLINE_EXCEEDED
         raise failure if lasting else Again.of(failure) from None
@@ -116,87 +118,96 @@ def _committing_if_wrecked(commit: Callable[[], None]) -> Iterator[None]:
 
 def _new_part(task: Task) -> Part:
     part = Part(fingerprint=node_fingerprint(task.toolkit.criu.version))
-    if task.run.request.portable:
+    if task.job.run.request.portable:
         portable.narrow(part.fingerprint)
-    part.predicted_seconds = task.order.checkpoint.predicted_seconds
-    part.process.channels.extend(channels.describe(task.init))
+    part.predicted_seconds = task.request.checkpoint.predicted_seconds
+    part.process.channels.extend(channels.describe(task.job.init))
     return part
 
 
-def _refuse_foreign_processes(task: Task) -> None:
-    for foreign in find_foreign_processes(task.init, process_of(task.run.keeper), task.user):
+def _refuse_foreign_processes(job: Job) -> None:
+    for foreign in find_foreign_processes(job.init, job.keeper, job.user):
         raise foreign
 
 
 @contextlib.contextmanager
 def _frozen(task: Task, writer: Writer, part: Part, for_gpus: list[str]) -> Iterator[Dump]:
-    pids, last = task.init.tree(), max((c.created for c in task.run.checkpoints), default=0)
+    pids, last = task.job.init.tree(), max((c.created for c in task.job.run.checkpoints), default=0)
     arguments = [
-        *files.DUMP_ARGUMENTS,
+        *carry.DUMP_ARGUMENTS,
         *plugins.wait_arguments(time.time() - last),
         *watches.dump_arguments(pids),
         *sockets.dump_arguments(pids),
         *channels.dump_arguments(part.process),
         *for_gpus,
     ]
-    sink, check = _Sink(task, writer), partial(_refuse_foreign_processes, task)
+    sink, check = _Sink(task, writer), partial(_refuse_foreign_processes, task.job)
     with contextlib.ExitStack() as stack:
         with task.phase("dump"):
-            dumping = dumped(task.toolkit, task.init, task.user, arguments, sink, check)
+            dumping = dumped(task.toolkit, task.job.init, task.job.user, arguments, sink, check)
             dump = stack.enter_context(dumping)
         yield dump
 
 
 def _capture(task: Task, writer: Writer, part: Part, dump: Dump) -> list[SavedFile]:
     """What CRIU leaves out, as it is at the moment of the image. Returns the files to flush."""
-    images = dump.images
-    with task.phase("capture"), _whole_throughout(task) as pids:
+    job, images = task.job, dump.images
+    with task.phase("capture"), _whole_throughout(job) as pids:
         listed = Image.parse(images[FILES], File)
-        other_writers = find_other_writers(task.user.uid, task.shim.pid, pids)
-        describe_tree(pids, task.shim, part.process)
-        part.fingerprint.mapped_files.extend(mapped_files(pids, task.user))
-        sockets.settle(task.init, task.run.request.group, listed.entries, images)
-        channels.capture_input(task.init, task.shim, part.process)
-        outputs.capture(task, writer, part.process, other_writers)
-        written = files.carry(task, writer, part, listed.entries, dump, other_writers)
+        describe_tree(pids, job.shim, part.process)
+        part.fingerprint.mapped_files.extend(mapped_files(pids, job.user))
+        sockets.settle(job.init, task.peers.is_peer, listed.entries, images)
+        channels.capture_input(job.init, job.shim, part.process)
+        earlier = _earlier_files(task)
+        written = carry.carry(job, task.sandbox, writer, part, listed.entries, dump, earlier)
         for name, data in (images | {FILES: bytes(listed)}).items():
             writer.add_bytes(name, data)
     return written
 
 
+def _earlier_files(task: Task) -> dict[bytes, SavedFile]:
+    for summary in task.job.run.checkpoints[:1]:
+        with (
+            contextlib.suppress(RepriseError),  # Then every file is read again.
+            task.open_checkpoint(summary.sequence) as reader,
+        ):
+            return {file.path: file for file in saved_files(reader).files}
+    return {}
+
+
 @contextlib.contextmanager
-def _whole_throughout(task: Task) -> Iterator[list[int]]:
+def _whole_throughout(job: Job) -> Iterator[list[int]]:
     """A job that is killed or thawed in mid-dump can leave an image that only looks whole."""
-    pids = task.init.tree()
+    pids = job.init.tree()
     try:
         yield pids
     finally:
-        if not processes.tracer(task.init.pid) and task.init.alive():
+        if not processes.tracer(job.init.pid) and job.init.alive():
             raise Again("CRIU was killed, which let the job run on while it was being saved.")
-        if len(pids) < 2 or task.init.tree() != pids or not task.shim.alive():
+        if len(pids) < 2 or job.init.tree() != pids or not job.shim.alive():
             raise ended_first()
     # Init reaps at once, so this one has only just died, and may have been the job itself.
-    if not all(map(Process.find, processes.children(task.init.pid))):
+    if not all(map(Process.find, processes.children(job.init.pid))):
         raise Again("a process of the job ended as it was being frozen.", cause=Cause.ABORTED)
 
 
-def _commit(task: Task, cut: Alone, writer: Writer, part: Part, written: Written) -> None:
+def _commit(task: Task, writer: Writer, part: Part, written: Written, reason: str) -> None:
     part.phases.extend(task.outcome.phases)
     task.expected_bytes = writer.bytes_read
     with task.phase("commit"):
         written.flush()
-        cut.commit(writer, part)
+        task.peers.commit(writer, part, reason, task.moved, task.outcome)
 
 
 def _end(task: Task, part: Part) -> None:
     """The outcome comes first: whoever sees the job die will ask why."""
-    criu = processes.tracer(task.init.pid)
-    task.journal.save_may_have_run(True)  # It runs on as soon as CRIU or this worker is killed.
+    criu = processes.tracer(task.job.init.pid)
+    task.job.journal.save_may_have_run(True)  # It runs on as soon as CRIU or this worker is killed.
     task.outcome.ending = ReleaseResponse.ENDING_STOPPED
-    task.journal.save_outcome(task.outcome)
-    channels.take_input(task.init, part.process)
-    task.init.kill_tree()
-    task.journal.save_may_have_run(not (criu and criu.alive()))
+    task.job.journal.save_outcome(task.outcome)
+    channels.take_input(task.job.init, part.process)
+    task.job.init.kill_tree()
+    task.job.journal.save_may_have_run(not (criu and criu.alive()))
 
 
 class _Sink:

@@ -36,11 +36,11 @@ def explained(
 def _keep_log(task: Task, log: str) -> Path:
     """In a folder that is the agent's, so that the user cannot plant a link in it."""
     folder = task.toolkit.folder.with_name("logs")
-    prefix = f"{task.user.uid}-"
+    prefix = f"{task.job.user.uid}-"
     for old in sorted(folder.glob(f"{prefix}*"), key=os.path.getmtime)[:-_LOGS_KEPT]:
         old.unlink(missing_ok=True)
     handle, path = tempfile.mkstemp(".log", prefix, folder)
     with open(handle, "w") as file:
         file.write(log)
-        os.fchown(handle, task.user.uid, -1)
+        os.fchown(handle, task.job.user.uid, -1)
     return Path(path)

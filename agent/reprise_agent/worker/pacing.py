@@ -7,42 +7,42 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from reprise_agent.image.keys import RootKey
+from reprise_agent.journal import Journal, process_of
 from reprise_agent.pacing.budget import Budget
 from reprise_agent.pacing.lease_table import LeaseTable
 from reprise_agent.pacing.leaseholder import Wish
 from reprise_agent.pacing.paced import Paced
 from reprise_agent.pacing.pacer import Pacer
 from reprise_agent.store.protocol import Store
-from reprise_agent.worker.journal import Journal, process_of
 from reprise_proto.v1.pacing_pb2 import Lease, Passage
-from reprise_proto.v1.worker_pb2 import Order
+from reprise_proto.v1.worker_pb2 import WorkerRequest
 
 _PASSAGE = "passage"
 _LONGEST_DELAY = 300.0
 
 _in_use: list[Paced] = []
-"""A worker lives for one order."""
+"""A worker lives for one request."""
 
 
 @contextlib.contextmanager
-def pacing(order: Order) -> Iterator[Callable[[Store], Store]]:
-    request, journal = order.run.request, Journal(Path(order.folder))
-    budget = Budget.of(request.job.store, request.pacing, order.pacing)
+def pacing(request: WorkerRequest) -> Iterator[Callable[[Store], Store]]:
+    asked, journal = request.run.request, Journal(Path(request.folder))
+    budget = Budget.of(asked.job.store, asked.pacing, request.pacing)
 
     def wrap(store: Store) -> Store:
         if budget.cap == math.inf:
             return store
         paced = Paced(store, budget.cap)
         _in_use.append(paced)
-        stack.callback(_note_passage, order, paced)
+        stack.callback(_note_passage, request, paced)
         if budget.shared:
             lease_table = LeaseTable(
-                store, RootKey.load(Path(order.key_file)).leasing, order.run.uid
+                store, RootKey.load(Path(request.key_file)).leasing, request.run.uid
             )
             pacer = stack.enter_context(
-                Pacer(paced, lease_table, budget, lambda: _wish(order, journal))
+                Pacer(paced, lease_table, budget, lambda: _wish(request, journal))
             )
-            _await_turn(order, pacer)
+            _await_turn(request, pacer)
         return paced
 
     with contextlib.ExitStack() as stack:
@@ -63,29 +63,29 @@ def held_seconds(journal: Journal, operation_id: str) -> float:
     return 0.0
 
 
-def _await_turn(order: Order, pacer: Pacer) -> None:
+def _await_turn(request: WorkerRequest, pacer: Pacer) -> None:
     """A job had better run than wait frozen. It is frozen just in time to have bytes ready."""
-    lead = 2 * max(1.0, order.checkpoint.setup_seconds)
+    lead = 2 * max(1.0, request.checkpoint.setup_seconds)
     patience = time.monotonic() + _LONGEST_DELAY
-    client = process_of(order.run.init if order.HasField("checkpoint") else order.run.shim)
+    client = process_of(request.run.init if request.HasField("checkpoint") else request.run.shim)
     while pacer.wait > lead and time.monotonic() < patience and client.alive():
         time.sleep(0.02)
 
 
-def _note_passage(order: Order, paced: Paced) -> None:
-    passage = Passage(operation_id=order.operation_id, held_seconds=paced.meter.held_seconds)
+def _note_passage(request: WorkerRequest, paced: Paced) -> None:
+    passage = Passage(operation_id=request.operation_id, held_seconds=paced.meter.held_seconds)
     with contextlib.suppress(OSError):  # The planner only gets more careful without it.
-        Path(order.folder, _PASSAGE).write_bytes(passage.SerializeToString())
+        Path(request.folder, _PASSAGE).write_bytes(passage.SerializeToString())
 
 
-def _wish(order: Order, journal: Journal) -> Wish:
+def _wish(request: WorkerRequest, journal: Journal) -> Wish:
     """Asked again and again, since a stop takes over the checkpoint that is under way."""
-    if order.HasField("restore"):
-        return Wish(Lease.NEED_AWAITED, order.run.checkpoints[0].stored_bytes)
-    if order.HasField("rehearse"):
-        return Wish(Lease.NEED_ROUTINE, order.run.checkpoints[0].stored_bytes)
-    size, stop = order.checkpoint.expected_bytes, journal.stop()
+    if request.HasField("restore"):
+        return Wish(Lease.NEED_AWAITED, request.run.checkpoints[0].stored_bytes)
+    if request.HasField("rehearse"):
+        return Wish(Lease.NEED_ROUTINE, request.run.checkpoints[0].stored_bytes)
+    size, stop = request.checkpoint.expected_bytes, journal.stop()
     if stop and (run := journal.run()).HasField("evicted_by"):
         return Wish(Lease.NEED_DEADLINE, size, run.evicted_by)
-    routine = order.checkpoint.reason == "periodic" and not stop
+    routine = request.checkpoint.reason == "periodic" and not stop
     return Wish(Lease.NEED_ROUTINE if routine else Lease.NEED_AWAITED, size)

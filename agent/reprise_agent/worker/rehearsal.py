@@ -12,21 +12,20 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from reprise_agent.compat.credentials import filter_misfits, identity_misfits
 from reprise_agent.compat.files import file_misfits
 from reprise_agent.compat.fingerprint import node_fingerprint
 from reprise_agent.compat.misfit import describe
 from reprise_agent.compat.rules import misfits
 from reprise_agent.files.capture import DRIVER_LIBRARIES
+from reprise_agent.files.restored import RestoredFiles, rolled_back
 from reprise_agent.files.rollback import LastRun, saved_files
 from reprise_agent.files.view import view_of
 from reprise_agent.gpu import leftovers, room
 from reprise_agent.image.reader import Reader
 from reprise_agent.linux.entry import privileged
-from reprise_agent.worker import files
-from reprise_agent.worker.identity import filter_misfits, identity_misfits
-from reprise_agent.worker.isolation import Isolation, Streams, Unfit, isolated
+from reprise_agent.sandbox.isolation import Isolation, Streams, Unfit, isolated
 from reprise_agent.worker.restore import held
-from reprise_agent.worker.restored_files import RestoredFiles, rolled_back
 from reprise_agent.worker.task import Task
 from reprise_core.linux.processes import Process
 from reprise_proto.errors import Again, Cause, RepriseError
@@ -96,7 +95,7 @@ def _judge(task: Task, record: JobRecord) -> None:
         told.verdict = Rehearsal.VERDICT_INCONCLUSIVE
         told.why = printable(f"Checkpoint {summary.sequence} is whole, but {why}")
     else:
-        _conclude(told, task.order.rehearse.run_seconds)
+        _conclude(told, task.request.rehearse.run_seconds)
 
 
 def _refuse_unreachable(task: Task, record: JobRecord) -> None:
@@ -114,30 +113,30 @@ def _refuse_unreachable(task: Task, record: JobRecord) -> None:
 
 def _rehearse_part(task: Task, record: JobRecord, reader: Reader, number: int | None) -> None:
     told, part = task.outcome.rehearsal, reader.manifest.parts[0]
-    caller = task.shim
+    caller = task.job.shim
     _refuse_misfits(task, reader, caller)
     written = _written_files(task, reader, caller)
     size = _room_to_write(reader, written, caller)
     untried = [_GPUS] * bool(part.gpu.cuda_pids) + [_PARTS] * (number is not None)
     told.untried.extend(step for step in untried if step not in told.untried)
-    seconds = 0 if untried else task.order.rehearse.run_seconds
+    seconds = 0 if untried else task.request.rehearse.run_seconds
     plugins = leftovers.restore_arguments() if part.gpu.leftovers else []
 
-    (stage := files.private_folder(task)).mkdir(0o755, exist_ok=True)
+    (stage := task.sandbox.private_folder).mkdir(0o755, exist_ok=True)
     with (
-        isolated(task, stage, size, number) as place,
-        contextlib.closing(Streams(part.process.channels, task.user)) as streams,
+        isolated(task.job, task.toolkit, stage, size, number) as place,
+        contextlib.closing(Streams(part.process.channels, task.job.user)) as streams,
     ):
-        task.place, task.descriptors = place.visitor, streams.for_job
+        task.job.place, task.descriptors = place.visitor, streams.for_job
         with (
             _rolled_back(task, reader, place, written, record) as restored_files,
             contextlib.suppress(_Over),
-            held(task, reader, restored_files, place.home, plugins, []) as job,
+            held(task, reader, restored_files, place.network, plugins, []) as tree,
         ):
-            told.processes += len(job.init.tree()) - 1
+            told.processes += len(tree.init.tree()) - 1
             if seconds:
-                job.resume()
-                if (status := streams.await_end(seconds, job.init, task.check_wanted)) is not None:
+                tree.resume()
+                if (status := streams.await_end(seconds, tree.init, task.check_wanted)) is not None:
                     told.exit_status = status
             raise _Over
         told.output += streams.output
@@ -156,18 +155,20 @@ def _refuse_misfits(task: Task, reader: Reader, caller: Process) -> None:
         (drivers if is_driver else others).mapped_files.append(file)
     of_node = misfits(part.fingerprint, node_fingerprint(task.toolkit.criu.version))
     of_node += filter_misfits(part.process, caller)
-    if of_node := [*of_node, *file_misfits(drivers, task.user, root)]:
+    if of_node := [*of_node, *file_misfits(drivers, task.job.user, root)]:
         raise Unfit(
             f"it does not fit this node:\n{describe(of_node)}",
             f"Drill it on a node like {part.fingerprint.host}.",
         )
-    if found := identity_misfits(part.process, task.user) + file_misfits(others, task.user, root):
+    if found := identity_misfits(part.process, task.job.user) + file_misfits(
+        others, task.job.user, root
+    ):
         raise RepriseError(f"it would be refused:\n{describe(found)}")
 
 
 def _written_files(task: Task, reader: Reader, caller: Process) -> dict[bytes, int]:
     """Those that the job has open for writing, with their sizes now."""
-    with view_of(caller.pid, task.user) as view:
+    with view_of(caller.pid, task.job.user) as view:
         sizes = {}
         for file in saved_files(reader).files:
             with contextlib.suppress(OSError):
@@ -206,7 +207,9 @@ def _rolled_back(
     with contextlib.ExitStack() as stack:
         try:
             _detach(task, written)
-            restored_files = stack.enter_context(rolled_back(task, reader, before))
+            restored_files = stack.enter_context(
+                rolled_back(task.job, task.sandbox, reader, before)
+            )
         except RepriseError as error:
             raise error if isinstance(error, Unfit) else Again.of(error) from None
         yield restored_files
@@ -214,7 +217,7 @@ def _rolled_back(
 
 def _detach(task: Task, written: dict[bytes, int]) -> None:
     """Until it is opened for writing, a file in an overlay grows with the live one."""
-    with view_of(task.place.pid, task.user) as view:
+    with view_of(task.job.place.pid, task.job.user) as view:
         for path in written:
             try:
                 with view.opened(path, os.O_WRONLY):
@@ -247,6 +250,6 @@ def _conclude(told: Rehearsal, seconds: float) -> None:
 
 def _check_wanted(task: Task, agent: int) -> None:
     """Asked at safe moments. A signal's exception could strike while rights are being changed."""
-    stopped = task.journal.stop() == task.order.operation_id
-    if stopped or os.getppid() != agent or not task.shim.alive():
+    stopped = task.job.journal.stop() == task.request.operation_id
+    if stopped or os.getppid() != agent or not task.job.shim.alive():
         raise _Cancelled

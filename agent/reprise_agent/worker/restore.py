@@ -2,56 +2,57 @@
 
 import contextlib
 from collections.abc import Iterator
-from functools import partial
 
 from reprise_agent.compat.misfit import describe
+from reprise_agent.criu import channels, limits, sockets
 from reprise_agent.criu.images import FILES, TREE, Edited, Image
 from reprise_agent.criu.invocation import CriuFailed
 from reprise_agent.criu.orphans import give_own_sessions
 from reprise_agent.criu.restore import Restored, restored
+from reprise_agent.criu.tree import former_self
+from reprise_agent.files import carry, outputs
+from reprise_agent.files.other_jobs import last_run
+from reprise_agent.files.restored import RestoredFiles, rolled_back
 from reprise_agent.files.rollback import LastRun
 from reprise_agent.gpu.errors import RetryRestore
+from reprise_agent.group.network import JobNetwork
 from reprise_agent.image.reader import Reader
+from reprise_agent.journal import identity_of
 from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, privileged
-from reprise_agent.worker import channels, files, limits, outputs, sockets
+from reprise_agent.worker.compatibility import all_misfits
 from reprise_agent.worker.failures import explained
-from reprise_agent.worker.identity import former_self
-from reprise_agent.worker.job_network import JobNetwork
-from reprise_agent.worker.journal import identity_of
-from reprise_agent.worker.other_jobs import last_run
-from reprise_agent.worker.restored_files import RestoredFiles, rolled_back
-from reprise_agent.worker.reunions import Homing, Party, Reunion, gathered
-from reprise_agent.worker.suitability import all_misfits
+from reprise_agent.worker.storage import open_catalog
 from reprise_agent.worker.task import Task
 from reprise_core.linux import processes
 from reprise_proto.errors import Again, Cause, RepriseError
 from reprise_proto.problems import printable
 from reprise_proto.v1.criu_pb2 import File, Process
 from reprise_proto.v1.image_pb2 import Part
+from reprise_proto.v1.worker_pb2 import Outcome
 
 
 def restore(task: Task) -> None:
-    with gathered(task) as party:
-        if isinstance(party, Reunion) and not task.run.checkpoints:
-            party.start()
-        else:
-            _restore_newest(task, party)
+    with task.peers.gathered(task.descriptors):
+        if task.job.run.checkpoints:
+            _restore_newest(task)
+        elif init := task.peers.start():
+            task.outcome.init.CopyFrom(init)
 
 
-def _restore_newest(task: Task, party: Party) -> None:
+def _restore_newest(task: Task) -> None:
     """Of the checkpoints that can be restored."""
     failures: list[tuple[int, RepriseError]] = []
-    for summary in task.run.checkpoints:
+    for summary in task.job.run.checkpoints:
         task.expected_bytes = summary.logical_bytes
         try:
             try:
-                _try(task, party, summary.sequence)
+                _try(task, summary.sequence)
             except Again:
-                _try(task, party, summary.sequence)
+                _try(task, summary.sequence)
         except RepriseError as error:
             failures.append((summary.sequence, error))
             # Going back in time is no cure for a store that is away for the moment.
-            if error.cause is Cause.UNAVAILABLE or not task.shim.alive():
+            if error.cause is Cause.UNAVAILABLE or not task.job.shim.alive():
                 break
             continue
         task.outcome.restored.checkpoint.CopyFrom(summary)
@@ -66,62 +67,65 @@ def _restore_newest(task: Task, party: Party) -> None:
     raise _refusal(task, failures)
 
 
-def _try(task: Task, party: Party, sequence: int) -> None:
-    with party.homing() as homing, task.open_checkpoint(sequence) as reader:
+def _try(task: Task, sequence: int) -> None:
+    del task.outcome.phases[:]
+    with task.peers.attempt(), task.open_checkpoint(sequence) as reader:
         try:
-            _restore_from(task, reader, homing)
+            _restore(task, reader)
         except RetryRestore as error:
             raise Again.of(error) from None
 
 
-def _restore_from(task: Task, reader: Reader, homing: Homing) -> None:
-    part = reader.manifest.parts[0]
-    del task.outcome.phases[:]
+def _restore(task: Task, reader: Reader) -> None:
+    job, peers, part = task.job, task.peers, reader.manifest.parts[0]
     _refuse_misfits(task, part)
-    before = last_run(task, reader.manifest)
-    journal_gpu = partial(task.journal.save_undo, "gpu")
-    homing.await_files()
+    before = last_run(job, reader.manifest, open_catalog(task.request), peers.stops_at_once)
+    peers.await_files()
     with (
-        rolled_back(task, reader, before) as restored_files,
-        homing.housed(reader) as home,
-        task.gpus.restoring(part.gpu, task.run.request.devices, journal_gpu) as gpus,
-        held(task, reader, restored_files, home, gpus.criu_arguments, gpus.descriptors) as job,
+        rolled_back(job, task.sandbox, reader, before) as files,
+        peers.network(reader.part_names) as network,
+        task.gpus.restoring(part.gpu, job.run.request.devices, task.journal_gpus) as gpus,
+        held(task, reader, files, network, gpus.criu_arguments, gpus.descriptors) as tree,
     ):
-        homing.await_restored()
-        task.journal.save_keeper(job.keeper)
-        task.journal.save_may_have_run(True)
-        job.resume()
-        gpus.resume({processes.inner_pid(pid): pid for pid in job.init.tree()}, task.phase)
-        homing.connect(home)
-        notices = outputs.put_back(task, reader, before)
-    journal_gpu("")
-    task.outcome.init.CopyFrom(identity_of(job.init))
-    task.outcome.keeper.CopyFrom(identity_of(job.keeper))
-    task.outcome.gpus = sum(gpu.used for gpu in part.gpu.gpus)
-    told = task.outcome.restored
-    told.notices.extend(map(printable, [*restored_files.rollback.notices, *notices, *gpus.notices]))
+        peers.barrier("restored")
+        job.journal.save_keeper(tree.keeper)
+        job.journal.save_may_have_run(True)
+        tree.resume()
+        gpus.resume({processes.inner_pid(pid): pid for pid in tree.init.tree()}, task.phase)
+        peers.connect(network)
+        notices = outputs.put_back(job, reader, before)
+    task.journal_gpus("")
+    _report(task.outcome, part, tree, [*files.rollback.notices, *notices, *gpus.notices])
+
+
+def _report(outcome: Outcome, part: Part, tree: Restored, notices: list[str]) -> None:
+    outcome.init.CopyFrom(identity_of(tree.init))
+    outcome.keeper.CopyFrom(identity_of(tree.keeper))
+    outcome.gpus = sum(gpu.used for gpu in part.gpu.gpus)
+    told = outcome.restored
+    told.notices.extend(map(printable, notices))
     told.input_ended = part.process.input_ended
     told.input_path, told.input_offset = part.process.input_path, part.process.input_offset
 
 
 def _refuse_misfits(task: Task, part: Part) -> None:
-    version, devices = task.toolkit.criu.version, task.run.request.devices
-    found = all_misfits(part, version, task.shim, task.user, task.gpus, devices)
+    version, devices = task.toolkit.criu.version, task.job.run.request.devices
+    found = all_misfits(part, version, task.job.shim, task.job.user, task.gpus, devices)
     if found:
-        origin = task.run.checkpoints[0].node
+        origin = task.job.run.checkpoints[0].node
         raise RepriseError(
             f"it does not fit this node:\n{describe(found)}",
             f"Continue it on a node that is as {origin} was when it was saved there.",
         )
 
 
-def _adapted(task: Task, reader: Reader, restored_files: RestoredFiles, rehome: bool) -> Edited:
+def _adapted(task: Task, reader: Reader, files: RestoredFiles, rehome: bool) -> Edited:
     """The image, made to suit this node and this allocation."""
     image, listed = Edited(reader), Image.parse(reader.read_bytes(FILES), File)
-    restored_files.edit(listed.entries, image)
+    files.edit(listed.entries, image)
     if rehome:
-        sockets.rehome(task.place, task.run.request.group, listed.entries)
-    limits.follow_shim(task.shim, reader.manifest.parts[0].process.init_pid, reader, image)
+        sockets.rehome(task.job.place, task.peers.is_peer, listed.entries)
+    limits.follow_shim(task.job.shim, reader.manifest.parts[0].process.init_pid, reader, image)
     image.replace(FILES, bytes(listed))
     tree = Image.parse(reader.read_bytes(TREE), Process)
     give_own_sessions(tree.entries)
@@ -134,31 +138,31 @@ def _adapted(task: Task, reader: Reader, restored_files: RestoredFiles, rehome: 
 def held(
     task: Task,
     reader: Reader,
-    restored_files: RestoredFiles,
-    home: JobNetwork | None,
+    files: RestoredFiles,
+    network: JobNetwork | None,
     for_gpus: list[str],
     fds: list[int],
 ) -> Iterator[Restored]:
     state = reader.manifest.parts[0].process
     inherited = channels.replacements(state, task.descriptors)
-    arguments = [*files.RESTORE_ARGUMENTS, *sockets.ARGUMENTS, *for_gpus]
+    arguments = [*carry.RESTORE_ARGUMENTS, *sockets.ARGUMENTS, *for_gpus]
     arguments += [f"--inherit-fd=fd[{fd}]:{key}" for key, fd in inherited.items()]
     fds = [*fds, *inherited.values()]
-    with Entry(former_self(state, task.user)) as entry, contextlib.ExitStack() as stack:
-        entry.join_cgroups(task.shim)
-        entry.copy_limits(task.shim)
-        entry.join_namespaces(task.shim, SHARED_NAMESPACES)
-        if home:
-            home.enter(entry)
+    with Entry(former_self(state, task.job.user)) as entry, contextlib.ExitStack() as stack:
+        entry.join_cgroups(task.job.shim)
+        entry.copy_limits(task.job.shim)
+        entry.join_namespaces(task.job.shim, SHARED_NAMESPACES)
+        if network:
+            network.enter(entry)
         if not privileged():
             entry.make_user_namespace()
-        entry.mount_private(files.private_folder(task))
-        for old, new in restored_files.moved.items():
+        entry.mount_private(task.sandbox.private_folder)
+        for old, new in files.moved.items():
             entry.alias_folder(old, new)
         try:
-            with task.phase("restore"), restored_files.nameless_files_named():
-                image = _adapted(task, reader, restored_files, not (home and home.has_addresses))
-                job = stack.enter_context(
+            with task.phase("restore"), files.nameless_files_named():
+                image = _adapted(task, reader, files, not (network and network.has_addresses))
+                tree = stack.enter_context(
                     restored(
                         task.toolkit,
                         entry,
@@ -167,11 +171,11 @@ def held(
                         fds,
                         image,
                         task.moved,
-                        restored_files.furnish,
+                        files.furnish,
                     )
                 )
-                channels.refill(state, task.descriptors, task.user)
-            yield job
+                channels.refill(state, task.descriptors, task.job.user)
+            yield tree
         except CriuFailed as failure:
             # It may have been killed, which is no reason to go back to an older checkpoint.
             told = explained(task, failure)
@@ -180,12 +184,12 @@ def held(
 
 def _put_back_newest_output(task: Task) -> None:
     """A job that cannot go on should at least keep what it had printed."""
-    for summary in task.run.checkpoints:
+    for summary in task.job.run.checkpoints:
         with (
             contextlib.suppress(RepriseError, OSError),
             task.open_checkpoint(summary.sequence) as reader,
         ):
-            outputs.put_back(task, reader, LastRun(ran_on=False))
+            outputs.put_back(task.job, reader, LastRun(ran_on=False))
             return
 
 
@@ -195,7 +199,7 @@ def _refusal(task: Task, failures: list[tuple[int, RepriseError]]) -> RepriseErr
         by_text.setdefault(str(error), []).append(str(sequence))
     reasons = [f"Checkpoint {' and '.join(numbers)}: {text}" for text, numbers in by_text.items()]
     return RepriseError(
-        "\n".join([f'"{task.name}" cannot be continued.', *reasons]),
+        "\n".join([f'"{task.job.name}" cannot be continued.', *reasons]),
         "Its checkpoints are kept. To start from zero instead, use --fresh.",
         failures[0][1].cause,
     )

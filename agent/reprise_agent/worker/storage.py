@@ -10,40 +10,41 @@ from reprise_agent.history.history import History
 from reprise_agent.image.keys import RootKey
 from reprise_agent.image.packer import Method
 from reprise_agent.image.spool import Spool
+from reprise_agent.journal import Journal, user_of
 from reprise_agent.store.access import buckets_beside
 from reprise_agent.store.location import open_store
 from reprise_agent.store.protocol import Store
-from reprise_agent.worker.journal import Journal, user_of
 from reprise_proto.errors import Cause, RepriseError
-from reprise_proto.v1.worker_pb2 import Order
+from reprise_proto.v1.worker_pb2 import WorkerRequest
 
 
-def store_of(order: Order) -> Store:
-    buckets = buckets_beside(Path(order.key_file))
-    return open_store(order.run.request.job.store, user_of(order.run), buckets)
+def open_catalog(
+    request: WorkerRequest, paced: Callable[[Store], Store] = lambda store: store
+) -> Catalog:
+    key, user = Path(request.key_file), user_of(request.run)
+    store = open_store(request.run.request.job.store, user, buckets_beside(key))
+    return Catalog(paced(store), RootKey.load(key), user.uid)
 
 
-def open_history(order: Order, paced: Callable[[Store], Store]) -> History:
-    job, user = order.run.request.job, user_of(order.run)
-    store = paced(store_of(order))
-    history = Catalog(store, RootKey.load(Path(order.key_file)), user.uid).open(job.name)
-    if history is None:
+def open_history(request: WorkerRequest, catalog: Catalog) -> History:
+    job = request.run.request.job
+    if (history := catalog.open(job.name)) is None:
         raise RepriseError(
-            f'"{job.name}" is no longer in the store {store.location}.',
+            f'"{job.name}" is no longer in the store {job.store}.',
             "Check that its file system is mounted.",
             Cause.NOT_FOUND,
         )
     return history
 
 
-def mailbox_of(order: Order) -> Mailbox:
+def mailbox_of(request: WorkerRequest) -> Mailbox:
     """Never paced, since the job's other parts wait for each note."""
-    folder = open_history(order, lambda store: store).folder
-    return Mailbox(folder, order.run.claim_id, order.run.request.group)
+    folder = open_history(request, open_catalog(request)).folder
+    return Mailbox(folder, request.run.claim_id, request.run.request.group)
 
 
-def method_of(order: Order) -> Method:
-    site, journal = order.storage, Journal(Path(order.folder))
+def method_of(request: WorkerRequest) -> Method:
+    site, journal = request.storage, Journal(Path(request.folder))
     return Method(
         encoders=site.encoders,
         lanes=site.uploads or Method.lanes,

@@ -1,48 +1,54 @@
-"""An order, with all that carrying it out takes."""
+"""A request, with the job and the seams that carrying it out takes."""
 
 import contextlib
 import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from reprise_agent.criu.invocation import Toolkit
-from reprise_agent.criu.program import Criu
+from reprise_agent.criu.program import criu_of
 from reprise_agent.gpu.steps import Gpus
+from reprise_agent.group.coordinator import Coordinator, Solo
+from reprise_agent.group.peers import Group
 from reprise_agent.history.history import History
 from reprise_agent.image.reader import Reader
+from reprise_agent.job import Job
+from reprise_agent.journal import Journal
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import Entry
-from reprise_agent.worker.journal import Journal, process_of, user_of
+from reprise_agent.sandbox.selection import sandbox_of
 from reprise_agent.worker.pacing import bytes_paced, pacing
-from reprise_agent.worker.storage import open_history
+from reprise_agent.worker.storage import mailbox_of, open_catalog, open_history
 from reprise_core.linux.processes import Process
 from reprise_proto.v1.agent_pb2 import Event
-from reprise_proto.v1.worker_pb2 import Order, Outcome
+from reprise_proto.v1.worker_pb2 import Outcome, WorkerRequest
 
 _PROGRESS_SECONDS = 1.0
 
 
 class Task:
-    def __init__(self, order: Order, descriptors: Mapping[str, int], agent: socket.socket) -> None:
-        self.order = order
-        self.run = order.run
-        self.name = order.run.request.job.name
-        self.author = f"{order.run.request.group.index}/{self.name}"
+    def __init__(
+        self, request: WorkerRequest, descriptors: Mapping[str, int], agent: socket.socket
+    ) -> None:
+        self.request = request
         self.descriptors = descriptors
-        self.user = user_of(order.run)
-        self.shim = process_of(order.run.shim)
-        self.place = self.shim
-        """Whose files and network a restored job gets."""
-        self.init = process_of(order.run.init)
-        self.journal = Journal(Path(order.folder))
-        self.outcome = Outcome(operation_id=order.operation_id, thawed=order.HasField("thaw"))
-        command = tuple(order.criu_command)
-        criu = Criu(command, Path(command[-1]), tuple(order.criu_version))
-        self.toolkit = Toolkit(criu, Path(order.criu_folder), self.journal.folder)
-        self.gpus = gpus_of(self.shim, self.user, order.cuda_checkpoint, order.gpu_memory_headroom)
+        self.job = job = Job(request.run, Journal(Path(request.folder)))
+        self.sandbox = sandbox_of(job, request)
+        self.peers: Coordinator = (
+            Group(job, request, self.sandbox, partial(mailbox_of, request), self.phase)
+            if job.run.request.HasField("group")
+            else Solo()
+        )
+        self.gpus = gpus_of(
+            job.shim, job.user, request.cuda_checkpoint, request.gpu_memory_headroom
+        )
+        self.toolkit = Toolkit(
+            criu_of(request), Path(request.criu_folder), self.sandbox.criu_workdir
+        )
+        self.outcome = Outcome(operation_id=request.operation_id, thawed=request.HasField("thaw"))
         self.lifetime = contextlib.ExitStack()
         self.expected_bytes = 0
         self.check_wanted: Callable[[], None] = lambda: None
@@ -52,11 +58,15 @@ class Task:
 
     @cached_property
     def history(self) -> History:
-        return open_history(self.order, self.lifetime.enter_context(pacing(self.order)))
+        paced = self.lifetime.enter_context(pacing(self.request))
+        return open_history(self.request, open_catalog(self.request, paced))
 
     def open_checkpoint(self, sequence: int) -> Reader:
         """This node's part of it."""
-        return self.history.open_checkpoint(sequence, self.run.request.group.index)
+        return self.history.open_checkpoint(sequence, self.job.part)
+
+    def journal_gpus(self, undo: str) -> None:
+        self.job.journal.save_undo("gpu", undo)
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:

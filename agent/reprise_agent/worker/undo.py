@@ -1,12 +1,11 @@
 """Putting right what a worker that died had begun. CRIU lets go of a job by itself."""
 
-from reprise_agent.worker import cuts
 from reprise_agent.worker.task import Task
 
 
 def undo(task: Task) -> None:
     try:
-        task.gpus.thaw(task.journal.undo("gpu"))
+        task.gpus.thaw(task.job.journal.undo("gpu"))
     finally:
-        task.journal.save_undo("gpu", "")
-        cuts.undo(task)
+        task.journal_gpus("")
+        task.peers.undo()

@@ -1,12 +1,9 @@
 """Who and when the job was: its ids, its groups, its filters and its clocks."""
 
-import os
 from dataclasses import replace
 
-from reprise_agent.compat.misfit import Misfit
 from reprise_agent.linux.clocks import read_clocks
 from reprise_agent.linux.credentials import User
-from reprise_agent.linux.entry import privileged
 from reprise_core.linux import processes
 from reprise_core.linux.processes import Process
 from reprise_proto.v1.process_pb2 import ProcessState
@@ -43,27 +40,6 @@ def spare_pid(taken: set[int]) -> int:
 def former_self(state: ProcessState, user: User) -> User:
     """CRIU cannot change groups, so it must start with those that the job had."""
     return replace(user, gid=state.gid, groups=tuple(state.groups))
-
-
-def identity_misfits(state: ProcessState, user: User) -> list[Misfit]:
-    misfits = []
-    had, has = {state.gid, *state.groups}, {user.gid, *user.groups}
-    if lost := sorted(had - has) if user.uid or user.contained else []:
-        reason = "A restore gives nobody a group back."
-        misfits.append(Misfit("groups", f"the job had the groups {lost}, and you do not", reason))
-    if not privileged() and state.gid != os.getegid():
-        reason = "Without a site agent only the current group can be mapped; use `newgrp`."
-        misfits.append(Misfit("groups", f"the job's primary group was {state.gid}", reason))
-    return misfits
-
-
-def filter_misfits(state: ProcessState, beside: Process) -> list[Misfit]:
-    """A restored job has its old filters and the agent's. Nothing can copy its new shim's."""
-    gets = max(state.seccomp_filters, processes.seccomp_filters(os.getpid()))
-    if not state.HasField("seccomp_filters") or processes.seccomp_filters(beside.pid) <= gets:
-        return []
-    difference = "you are under a seccomp filter that the job was not"
-    return [Misfit("seccomp", difference, "A restore lets nobody out of a filter.")]
 
 
 def _ids(pid: int) -> set[int]:

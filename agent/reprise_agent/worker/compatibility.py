@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from reprise_agent.compat.credentials import filter_misfits, identity_misfits
 from reprise_agent.compat.files import file_misfits
 from reprise_agent.compat.fingerprint import node_fingerprint
 from reprise_agent.compat.misfit import Misfit
 from reprise_agent.compat.rules import misfits
 from reprise_agent.gpu.steps import Gpus
 from reprise_agent.linux.credentials import User
-from reprise_agent.worker.identity import filter_misfits, identity_misfits
 from reprise_core.linux.processes import Process
 from reprise_proto.v1.image_pb2 import Part
 

@@ -4,15 +4,12 @@ import bisect
 import contextlib
 import os
 from functools import cached_property
-from pathlib import Path
 
 from reprise_agent.files.other_writers import find_other_writers
 from reprise_agent.files.rollback import LastRun, saved_files
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.history.history import History
-from reprise_agent.image.keys import RootKey
-from reprise_agent.worker.storage import store_of
-from reprise_agent.worker.task import Task
+from reprise_agent.job import Job
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.image_pb2 import Manifest
 from reprise_proto.v1.record_pb2 import JobRecord
@@ -25,23 +22,23 @@ _LAST_CLOSE = 0.05
 """A process that has been killed may still be closing its files."""
 
 
-def last_run(task: Task, manifest: Manifest) -> LastRun:
-    told, may_have_run = task.run.request.process, task.journal.may_have_run()
-    # A part that missed the news of a stop has run on.
-    stopped = told.was_stopped and not (may_have_run or task.run.request.HasField("group"))
-    if stopped and manifest.sequence == task.run.checkpoints[0].sequence:
+def last_run(job: Job, manifest: Manifest, catalog: Catalog, stops_at_once: bool) -> LastRun:
+    told, may_have_run = job.run.request.process, job.journal.may_have_run()
+    stopped = told.was_stopped and stops_at_once and not may_have_run
+    if stopped and manifest.sequence == job.run.checkpoints[0].sequence:
         return LastRun(ran_on=False)
     frozen = manifest.created - sum(phase.seconds for phase in manifest.parts[0].phases)
-    moved = task.run.response.scheduling.former_node != os.uname().nodename
+    moved = job.run.response.scheduling.former_node != os.uname().nodename
     ended_by = told.ran_until and told.ran_until + (_BETWEEN_NODES if moved else _LAST_CLOSE)
-    return LastRun(True, 0 if may_have_run else ended_by, _OtherJobs(task, frozen))
+    return LastRun(True, 0 if may_have_run else ended_by, _OtherJobs(job, catalog, frozen))
 
 
 class _OtherJobs:
     """The user's other processes on this node, and their other jobs that have run since."""
 
-    def __init__(self, task: Task, since: float) -> None:
-        self._task = task
+    def __init__(self, job: Job, catalog: Catalog, since: float) -> None:
+        self._catalog = catalog
+        self._job = job
         self._since = since
 
     def shares_folder(self) -> bool:
@@ -52,7 +49,7 @@ class _OtherJobs:
 
     @cached_property
     def _written(self) -> set[bytes]:
-        written = find_other_writers(self._task.user.uid, self._task.shim.pid, []).written
+        written = find_other_writers(self._job.user.uid, self._job.shim.pid, []).written
         saved = [(history, record) for history, record in self._jobs if record.checkpoints]
         saved.sort(key=lambda job: not self._is_beside(job[1]))
         for history, record in saved[:_MOST_CHECKPOINTS]:
@@ -67,11 +64,9 @@ class _OtherJobs:
     @cached_property
     def _jobs(self) -> list[tuple[History, JobRecord]]:
         """Among those whose names are next to its own."""
-        task, jobs = self._task, []
-        key = RootKey.load(Path(task.order.key_file))
-        catalog = Catalog(store_of(task.order), key, task.user.uid)
-        names = [name for name in catalog.names() if name != task.name]
-        first = max(0, bisect.bisect(names, task.name) - _MOST_RECORDS // 2)
+        job, catalog, jobs = self._job, self._catalog, []
+        names = [name for name in catalog.names() if name != job.name]
+        first = max(0, bisect.bisect(names, job.name) - _MOST_RECORDS // 2)
         for name in names[first:][:_MOST_RECORDS]:
             with contextlib.suppress(RepriseError):  # A job that cannot be read tells nothing.
                 if not (history := catalog.open(name)):
@@ -86,5 +81,6 @@ class _OtherJobs:
 
     @cached_property
     def _directory(self) -> bytes:
-        own = self._task.history.read(lambda _: None)
+        history = self._catalog.open(self._job.name)
+        own = history.read(lambda _: None) if history else None
         return own.job.directory if own else b""

@@ -14,15 +14,15 @@ import time
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from reprise_agent.criu.channels import opened_pipe
 from reprise_agent.files.changes import Changes
 from reprise_agent.files.other_writers import OtherWriters
 from reprise_agent.files.rollback import LastRun
 from reprise_agent.files.view import shown, view_of
 from reprise_agent.image.reader import Reader
 from reprise_agent.image.writer import Writer
+from reprise_agent.job import Job
 from reprise_agent.linux.credentials import acting_as
-from reprise_agent.worker.channels import opened_pipe
-from reprise_agent.worker.task import Task
 from reprise_proto.units import format_size
 from reprise_proto.v1.process_pb2 import Channel, OutputFile, ProcessState
 
@@ -30,13 +30,13 @@ LARGEST_KEPT = 256 << 20
 _RELAY_SECONDS = 10
 
 
-def capture(task: Task, writer: Writer, state: ProcessState, other_writers: OtherWriters) -> None:
+def capture(job: Job, writer: Writer, state: ProcessState, other_writers: OtherWriters) -> None:
     for fd in (1, 2):
-        with _output(task, fd, "rb") as file:
+        with _output(job, fd, "rb") as file:
             if file is None or any(_path(file) == output.path for output in state.outputs):
                 continue
             if state.channels[fd].kind == Channel.KIND_PIPE:
-                _await_relay(task, fd)
+                _await_relay(job, fd)
             output = state.outputs.add(path=_path(file), size=os.fstat(file.fileno()).st_size)
             output.shared = output.path in other_writers.written
             if output.size <= LARGEST_KEPT:
@@ -44,19 +44,19 @@ def capture(task: Task, writer: Writer, state: ProcessState, other_writers: Othe
                 writer.add_file(output.stream, file.fileno(), output.size)
 
 
-def put_back(task: Task, reader: Reader, before: LastRun) -> list[str]:
+def put_back(job: Job, reader: Reader, before: LastRun) -> list[str]:
     """Returns what the user should know. Trouble here is no reason to lose the job."""
     saved = {output.path: output for output in reader.manifest.parts[0].process.outputs}
     notices = []
     for fd in (1, 2):
-        with _output(task, fd, "r+b") as file:
+        with _output(job, fd, "r+b") as file:
             if file is None or (output := saved.pop(_path(file), None)) is None:
                 continue
             try:
                 if _begins_with(file, output, reader):
-                    notices += _cut_repeats(task, output, before)
+                    notices += _cut_repeats(job, output, before)
                 elif output.stream:
-                    _prepend(task, file, reader.read_bytes(output.stream))
+                    _prepend(job, file, reader.read_bytes(output.stream))
                 else:
                     notices.append(_too_large(output))
             except OSError as error:
@@ -64,13 +64,13 @@ def put_back(task: Task, reader: Reader, before: LastRun) -> list[str]:
     return notices
 
 
-def _cut_repeats(task: Task, output: OutputFile, before: LastRun) -> list[str]:
+def _cut_repeats(job: Job, output: OutputFile, before: LastRun) -> list[str]:
     """The job is about to print again what it printed after the checkpoint."""
-    found = next((f for f in task.run.request.process.outputs if f.path == output.path), None)
+    found = next((f for f in job.run.request.process.outputs if f.path == output.path), None)
     if not before.ran_on or found is None or found.size <= output.size:
         return []
     name = shown(output.path)
-    with view_of(task.shim.pid, task.user) as view, Changes(view, task.author) as changes:
+    with view_of(job.shim.pid, job.user) as view, Changes(view, job.author) as changes:
         if output.shared or before.others_wrote(view, output.path, found.mtime_ns):
             return [f"others write to {name} too, so it was not cut: lines may repeat."]
         beside = changes.cut(output.path, output.size, found.size)
@@ -79,16 +79,16 @@ def _cut_repeats(task: Task, output: OutputFile, before: LastRun) -> list[str]:
 
 
 @contextlib.contextmanager
-def _output(task: Task, fd: int, mode: str) -> Iterator[BinaryIO | None]:
+def _output(job: Job, fd: int, mode: str) -> Iterator[BinaryIO | None]:
     """The shim's stream, opened anew. None unless it is a named file that the user may open."""
     with contextlib.ExitStack() as stack:
         file: BinaryIO | None = None
         with contextlib.suppress(OSError):
-            handle = os.open(f"/proc/{task.shim.pid}/fd/{fd}", os.O_PATH)
+            handle = os.open(f"/proc/{job.shim.pid}/fd/{fd}", os.O_PATH)
             stack.callback(os.close, handle)
             status = os.fstat(handle)
             if stat.S_ISREG(status.st_mode) and status.st_nlink:
-                with acting_as(task.user):
+                with acting_as(job.user):
                     file = stack.enter_context(open(f"/proc/self/fd/{handle}", mode, buffering=0))  # type: ignore[assignment]
         yield file
 
@@ -97,10 +97,10 @@ def _path(file: BinaryIO) -> bytes:
     return os.readlink(f"/proc/self/fd/{file.fileno()}".encode())
 
 
-def _await_relay(task: Task, fd: int) -> None:
+def _await_relay(job: Job, fd: int) -> None:
     """The shim takes bytes out of the pipe only once they are in the file."""
     deadline = time.monotonic() + _RELAY_SECONDS
-    with opened_pipe(task.init.pid, fd, to_read=False) as pipe:
+    with opened_pipe(job.init.pid, fd, to_read=False) as pipe:
         while any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))) and time.monotonic() < deadline:
             time.sleep(0.002)
 
@@ -111,9 +111,9 @@ def _begins_with(file: BinaryIO, output: OutputFile, reader: Reader) -> bool:
     return not output.stream or all(file.read(len(c)) == c for c in reader.read(output.stream))
 
 
-def _prepend(task: Task, file: BinaryIO, earlier: bytes) -> None:
+def _prepend(job: Job, file: BinaryIO, earlier: bytes) -> None:
     """In place, since others have it open. What it holds now is first copied to its new place."""
-    with acting_as(task.user):
+    with acting_as(job.user):
         file.seek(0)
         present = file.read()
         for offset, data in ((len(earlier), present), (0, earlier)):

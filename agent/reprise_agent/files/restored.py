@@ -7,15 +7,14 @@ from collections.abc import Iterator
 
 from reprise_agent.criu.images import REMAPS, Edited, Image
 from reprise_agent.files import scratch, usage
+from reprise_agent.files.carry import Folders
 from reprise_agent.files.changes import Changes
 from reprise_agent.files.places import lineage
 from reprise_agent.files.rollback import LastRun, Rollback, saved_files
 from reprise_agent.files.view import View, shown, view_of
 from reprise_agent.image.reader import Reader
+from reprise_agent.job import Job
 from reprise_agent.linux import cgroups
-from reprise_agent.worker import container
-from reprise_agent.worker.files import private_folder, scratch_of
-from reprise_agent.worker.task import Task
 from reprise_core.linux.processes import Process
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.criu_pb2 import File, Ghost, Remap
@@ -28,13 +27,15 @@ class RestoredFiles:
     The job's private folder is in memory, so a deleted file goes there only if it must.
     """
 
-    def __init__(self, task: Task, reader: Reader, view: View, before: LastRun) -> None:
-        self._task = task
+    def __init__(
+        self, job: Job, folders: Folders, reader: Reader, view: View, before: LastRun
+    ) -> None:
+        self._job = job
         self._reader = reader
         self._view = view
-        self._private = bytes(private_folder(task))
+        self._private = bytes(folders.private_folder)
         self._saved = saved_files(reader)
-        present = scratch_of(task.run, [])[0]
+        present = folders.scratch([]).own
         self.moved = view.moved = scratch.moves(view, self._saved.scratch_folders, present)
         self.rollback = Rollback(view, reader, self._saved, before)
         self._copies = {
@@ -46,7 +47,7 @@ class RestoredFiles:
     @contextlib.contextmanager
     def nameless_files_named(self) -> Iterator[None]:
         """For as long as CRIU needs to open them."""
-        changes = Changes(self._view, self._task.author)
+        changes = Changes(self._view, self._job.author)
         with contextlib.ExitStack() as stack:
             for path in [path for path in self._copies if usage.is_nameless(path)]:
                 if folder := self._writable_folder(os.path.dirname(path)):
@@ -66,7 +67,7 @@ class RestoredFiles:
         ghosts = self._move_ghosts(files, image)
         checked = {file.path for file in self._saved.files}
         state = self._reader.manifest.parts[0].process
-        move = cgroups.Move(list(state.cgroup_folders), self._task.place.pid)
+        move = cgroups.Move(list(state.cgroup_folders), self._job.place.pid)
         renamed = self._named | {path: copy for path, (_, copy) in self._copies.items()}
         for entry in (file.regular for file in files if file.id not in ghosts):
             if entry.name in checked:  # It may rightly have grown, which CRIU would refuse.
@@ -77,8 +78,8 @@ class RestoredFiles:
                 entry.ClearField("mode")
 
     def furnish(self, keeper: Process) -> None:
-        task = self._task
-        with view_of(keeper.pid, task.user) as view, Changes(view, task.author) as changes:
+        job = self._job
+        with view_of(keeper.pid, job.user) as view, Changes(view, job.author) as changes:
             for file, path in self._copies.values():
                 self._copy(changes, file, path)
 
@@ -116,19 +117,18 @@ class RestoredFiles:
             )
 
         def make_own(ghost: Ghost) -> None:
-            ghost.uid, ghost.gid = self._task.user.uid, self._reader.manifest.parts[0].process.gid
+            ghost.uid, ghost.gid = self._job.user.uid, self._reader.manifest.parts[0].process.gid
 
         image.edit_first("ghost-file-", Ghost, make_own)
         return {remap.file for remap in remaps}
 
 
 @contextlib.contextmanager
-def rolled_back(task: Task, reader: Reader, before: LastRun) -> Iterator[RestoredFiles]:
-    with view_of(task.place.pid, task.user) as view:
-        if task.user.contained:
-            container.repeat_changes(task, view, reader)
-        else:
-            private_folder(task).mkdir(0o755, exist_ok=True)
-        restored_files = RestoredFiles(task, reader, view, before)
-        with restored_files.rollback.applied(task.author):
+def rolled_back(
+    job: Job, folders: Folders, reader: Reader, before: LastRun
+) -> Iterator[RestoredFiles]:
+    with view_of(job.place.pid, job.user) as view:
+        folders.prepare_restore(view, reader)
+        restored_files = RestoredFiles(job, folders, reader, view, before)
+        with restored_files.rollback.applied(job.author):
             yield restored_files

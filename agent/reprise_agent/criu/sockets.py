@@ -3,21 +3,21 @@
 import ipaddress
 import secrets
 import time
-from collections.abc import MutableMapping
-from functools import partial
+from collections.abc import Callable, MutableMapping
 
 from reprise_agent.criu import addresses, connections
-from reprise_agent.group.addresses import NETWORK, address_of
 from reprise_agent.linux import network
 from reprise_agent.linux.entry import privileged
 from reprise_core.linux import processes
 from reprise_core.linux.processes import Process
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.criu_pb2 import File, Inet
-from reprise_proto.v1.group_pb2 import Membership
 
 # Without real root CRIU can read no connection, but may leave them all out.
 ARGUMENTS = ("--network-lock=skip", "--tcp-established" if privileged() else "--tcp-close")
+IsPeer = Callable[[network.Address], bool]
+"""Whether an address is that of another part of the job."""
+
 _TIME_WAIT_SECONDS = 65
 _UNACCEPTED = (connections.ANSWERED, connections.ESTABLISHED, connections.CLOSE_WAIT)
 
@@ -30,24 +30,23 @@ def dump_arguments(pids: list[int]) -> list[str]:
 
 
 def settle(
-    init: Process, member: Membership, files: list[File], images: MutableMapping[str, bytes]
+    init: Process, is_peer: IsPeer | None, files: list[File], images: MutableMapping[str, bytes]
 ) -> None:
-    is_other_part = partial(_is_other_part, member)
     connections.cut_unix(files)
-    if not (member.count or connections.tcp_connections(files)):
+    if not (is_peer or connections.tcp_connections(files)):
         return
     unowned = [found for found in network.tcp_sockets(init.pid) if not found.inode]
     for found in unowned:  # No image has it, but the other end's counts on it.
-        if is_other_part(found.peer[0]) and (found.undelivered or found.state in _UNACCEPTED):
+        if is_peer and is_peer(found.peer[0]) and (found.undelivered or found.state in _UNACCEPTED):
             raise connections.Unsettled(min(found.own[1], found.peer[1]))
     # A closed socket's last "byte" is its FIN.
     orphans = {(found.own, found.peer) for found in unowned if found.undelivered > 1}
-    connections.settle_tcp(files, images, orphans, is_other_part)
+    connections.settle_tcp(files, images, orphans, is_peer or (lambda _: False))
 
 
-def rehome(shim: Process, member: Membership, files: list[File]) -> None:
+def rehome(shim: Process, is_peer: IsPeer | None, files: list[File]) -> None:
     """Connections to other parts stay as they are: those have taken their addresses along."""
-    files = [f for f in files if not _reaches_other_part(member, f.inet)]
+    files = [f for f in files if not (is_peer and _reaches(is_peer, f.inet))]
     if not any(file.inet.source_port for file in files):
         return
     local = network.local_addresses(shim.pid)
@@ -63,12 +62,8 @@ def rehome(shim: Process, member: Membership, files: list[File]) -> None:
         _await_port(shim, listener)
 
 
-def _is_other_part(member: Membership, address: network.Address) -> bool:
-    return bool(member.count) and address in NETWORK and address != address_of(member.index)
-
-
-def _reaches_other_part(member: Membership, inet: Inet) -> bool:
-    return bool(inet.target_port) and _is_other_part(member, network.address(inet.target))
+def _reaches(is_peer: IsPeer, inet: Inet) -> bool:
+    return bool(inet.target_port) and is_peer(network.address(inet.target))
 
 
 def _await_port(shim: Process, listener: Inet) -> None:

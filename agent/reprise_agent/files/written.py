@@ -12,10 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from reprise_agent.files.usage import is_nameless
 from reprise_agent.files.view import View, shown, view_of
+from reprise_agent.job import Job
+from reprise_agent.journal import Journal
 from reprise_agent.linux import namespaces
-from reprise_agent.linux.credentials import User
-from reprise_agent.worker.journal import Journal
-from reprise_core.linux.processes import Process
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.process_pb2 import OutputFile, SavedFile
 from reprise_proto.v1.worker_pb2 import FailedSync
@@ -76,7 +75,7 @@ class Written:
 
 
 @contextlib.contextmanager
-def written_by(init: Process, user: User, journal: Journal) -> Iterator[Written]:
+def written_by(job: Job) -> Iterator[Written]:
     """Holds on to the job's mounts, since it may end before its checkpoint is committed."""
-    with open(namespaces.opened(init.pid, "mnt")), view_of(init.pid, user) as view:
-        yield Written(view, journal)
+    with open(namespaces.opened(job.init.pid, "mnt")), view_of(job.init.pid, job.user) as view:
+        yield Written(view, job.journal)

@@ -15,15 +15,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from reprise_agent.criu.invocation import Toolkit
 from reprise_agent.criu.shadowing_mounts import refuse_shadowing_mounts
 from reprise_agent.group import overlay
+from reprise_agent.group.network import JobNetwork
+from reprise_agent.job import Job
 from reprise_agent.linux import namespaces
 from reprise_agent.linux.credentials import User, acting_as
 from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry
 from reprise_agent.linux.shadow import Shadow, new_shadow
 from reprise_agent.store.background import Background
-from reprise_agent.worker.job_network import JobNetwork
-from reprise_agent.worker.task import Task
 from reprise_core.linux import syscalls
 from reprise_core.linux.native import CONTROL_FD, STATUS_FD
 from reprise_core.linux.processes import Process
@@ -42,12 +43,14 @@ class Unfit(RepriseError):
 @dataclass(frozen=True)
 class Isolation:
     visitor: Process
-    home: JobNetwork
+    network: JobNetwork
     shadow: Shadow
 
 
 @contextlib.contextmanager
-def isolated(task: Task, stage: Path, size: int, part: int | None) -> Iterator[Isolation]:
+def isolated(
+    job: Job, toolkit: Toolkit, stage: Path, size: int, part: int | None
+) -> Iterator[Isolation]:
     """`size` bounds what is written, and `part` is of a job of several."""
     with contextlib.ExitStack() as stack:
 
@@ -55,7 +58,7 @@ def isolated(task: Task, stage: Path, size: int, part: int | None) -> Iterator[I
             stack.callback(os.close, fd)
             return fd
 
-        shadow = _shadow(kept(_trusted_mounts(task)), task.user, stage, size)
+        shadow = _shadow(kept(_trusted_mounts(job, toolkit)), job.user, stage, size)
         network = kept(namespaces.new_network())
         namespaces.inside(network, lambda: syscalls.set_link_up("lo"))
         if part is not None:
@@ -65,12 +68,12 @@ def isolated(task: Task, stage: Path, size: int, part: int | None) -> Iterator[I
             yield Isolation(visitor, JobNetwork(network, apart, part is not None), shadow)
 
 
-def _trusted_mounts(task: Task) -> int:
+def _trusted_mounts(job: Job, toolkit: Toolkit) -> int:
     """The caller's, if CRIU may be loaded from them."""
-    with Entry(task.user) as entry:
+    with Entry(job.user) as entry:
         try:
-            entry.join_namespaces(task.shim, SHARED_NAMESPACES)
-            refuse_shadowing_mounts(entry, task.toolkit.criu, task.toolkit.folder)
+            entry.join_namespaces(job.shim, SHARED_NAMESPACES)
+            refuse_shadowing_mounts(entry, toolkit.criu, toolkit.folder)
         except RepriseError:
             raise Unfit("the drill was started in a container.", "Start it outside.") from None
         return namespaces.opened("self", "mnt") if entry.mounts is None else os.dup(entry.mounts)

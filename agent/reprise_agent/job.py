@@ -1,0 +1,30 @@
+"""A job's part on this node, as one operation finds it."""
+
+import time
+
+from reprise_agent.journal import Journal, process_of, user_of
+from reprise_proto.v1.worker_pb2 import Run
+
+
+class Job:
+    def __init__(self, run: Run, journal: Journal) -> None:
+        self.run = run
+        self.journal = journal
+        self.name = run.request.job.name
+        self.part = run.request.group.index
+        self.user = user_of(run)
+        self.shim = process_of(run.shim)
+        self.init = process_of(run.init)
+        self.keeper = process_of(run.keeper)
+        self.place = self.shim
+        """Whose files and network it gets at a restore."""
+
+    @property
+    def author(self) -> str:
+        """The same at each restore of this part, and no other's."""
+        return f"{self.part}/{self.name}"
+
+    @property
+    def began_ns(self) -> int:
+        """Of this run, as Unix time."""
+        return int(1e9 * (time.time() - (time.monotonic() - self.run.registered)))

@@ -1,0 +1,1 @@
+"""Where a job runs: on a host, in a pod, or in a drill's isolation."""

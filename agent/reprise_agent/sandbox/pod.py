@@ -1,0 +1,84 @@
+"""A job in a pod: its container's own layer, and the volumes that end with the pod.
+
+It has namespaces of its own already, and a host name that its replacement gets too.
+"""
+
+import glob
+import os
+import socket
+from collections.abc import Container, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from reprise_agent.criu.workdir import Contents, Workdir, detached
+from reprise_agent.files.places import Places, Scratch, inside
+from reprise_agent.files.rollback import saved_files
+from reprise_agent.files.view import View
+from reprise_agent.group import addresses
+from reprise_agent.group.network import Names
+from reprise_agent.image.reader import Reader
+from reprise_agent.job import Job
+from reprise_agent.linux import namespaces
+from reprise_agent.linux.entry import Entry
+from reprise_agent.sandbox.layer import Layer
+from reprise_core.apiserver.names import PRIVATE_FOLDER
+from reprise_core.linux.mounts import mounts
+from reprise_proto.errors import RepriseError
+from reprise_proto.v1.worker_pb2 import WorkerRequest
+
+
+class Pod:
+    def __init__(self, job: Job, node: WorkerRequest) -> None:
+        self._job = job
+        self._hosts = Path(node.group.pods_folder, job.run.container.pod_uid, "etc-hosts")
+        """The kubelet's own file, which the pod sees as /etc/hosts."""
+        self.private_folder = Path(PRIVATE_FOLDER)
+
+    def obstacles(self) -> list[RepriseError]:
+        try:
+            if self._job.shim.alive():
+                Layer.of(self._job.shim.pid)
+        except RepriseError as error:
+            return [error]
+        return []
+
+    def scratch(self, pids: list[int]) -> Scratch:
+        return Scratch(set(), set())
+
+    def places(self, view: View, pids: list[int], known: Container[bytes]) -> Places:
+        job = self._job
+        told, layer = job.run.request.process, Layer.of(job.shim.pid)
+        scratch = {view.do(os.path.realpath, folder) for folder in job.run.container.scratch}
+        points = {bytes(mount.point) for mount in mounts(process=job.shim.pid)} - scratch
+        # A lasting volume may be mounted inside one that ends.
+        lasting = [glob.escape(point) for point in points if inside(point, scratch)]
+        written, removed = layer.changes(job.began_ns, known) if layer else (set(), [])
+        own, excluded = frozenset({*scratch, *told.carry}), (*told.exclude, *lasting, b"/proc")
+        found = Places(own, frozenset(), excluded, frozenset(written))
+        return replace(found, removed=tuple(p for p in removed if not found.is_excluded(p)))
+
+    def prepare_restore(self, view: View, reader: Reader) -> None:
+        """Repeats the job's changes to the files that came with the image."""
+        if layer := Layer.of(self._job.shim.pid):
+            saved = saved_files(reader)
+            layer.repeat(view, saved.removed, saved.files, reader.read)
+
+    def criu_workdir(self, entry: Entry, contents: Contents) -> AbstractContextManager[Workdir]:
+        return detached(entry.user, contents)
+
+    def host_names(self) -> list[str]:
+        with open(namespaces.opened(self._job.shim.pid, "uts")) as namespace:
+            host = namespaces.inside(namespace.fileno(), socket.gethostname)
+        hosts = self._hosts.read_text("latin-1")
+        return addresses.names_of(host, *addresses.qualified(host, hosts))
+
+    def open_network(self) -> int:
+        return namespaces.opened(self._job.shim.pid, "net")
+
+    def join_peers(
+        self, network: int, names: Names, descriptors: Mapping[str, int], undo: ExitStack
+    ) -> Sequence[int]:
+        hosts = addresses.hosts_file(names, self._hosts.read_text("latin-1"))
+        self._hosts.write_text(hosts, "latin-1")
+        return []

@@ -1,0 +1,18 @@
+"""All that differs between a job on a host and one in a pod. Lower layers get plain values."""
+
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from reprise_agent.criu.workdir import Contents, Workdir
+from reprise_agent.files.carry import Folders
+from reprise_agent.group.network import Namespaces
+from reprise_agent.linux.entry import Entry
+from reprise_proto.errors import RepriseError
+
+
+class Sandbox(Folders, Namespaces, Protocol):
+    def obstacles(self) -> list[RepriseError]:
+        """What would break a checkpoint here."""
+
+    def criu_workdir(self, entry: Entry, contents: Contents) -> AbstractContextManager[Workdir]:
+        """Raises if CRIU cannot safely be loaded where `entry` leads."""
