@@ -10,7 +10,7 @@ from google.protobuf.empty_pb2 import Empty
 from reprise_agent.image.manifest import load_manifest
 from reprise_agent.runs.events import Events
 from reprise_agent.runs.quota import Quota, stored_bytes
-from reprise_agent.runs.slots import Holder, Slots
+from reprise_agent.runs.slots import SlotHolder, Slots
 from reprise_agent.service import operations
 from reprise_agent.service.operations import Operations, Work
 from reprise_core.linux.processes import children
@@ -26,20 +26,20 @@ pytestmark = pytest.mark.xdist_group("api")
 
 def gets_place(slots, owner, run_id):
     looks = iter([False, True])
-    with slots.awaited(Holder(owner, run_id), lambda: next(looks)) as placed:
+    with slots.awaited(SlotHolder(owner, run_id), lambda: next(looks)) as placed:
         return placed
 
 
 def test_the_last_place_is_for_a_user_with_none_and_an_eviction_needs_none():
     slots = Slots(3)
-    with slots.seized(Holder(1, "a")), slots.seized(Holder(1, "b")):
+    with slots.seized(SlotHolder(1, "a")), slots.seized(SlotHolder(1, "b")):
         assert not gets_place(slots, 1, "c")
         assert gets_place(slots, 1, "a")
         assert gets_place(slots, 2, "d")
-        with slots.seized(Holder(3, "e")), slots.seized(Holder(3, "f")):
+        with slots.seized(SlotHolder(3, "e")), slots.seized(SlotHolder(3, "f")):
             assert not gets_place(slots, 2, "d")
             with refusal("RESOURCE_EXHAUSTED", "max-checkpoints is 3"):
-                slots.awaited(Holder(2, "d"), lambda: False, patience=0).__enter__()
+                slots.awaited(SlotHolder(2, "d"), lambda: False, patience=0).__enter__()
     assert gets_place(slots, 1, "c")
 
 
@@ -47,10 +47,10 @@ def test_slots_go_in_the_order_of_arrival():
     slots, served, waiters = Slots(1), [], []
 
     def wait(number, arrived):
-        with slots.awaited(Holder(number, ""), arrived.set):
+        with slots.awaited(SlotHolder(number, ""), arrived.set):
             served.append(number)
 
-    with slots.seized(Holder(9, "")):
+    with slots.seized(SlotHolder(9, "")):
         for number in range(5):
             waiters.append(threading.Thread(target=wait, args=(number, came := threading.Event())))
             waiters[-1].start()

@@ -61,10 +61,10 @@ def unswept_drafts():
 
 
 def lasting_scratch():
-    from reprise_agent.criu import invocation
+    from reprise_agent.sandbox import host
 
-    real = invocation.on_node
-    invocation.on_node = lambda _, contents: real("/run/reprise/criu", contents)
+    real = host.on_node
+    host.on_node = lambda _, contents: real("/run/reprise/criu", contents)
 
 
 def unnoticed_thaw():

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from reprise_agent.criu.install import locate
 from reprise_agent.criu.program import Criu
 from reprise_agent.doctor.checks import CHECKS
-from reprise_agent.doctor.node import Node
+from reprise_agent.doctor.node import CheckedNode
 from reprise_cli.doctor import doctor
 from reprise_core.settings import Settings
 
@@ -45,7 +45,7 @@ def test_what_a_rootless_user_is_told(tmp_path, check, files, status, found):
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
-    finding = CHECKS[check](Node(Settings(), is_root=False, root=tmp_path))
+    finding = CHECKS[check](CheckedNode(Settings(), is_root=False, root=tmp_path))
     assert finding.status == status
     assert found in finding.found
     assert bool(finding.cure) == (status != "ok")
@@ -55,7 +55,7 @@ def test_a_user_of_a_site_agent_needs_only_the_agent(tmp_path, monkeypatch):
     runtime = tmp_path / ("long" * 30)
     runtime.mkdir()
     settings = Settings(site=tmp_path / "reprise.toml", runtime_dir=runtime)
-    node = Node(settings, is_root=False, root=tmp_path)
+    node = CheckedNode(settings, is_root=False, root=tmp_path)
     assert CHECKS["privileges"](node).status == "fail"
     monkeypatch.chdir(runtime)  # A socket's address must be short.
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as door:
@@ -82,16 +82,16 @@ def test_a_sites_criu_is_open_to_all_and_roots_alone(open_folder, monkeypatch, m
     open_folder.chmod(mode)
     os.chown(open_folder, owner, -1)
     monkeypatch.setattr(locate, "system_criu", lambda: Criu((str(program),), program, (9, 0)))
-    finding = CHECKS["criu"](Node(Settings(site=open_folder / "reprise.toml"), is_root=True))
+    finding = CHECKS["criu"](CheckedNode(Settings(site=open_folder / "reprise.toml"), is_root=True))
     assert finding.status == ("fail" if found else "ok")
     assert not found or found in finding.found
 
 
 def test_the_store_is_tried_but_not_made(tmp_path):
-    assert CHECKS["store"](Node(Settings(store=tmp_path / "a/b"), True)).status == "ok"
+    assert CHECKS["store"](CheckedNode(Settings(store=tmp_path / "a/b"), True)).status == "ok"
     assert list(tmp_path.iterdir()) == []
     (tmp_path / "a").touch()
-    assert CHECKS["store"](Node(Settings(store=tmp_path / "a/b"), True)).status == "fail"
+    assert CHECKS["store"](CheckedNode(Settings(store=tmp_path / "a/b"), True)).status == "fail"
 
 
 def test_a_node_without_criu_exits_1_with_the_cure(tmp_path):

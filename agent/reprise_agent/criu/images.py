@@ -59,7 +59,7 @@ def _malformed(kind: type[Message]) -> RepriseError:
     return RepriseError(what, cause=Cause.INTERNAL)
 
 
-class Source(Protocol):
+class ImageSource(Protocol):
     def has(self, name: str) -> bool: ...
     def read(self, name: str) -> Iterator[memoryview]:
         """Only bytes that are authentic."""
@@ -68,7 +68,7 @@ class Source(Protocol):
 class Edited:
     """A source in which some files are replaced, and in which others get a new first message."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ImageSource) -> None:
         self._source = source
         self._replaced: dict[str, bytes] = {}
         self._edits: dict[str, Callable[[bytes], bytes]] = {}

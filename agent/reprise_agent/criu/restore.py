@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from reprise_agent.criu import stream
-from reprise_agent.criu.images import Source
+from reprise_agent.criu.images import ImageSource
 from reprise_agent.criu.invocation import STALL_SECONDS, CriuFailed, Invocation, Toolkit, invoked
 from reprise_agent.linux import clocks
 from reprise_agent.linux.entry import Entry
@@ -45,7 +45,7 @@ def restored(
     state: ProcessState,
     arguments: Sequence[str],
     fds: Sequence[int],
-    source: Source,
+    source: ImageSource,
     report: Callable[[int], int],
     furnish: Callable[[Process], None],
 ) -> Iterator[Restored]:
@@ -98,7 +98,7 @@ def _find_init(keeper: Process, state: ProcessState) -> Process:
 class _Feeders:
     """A thread for each file that CRIU has open."""
 
-    def __init__(self, source: Source, report: Callable[[int], int]) -> None:
+    def __init__(self, source: ImageSource, report: Callable[[int], int]) -> None:
         self._report = report
         self._source = source
         self._bytes = 0

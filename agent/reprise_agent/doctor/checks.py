@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable
 
 from reprise_agent.doctor import installation, kernel
-from reprise_agent.doctor.node import Finding, Node
+from reprise_agent.doctor.node import CheckedNode, Finding
 from reprise_agent.doctor.trial import Account
 from reprise_core.settings import Settings
 from reprise_proto.errors import RepriseError
 
-CHECKS: dict[str, Callable[[Node], Finding]] = {
+CHECKS: dict[str, Callable[[CheckedNode], Finding]] = {
     "criu": installation.criu,
     "criu-version": installation.criu_version,
     "dump-restore": installation.dump_and_restore,
@@ -30,7 +30,7 @@ CHECKS: dict[str, Callable[[Node], Finding]] = {
 def examine(settings: Settings) -> dict[str, Finding]:
     """Every check's finding. One that fails does not stop the others."""
     Account.ordinary(settings.as_user)  # A bad name is no fault of the node's.
-    node = Node(settings, is_root=os.geteuid() == 0)
+    node = CheckedNode(settings, is_root=os.geteuid() == 0)
     findings = {}
     for name, check in CHECKS.items():
         try:

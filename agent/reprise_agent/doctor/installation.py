@@ -11,7 +11,7 @@ from reprise_agent.criu.install.locate import find_criu
 from reprise_agent.criu.install.prefix import closed_to_others
 from reprise_agent.criu.install.trial import prove
 from reprise_agent.criu.install.version import format_version, require_series, series
-from reprise_agent.doctor.node import Finding, Node
+from reprise_agent.doctor.node import CheckedNode, Finding
 from reprise_agent.doctor.trial import Account, closed_to_users, try_job, try_job_apart
 from reprise_agent.linux.credentials import acting_as
 from reprise_agent.store.failures import shared_folder_cure
@@ -22,7 +22,7 @@ _ASK_ROOT = "Ask root to run `reprise doctor` on this node."
 _DOOR_TIMEOUT = 5
 
 
-def criu(node: Node) -> Finding:
+def criu(node: CheckedNode) -> Finding:
     try:
         found = find_criu(node.settings.prefix)
     except RepriseError as error:
@@ -47,7 +47,7 @@ def criu(node: Node) -> Finding:
     return Finding("ok", summary)
 
 
-def criu_version(node: Node) -> Finding:
+def criu_version(node: CheckedNode) -> Finding:
     pinned = node.settings.criu_version
     if node.settings.site is None or node.settings.kubernetes:
         return Finding("ok", "no other node's is known")
@@ -65,7 +65,7 @@ def criu_version(node: Node) -> Finding:
     return Finding("ok", f"{pinned}, as the site's file requires")
 
 
-def dump_and_restore(node: Node) -> Finding:
+def dump_and_restore(node: CheckedNode) -> Finding:
     settings, account = node.settings, Account.ordinary(node.settings.as_user)
     if not _agent_runs_criu(node):
         try:
@@ -103,7 +103,7 @@ def takes_jobs(settings: Settings) -> bool:
     return settings.site is not None and not settings.drain_file.exists()
 
 
-def privileges(node: Node) -> Finding:
+def privileges(node: CheckedNode) -> Finding:
     site, door = node.settings.site, node.settings.runtime_dir / "door"
     if site is not None:
         try:
@@ -128,7 +128,7 @@ def privileges(node: Node) -> Finding:
     )
 
 
-def store(node: Node) -> Finding:
+def store(node: CheckedNode) -> Finding:
     settings = node.settings
     location = settings.store_location
     if not os.path.isabs(location):
@@ -179,5 +179,5 @@ def _changeable_by_others(path: Path) -> Path | None:
     return None
 
 
-def _agent_runs_criu(node: Node) -> bool:
+def _agent_runs_criu(node: CheckedNode) -> bool:
     return not node.is_root and node.settings.site is not None

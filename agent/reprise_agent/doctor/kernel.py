@@ -3,7 +3,7 @@
 import re
 
 from reprise_agent.criu.install.version import format_version, parse_version
-from reprise_agent.doctor.node import Finding, Node
+from reprise_agent.doctor.node import CheckedNode, Finding
 
 _OLDEST_KERNEL = (5, 13)
 _DRIVER_TO_CHECKPOINT = 570
@@ -17,7 +17,7 @@ _USER_NAMESPACE_SWITCHES = (
 )
 
 
-def version(node: Node) -> Finding:
+def version(node: CheckedNode) -> Finding:
     release = node.sysctl("kernel.osrelease") or "of unknown version"
     if parse_version(release) >= _OLDEST_KERNEL:
         return Finding("ok", f"Linux {release}")
@@ -29,13 +29,13 @@ def version(node: Node) -> Finding:
     )
 
 
-def checkpoint_restore(node: Node) -> Finding:
+def checkpoint_restore(node: CheckedNode) -> Finding:
     if node.has("proc/sys/kernel/ns_last_pid"):
         return Finding("ok", "built into the kernel")
     return Finding("fail", "not in this kernel", "Boot a kernel with CONFIG_CHECKPOINT_RESTORE=y.")
 
 
-def time_namespaces(node: Node) -> Finding:
+def time_namespaces(node: CheckedNode) -> Finding:
     if node.has("proc/self/ns/time"):
         return Finding("ok", "available")
     return Finding(
@@ -45,7 +45,7 @@ def time_namespaces(node: Node) -> Finding:
     )
 
 
-def user_namespaces(node: Node) -> Finding:
+def user_namespaces(node: CheckedNode) -> Finding:
     obstacles = [
         (f"restricted by {name}={forbids}", f"run `sysctl {name}={allows}`")
         for name, forbids, allows in _USER_NAMESPACE_SWITCHES
@@ -61,7 +61,7 @@ def user_namespaces(node: Node) -> Finding:
     return Finding("ok", f"{found}; only rootless use needs them")
 
 
-def yama(node: Node) -> Finding:
+def yama(node: CheckedNode) -> Finding:
     scope = node.sysctl("kernel.yama.ptrace_scope")
     if scope == "3":
         return Finding(
@@ -72,7 +72,7 @@ def yama(node: Node) -> Finding:
     return Finding("ok", "not in use" if scope is None else f"ptrace_scope is {scope}")
 
 
-def io_uring(node: Node) -> Finding:
+def io_uring(node: CheckedNode) -> Finding:
     if node.sysctl("kernel.io_uring_disabled") == "2":
         return Finding("ok", "switched off")
     if node.settings.io_uring:
@@ -90,7 +90,7 @@ def io_uring(node: Node) -> Finding:
     return Finding("ok", "denied to jobs, since CRIU cannot save it")
 
 
-def cgroups(node: Node) -> Finding:
+def cgroups(node: CheckedNode) -> Finding:
     mounts = (node.read("proc/self/mounts") or "").splitlines()
     kinds = {fields[2] for fields in map(str.split, mounts) if len(fields) > 2}
     match "cgroup" in kinds, "cgroup2" in kinds:
@@ -107,7 +107,7 @@ def cgroups(node: Node) -> Finding:
     )
 
 
-def selinux(node: Node) -> Finding:
+def selinux(node: CheckedNode) -> Finding:
     enforce = node.read("sys/fs/selinux/enforce")
     if enforce == "1":
         return Finding(
@@ -118,7 +118,7 @@ def selinux(node: Node) -> Finding:
     return Finding("ok", "not in use" if enforce is None else "permissive")
 
 
-def gpu_driver(node: Node) -> Finding:
+def gpu_driver(node: CheckedNode) -> Finding:
     text = node.read("proc/driver/nvidia/version")
     if text is None:
         return Finding("ok", "no NVIDIA driver")

@@ -15,7 +15,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Node:
+class CheckedNode:
     settings: Settings
     is_root: bool
     root: Path = Path("/")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reprise_agent.gpu.callers import Callers
-from reprise_agent.gpu.driver import Call, Code, Reply
+from reprise_agent.gpu.driver import Call, Code, DriverReply
 
 
 class Bindings:
@@ -21,18 +21,18 @@ class Bindings:
         *,
         lock_ms: int = 0,
         moves: Mapping[str, str] | None = None,
-    ) -> dict[int, Reply]:
+    ) -> dict[int, DriverReply]:
         shared = {"call": call, "timeout_ms": lock_ms, "pairs": list((moves or {}).items())}
         answers = self._callers.ask([{**shared, "pid": pid} for pid in pids], timeout)
         return {pid: _reply(answer) for pid, answer in zip(pids, answers, strict=True)}
 
 
-def _reply(answer: Any) -> Reply:
+def _reply(answer: Any) -> DriverReply:
     match answer:
         case None:
-            return Reply(Code.HUNG)
+            return DriverReply(Code.HUNG)
         case {"code": int(code), "value": int(value)}:
-            return Reply(code, value)
+            return DriverReply(code, value)
         case {"trouble": str(trouble)}:
-            return Reply(Code.NOT_CALLED, detail=trouble)
-    return Reply(Code.NOT_CALLED, detail="the answer made no sense")
+            return DriverReply(Code.NOT_CALLED, detail=trouble)
+    return DriverReply(Code.NOT_CALLED, detail="the answer made no sense")

@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 Call = Literal["thread", "state", "lock", "checkpoint", "restore", "unlock"]
 
 
-class State(enum.IntEnum):
+class CudaState(enum.IntEnum):
     RUNNING = 0
     LOCKED = 1
     CHECKPOINTED = 2
@@ -32,10 +32,10 @@ class Code(enum.IntEnum):
 
 
 @dataclass(frozen=True)
-class Reply:
+class DriverReply:
     code: int
     value: int = 0
-    """A State, or a thread id."""
+    """A CudaState, or a thread id."""
     detail: str = ""
 
     @property
@@ -81,7 +81,7 @@ class Driver(Protocol):
         *,
         lock_ms: int = 0,
         moves: Mapping[str, str] | None = None,
-    ) -> dict[int, Reply]:
+    ) -> dict[int, DriverReply]:
         """Makes one call on every process at once, and kills those not done after `timeout`.
 
         `lock_ms` is the driver's own time-out for a lock; `moves` is a restore's map of UUIDs.

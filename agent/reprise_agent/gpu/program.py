@@ -7,7 +7,7 @@ from pathlib import Path
 
 from reprise_agent.gpu import children
 from reprise_agent.gpu.children import Child, Spawn
-from reprise_agent.gpu.driver import Call, Code, Reply, State
+from reprise_agent.gpu.driver import Call, Code, CudaState, DriverReply
 
 # The program reports a result only as the text of cuGetErrorString.
 _CODES = {
@@ -40,7 +40,7 @@ class Program:
         *,
         lock_ms: int = 0,
         moves: Mapping[str, str] | None = None,
-    ) -> dict[int, Reply]:
+    ) -> dict[int, DriverReply]:
         operation = [_QUERIES[call]] if call in _QUERIES else ["--action", call]
         options = ["--timeout", str(lock_ms)] if lock_ms else []
         if moves:
@@ -56,20 +56,20 @@ class Program:
             children.end(list(runs.values()))
 
 
-def _reply(call: Call, run: Child, deadline: float) -> Reply:
+def _reply(call: Call, run: Child, deadline: float) -> DriverReply:
     try:
         stdout, stderr = children.read(run, deadline, line=False)
         status = run.wait(max(1, deadline - time.monotonic()))
     except (TimeoutError, subprocess.TimeoutExpired):
-        return Reply(Code.HUNG)
+        return DriverReply(Code.HUNG)
     word = children.last_line(stdout)
     if status == 0:
         if call not in _QUERIES:
-            return Reply(Code.SUCCESS)
+            return DriverReply(Code.SUCCESS)
         if call == "thread" and word.isdecimal():
-            return Reply(Code.SUCCESS, int(word))
-        if call == "state" and word.upper() in State.__members__:
-            return Reply(Code.SUCCESS, State[word.upper()])
+            return DriverReply(Code.SUCCESS, int(word))
+        if call == "state" and word.upper() in CudaState.__members__:
+            return DriverReply(Code.SUCCESS, CudaState[word.upper()])
     said = children.last_line(stderr) or word or f"it exited with {status}"
     codes = [code for text, code in _CODES.items() if text in said and _OWN_FAILURE not in said]
-    return Reply(codes[0] if codes else Code.NOT_CALLED, detail=f"cuda-checkpoint: {said}")
+    return DriverReply(codes[0] if codes else Code.NOT_CALLED, detail=f"cuda-checkpoint: {said}")

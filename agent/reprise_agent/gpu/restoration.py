@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from reprise_agent.gpu.driver import Call, Driver, Patience, Reply
+from reprise_agent.gpu.driver import Call, Driver, DriverReply, Patience
 from reprise_agent.gpu.errors import RetryRestore
 from reprise_agent.gpu.holders import is_ending
 from reprise_agent.gpu.suspension import Phase
@@ -37,7 +37,7 @@ class Restoration:
             _check("unlock", {pid: reply for pid, reply in replies.items() if not is_ending(pid)})
 
 
-def _check(call: Call, replies: Mapping[int, Reply]) -> None:
+def _check(call: Call, replies: Mapping[int, DriverReply]) -> None:
     if failed := [f"pid {pid}: {reply}" for pid, reply in replies.items() if not reply.ok]:
         raise RetryRestore(
             f"CUDA could not {call} {'; '.join(failed)}.",

@@ -26,7 +26,7 @@ class Offer:
         return allocation.allocated(self.inventory.devices, self.visible)
 
 
-class Rule(NamedTuple):
+class GpuRule(NamedTuple):
     name: str
     differences: Callable[[GpuState, Offer], Iterator[str]]
     reason: str
@@ -89,7 +89,7 @@ def _numbering(state: GpuState, offer: Offer) -> Iterator[str]:
         )
 
 
-_DRIVER = Rule(
+_DRIVER = GpuRule(
     "gpu-driver",
     _driver,
     "The driver's library is part of the saved process, and works only with its own kernel module.",
@@ -97,21 +97,21 @@ _DRIVER = Rule(
 
 RULES = (
     _DRIVER,
-    Rule("gpu-count", _count, "Each of the job's GPUs needs one of its own to move to."),
-    Rule(
+    GpuRule("gpu-count", _count, "Each of the job's GPUs needs one of its own to move to."),
+    GpuRule(
         "gpu-reach",
         _reach,
         "The driver wants a new GPU for every one that the job could open, even unused.",
     ),
-    Rule("gpu-model", _model, "The driver restores only onto the same type of chip."),
-    Rule(
+    GpuRule("gpu-model", _model, "The driver restores only onto the same type of chip."),
+    GpuRule(
         "gpu-memory",
         _memory,
         "All of the job's GPU memory is put back at once, and running out spoils the process.",
     ),
-    Rule("gpu-mig", _mig, "The driver cannot restore onto a GPU that is split by MIG."),
-    Rule("gpu-move", _move, f"Drivers before {FIRST_TO_MOVE} restore only onto the same GPUs."),
-    Rule(
+    GpuRule("gpu-mig", _mig, "The driver cannot restore onto a GPU that is split by MIG."),
+    GpuRule("gpu-move", _move, f"Drivers before {FIRST_TO_MOVE} restore only onto the same GPUs."),
+    GpuRule(
         "gpu-numbering",
         _numbering,
         "The job has yet to start CUDA, and would then take a GPU that is not its own. "

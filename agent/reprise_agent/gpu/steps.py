@@ -27,7 +27,7 @@ from reprise_agent.gpu.program import Program
 from reprise_agent.gpu.restoration import Restoration
 from reprise_agent.gpu.rules import Offer, gpu_misfits, gpu_warnings
 from reprise_agent.gpu.suspension import Phase, Suspender, Suspension
-from reprise_agent.gpu.undo import Undo, resume_all
+from reprise_agent.gpu.undo import GpuUndo, resume_all
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.gpu_pb2 import GpuState
 
@@ -71,7 +71,7 @@ class Gpus:
         with Callers(self._spawn) as callers, contextlib.ExitStack() as stack:
             if processes := with_cuda_loaded(holders):
                 self._refuse_obstacles(callers, processes, visible)
-                driver, undo = self._driver(callers), Undo()
+                driver, undo = self._driver(callers), GpuUndo()
                 stack.callback(lambda: self._undo(driver, undo, resume=not suspension.ended))
                 census = Census(driver, list_pids, self._patience)
                 Suspender(
@@ -93,7 +93,7 @@ class Gpus:
         """Undoes what a journal entry describes, however much of it was done. May raise Wrecked."""
         if text:
             with Callers(self._spawn) as callers:
-                self._undo(self._driver(callers), Undo.from_text(text), resume=True)
+                self._undo(self._driver(callers), GpuUndo.from_text(text), resume=True)
 
     def misfits(self, state: GpuState, environment: Mapping[str, str]) -> list[Misfit]:
         with Callers(self._spawn) as callers:
@@ -159,7 +159,7 @@ class Gpus:
                     f"Continue it first: kill -CONT {process.pid}",
                 )
 
-    def _undo(self, driver: Driver, undo: Undo, *, resume: bool) -> None:
+    def _undo(self, driver: Driver, undo: GpuUndo, *, resume: bool) -> None:
         try:
             if resume:
                 resume_all(driver, undo, self._patience)
@@ -177,7 +177,7 @@ class Gpus:
         if error := room.shortage("the job", state.host_bytes, limits, may_raise=may_raise):
             raise error
         own = room.own_limits(limits) if may_raise else []
-        undo = Undo(limits={str(limit.file): limit.size for limit in own})
+        undo = GpuUndo(limits={str(limit.file): limit.size for limit in own})
         journal(undo.to_text())
         try:
             room.raise_limits(own, room.with_margin(sum(gpu.used_bytes for gpu in state.gpus)))

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from reprise_agent.gpu import allocation, room
 from reprise_agent.gpu.census import Census
-from reprise_agent.gpu.driver import Code, Driver, Patience, Reply
+from reprise_agent.gpu.driver import Code, Driver, DriverReply, Patience
 from reprise_agent.gpu.holders import Holder
 from reprise_agent.gpu.inventory import Inventory
-from reprise_agent.gpu.undo import Target, Undo
+from reprise_agent.gpu.undo import GpuUndo, Target
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.gpu_pb2 import GpuState
 
@@ -43,7 +43,7 @@ class Suspender:
     driver: Driver
     census: Census
     take_inventory: Callable[[], Inventory]
-    undo: Undo
+    undo: GpuUndo
     journal: Callable[[str], None]
     patience: Patience
     may_raise_memory: bool
@@ -116,7 +116,7 @@ class Suspender:
         self.journal(self.undo.to_text())
 
 
-def _check(verb: str, targets: Sequence[Target], replies: Mapping[int, Reply]) -> None:
+def _check(verb: str, targets: Sequence[Target], replies: Mapping[int, DriverReply]) -> None:
     if failed := [(each.label, replies[each.pid]) for each in targets if not replies[each.pid].ok]:
         code = failed[0][1].code
         late = code in (Code.HUNG, Code.NOT_READY)

@@ -9,7 +9,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Self
 
-from reprise_agent.gpu.driver import Code, Driver, Patience, Reply, State
+from reprise_agent.gpu.driver import Code, CudaState, Driver, DriverReply, Patience
 from reprise_agent.gpu.errors import Wrecked
 from reprise_agent.gpu.holders import is_ending
 from reprise_core.linux.processes import Process
@@ -33,7 +33,7 @@ class Target:
 
 
 @dataclass
-class Undo:
+class GpuUndo:
     targets: list[Target] = field(default_factory=list)
     gpu_bytes: int = 0
     limits: dict[str, int] = field(default_factory=dict)
@@ -49,10 +49,10 @@ class Undo:
         return cls(targets, fields["gpu_bytes"], fields["limits"])
 
 
-def resume_all(driver: Driver, undo: Undo, patience: Patience) -> None:
+def resume_all(driver: Driver, undo: GpuUndo, patience: Patience) -> None:
     """Leaves every process running, or raises Wrecked."""
     stuck = undo.targets
-    reasons: dict[int, Reply] = {}
+    reasons: dict[int, DriverReply] = {}
     # Unlocking some processes can be what lets the others answer, hence the second round.
     for _ in range(2):
         stuck = [target for target in stuck if target.alive]
@@ -72,10 +72,10 @@ def resume_all(driver: Driver, undo: Undo, patience: Patience) -> None:
         )
 
 
-def _evidently_runs(target: Target, unlock: Reply) -> bool:
+def _evidently_runs(target: Target, unlock: DriverReply) -> bool:
     return unlock.ok or (unlock.code == Code.ILLEGAL_STATE and not target.copied)
 
 
-def _runs(target: Target, state: Reply) -> bool:
+def _runs(target: Target, state: DriverReply) -> bool:
     # A lock that did not succeed leaves the process running. Silence is no reason to end the job.
-    return state.value == State.RUNNING if state.ok else not target.locked
+    return state.value == CudaState.RUNNING if state.ok else not target.locked

@@ -28,7 +28,7 @@ _STRANGER_LIFETIME = 5.0
 
 
 @dataclass(frozen=True)
-class View:
+class LeaseView:
     others: list[Lease]
     strangers: int
     """How many other keys have writers. Their leases can be neither read nor trusted."""
@@ -75,7 +75,7 @@ class LeaseTable:
         """A time of the local clock on the shared one."""
         return local + self._offset
 
-    def look(self) -> View:
+    def look(self) -> LeaseView:
         names = [name for name in self._store.list("") if name.startswith(_PREFIX)]
         known = self._seen or {}
         fresh = {name: self._opened(name) for name in names if name not in known}
@@ -93,7 +93,7 @@ class LeaseTable:
             elif lease.id != self.id and lease.stamp >= newest.get(lease.id, lease).stamp:
                 newest[lease.id] = lease
         doubtful = any(lease and self._seen[name].expires < local for name, lease in fresh.items())
-        return View(list(newest.values()), len(strangers), doubtful)
+        return LeaseView(list(newest.values()), len(strangers), doubtful)
 
     def publish(self, lease: Lease) -> None:
         """Fills in its id, owner and stamp. Look first, or the stamp may be too old."""

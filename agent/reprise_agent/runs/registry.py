@@ -26,7 +26,7 @@ from reprise_agent.runs.messages import TakenOver
 from reprise_agent.runs.node import Caller, Node
 from reprise_agent.runs.run import Run
 from reprise_agent.runs.run_timers import RunTimers
-from reprise_agent.runs.slots import Holder
+from reprise_agent.runs.slots import SlotHolder
 from reprise_agent.runs.source import Source
 from reprise_agent.store.location import looks_local
 from reprise_core.linux import processes
@@ -57,7 +57,7 @@ class Registry:
         self._folder = folder
         self._runs: dict[tuple[int, str], Run] = {}
         self._supervised: set[Run] = set()
-        self._arriving: list[Holder] = []
+        self._arriving: list[SlotHolder] = []
         self._counting = threading.Lock()
 
     @property
@@ -151,7 +151,7 @@ class Registry:
             self.node.events.publish(event)
 
         try:
-            with self._arrival(Holder(caller.user.uid, request.run_id)):
+            with self._arrival(SlotHolder(caller.user.uid, request.run_id)):
                 self._check_node(caller, request)
                 if request.group.index:
                     return self._join(caller, request)
@@ -171,7 +171,7 @@ class Registry:
                 run.attach(init)  # If there is none, the job has already ended.
 
     @contextlib.contextmanager
-    def _arrival(self, newcomer: Holder) -> Iterator[None]:
+    def _arrival(self, newcomer: SlotHolder) -> Iterator[None]:
         """It counts from now on, so that neither a drain nor a quota can be raced."""
         most = self.node.settings.quota_jobs
         with self._counting:

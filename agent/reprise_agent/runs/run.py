@@ -16,7 +16,7 @@ from reprise_agent.planning.cost_history import CostHistory
 from reprise_agent.planning.forecaster import Forecaster
 from reprise_agent.runs import messages as m
 from reprise_agent.runs.node import Node
-from reprise_agent.runs.slots import Holder
+from reprise_agent.runs.slots import SlotHolder
 from reprise_agent.runs.state import Activity, State
 from reprise_agent.runs.supervisor import Supervisor
 from reprise_core.linux.processes import Process
@@ -48,7 +48,7 @@ class Run:
         self.name = entry.request.job.name
         self.part = entry.request.group.index
         self.user = user_of(entry)
-        self.holder = Holder(entry.uid, self.id)
+        self.holder = SlotHolder(entry.uid, self.id)
         self.shim = process_of(entry.shim)
         store = entry.request.job.store
         self.budget = Budget.of(store, entry.request.pacing, node.settings.pacing_site())

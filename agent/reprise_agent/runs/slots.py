@@ -19,7 +19,7 @@ PATIENCE_SECONDS = 600.0
 _LOOK_SECONDS = 0.25
 
 
-class Holder(NamedTuple):
+class SlotHolder(NamedTuple):
     owner: int
     run_id: str
 
@@ -27,12 +27,12 @@ class Holder(NamedTuple):
 class Slots:
     def __init__(self, most: int) -> None:
         self._most = most
-        self._held: Counter[Holder] = Counter()
-        self._line: list[Holder] = []
+        self._held: Counter[SlotHolder] = Counter()
+        self._line: list[SlotHolder] = []
         self._changed = threading.Condition()
 
     @contextlib.contextmanager
-    def seized(self, holder: Holder) -> Iterator[None]:
+    def seized(self, holder: SlotHolder) -> Iterator[None]:
         with self._changed:
             self._held[holder] += 1
         try:
@@ -44,7 +44,7 @@ class Slots:
 
     @contextlib.contextmanager
     def awaited(
-        self, holder: Holder, needless: Callable[[], bool], patience: float = PATIENCE_SECONDS
+        self, holder: SlotHolder, needless: Callable[[], bool], patience: float = PATIENCE_SECONDS
     ) -> Iterator[bool]:
         """In order of arrival. Gives False, and no slot, once the wait is `needless`."""
         with contextlib.ExitStack() as stack:
@@ -53,7 +53,7 @@ class Slots:
                     stack.enter_context(self.seized(holder))
             yield wanted
 
-    def _wait(self, holder: Holder, needless: Callable[[], bool], patience: float) -> bool:
+    def _wait(self, holder: SlotHolder, needless: Callable[[], bool], patience: float) -> bool:
         deadline = time.monotonic() + patience
         self._line.append(holder)
         try:
@@ -74,6 +74,6 @@ class Slots:
             self._line.remove(holder)
             self._changed.notify_all()
 
-    def _has_room(self, holder: Holder) -> bool:
+    def _has_room(self, holder: SlotHolder) -> bool:
         has_one = any(other.owner == holder.owner for other in self._held)
         return len(self._held) + has_one < self._most
