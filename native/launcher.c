@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Both are read by reprise_shim/inheritance.py. */
+/* Both are read by reprise_shim/job_env.py. */
 #define STASH "_REPRISE_JOB_"
 #define IGNORED "_REPRISE_IGNORED_SIGNALS"
 

@@ -87,13 +87,13 @@ def _measured(store: str, settings: Settings) -> probe.Measurement:
 
 def _job_size(settings: Settings, store_flag: str | None) -> tuple[int, str]:
     """The larger of its memory now and its newest image, and its store."""
-    from reprise_shim import asking  # Loads gRPC, which the arithmetic does not need.
+    from reprise_shim import job_requests  # Loads gRPC, which the arithmetic does not need.
 
-    name = asking.job_name(settings, store_flag)
-    status = asking.status(settings, name)
+    name = job_requests.job_name(settings, store_flag)
+    status = job_requests.status(settings, name)
     sizes = [checkpoint.logical_bytes for checkpoint in status.job.checkpoints[:1]]
     if status.init_pid:
-        sizes.append(asking.inspect(settings, name).memory_bytes)
+        sizes.append(job_requests.inspect(settings, name).memory_bytes)
     if not sizes:
         running = status.job.state == JobRecord.RUNNING
         raise RepriseError(

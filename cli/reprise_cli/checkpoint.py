@@ -19,13 +19,13 @@ def checkpoint(
 ) -> None:
     """Checkpoint a running job, on any node. Returns once the checkpoint is durable."""
     from reprise_proto import summaries
-    from reprise_shim import asking
+    from reprise_shim import job_requests
 
     settings = load_settings(config, name=name, stop=stop, store=store, as_json=as_json)
-    job = asking.job_name(settings, store)
+    job = job_requests.job_name(settings, store)
     name = job.name
     try:
-        done = asking.checkpoint(settings, job)
+        done = job_requests.checkpoint(settings, job)
     except RepriseError as error:
         raise RepriseError(f'"{name}" was not checkpointed: {error.what}', error.cure) from None
     if settings.as_json:

@@ -48,9 +48,9 @@ def _node(settings: Settings) -> bool:
 
 
 def _job(settings: Settings, store: str | None) -> bool:
-    from reprise_shim import asking
+    from reprise_shim import job_requests
 
-    found = asking.inspect(settings, asking.job_name(settings, store))
+    found = job_requests.inspect(settings, job_requests.job_name(settings, store))
     if settings.as_json:
         print_json(
             {

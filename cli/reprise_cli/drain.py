@@ -20,9 +20,9 @@ def drain(
     """Checkpoint and stop this node's jobs, and take no more. Returns once none is left."""
     from reprise_core.settings import load_settings
     from reprise_proto.scheduler import Scheduler
-    from reprise_shim.voice import Voice
+    from reprise_shim.reporter import Reporter
 
-    settings, say = load_settings(config or context.obj, within=within), Voice()
+    settings, say = load_settings(config or context.obj, within=within), Reporter()
     with Scheduler.local(settings.runtime_dir) as node:
         listed = node.jobs()
         say(f"draining {listed.node}. Jobs to stop: {len(listed.jobs)}.")
@@ -35,8 +35,8 @@ def undrain(context: typer.Context, config: options.Config = None) -> None:
     """Let this node take jobs again."""
     from reprise_core.settings import load_settings
     from reprise_proto.scheduler import Scheduler
-    from reprise_shim.voice import Voice
+    from reprise_shim.reporter import Reporter
 
     with Scheduler.local(load_settings(config or context.obj).runtime_dir) as node:
         node.undrain()
-        Voice()(f"{node.jobs().node} takes jobs.")
+        Reporter()(f"{node.jobs().node} takes jobs.")

@@ -16,7 +16,7 @@ from reprise_drill.slurm import Slurm
 from reprise_drill.verdicts import Case, overall, tally
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.units import format_duration, format_size
-from reprise_shim.voice import Voice
+from reprise_shim.reporter import Reporter
 
 Rows = list[Sequence[str]]
 
@@ -34,7 +34,7 @@ def run(
     settings: Settings, command: Sequence[str], store_flag: str | None, typed: Mapping[str, object]
 ) -> int:
     """Returns the exit status. `typed` has the flags that choose a drill."""
-    chosen, began, say = _chosen(settings, typed), time.time(), Voice()
+    chosen, began, say = _chosen(settings, typed), time.time(), Reporter()
     suite = {"-- CMD": "command", "--cluster": str(settings.cluster)}.get(chosen, "stored")
     with _junit_file(settings) as file:
 
@@ -102,7 +102,7 @@ def _show(found: Findings, *, as_json: bool) -> int:
     return int(verdict != "passed")
 
 
-def _of_command(settings: Settings, command: Sequence[str], say: Voice) -> Findings:
+def _of_command(settings: Settings, command: Sequence[str], say: Reporter) -> Findings:
     began = time.monotonic()
     result = of_command.drill(settings, command, say)
     rows: Rows = []
@@ -128,7 +128,7 @@ def _of_stored(results: list[stored.Result]) -> Findings:
     return Findings(why if cases else "No job has a checkpoint.", cases, facts, [], remarks)
 
 
-def _of_cluster(settings: Settings, say: Voice) -> Findings:
+def _of_cluster(settings: Settings, say: Reporter) -> Findings:
     from reprise_drill.kubernetes import Kubernetes
 
     cluster = (Slurm if settings.cluster == "slurm" else Kubernetes)(settings, say)

@@ -7,7 +7,7 @@ import typer
 
 from reprise_cli.options import Text, flag
 from reprise_core.settings import load_settings
-from reprise_shim.voice import Voice
+from reprise_shim.reporter import Reporter
 
 
 def inject(
@@ -27,5 +27,5 @@ def inject(
     injected = inject_manifests(file.read(), file.name, shim)
     unnamed = [] if named else [f"without --image, the shim comes from the image {shim.image}"]
     for warning in (*injected.warnings, *unnamed):
-        Voice()(warning)
+        Reporter()(warning)
     sys.stdout.buffer.write(injected.text.encode())

@@ -29,7 +29,7 @@ def ls(
 ) -> None:
     """List your jobs in the store."""
     from reprise_cli import listing, report
-    from reprise_shim.asking import ask
+    from reprise_shim.job_requests import ask
 
     flags = {"stranded_by": stranded_by, "all_users": all_users, "watch": watch}
     settings = load_settings(config, store=store, as_json=as_json, **flags)

@@ -116,9 +116,9 @@ def main() -> None:
     try:
         app(prog_name="reprise")
     except RepriseError as error:
-        from reprise_shim.voice import Voice
+        from reprise_shim.reporter import Reporter
 
-        Voice()(str(error))
+        Reporter()(str(error))
         sys.exit(EXIT_REFUSED)
     except SystemExit as leaving:
         # A script must be able to tell a bad flag from a job that exits with 2.

@@ -13,11 +13,11 @@ def rm(
 ) -> None:
     """Remove a job that is not running, and its checkpoints."""
     from reprise_proto.v1.agent_pb2 import RemoveRequest
-    from reprise_shim import asking
+    from reprise_shim import job_requests
 
     settings = load_settings(config, name=name, store=store, as_json=as_json)
-    request = RemoveRequest(job=asking.job_name(settings, store))
-    asking.ask(settings, lambda agent: agent.call(agent.stub.Remove, request))
+    request = RemoveRequest(job=job_requests.job_name(settings, store))
+    job_requests.ask(settings, lambda agent: agent.call(agent.stub.Remove, request))
     if settings.as_json:
         print_json({"name": request.job.name, "removed": True})
     else:

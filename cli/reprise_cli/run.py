@@ -7,7 +7,7 @@ import typer
 from reprise_cli import options
 from reprise_core.settings import load_settings
 from reprise_proto.errors import EXIT_REFUSED, RepriseError
-from reprise_shim.voice import Voice
+from reprise_shim.reporter import Reporter
 
 
 @options.with_run_flags
@@ -24,10 +24,10 @@ def run(
     from reprise_shim import run as shim
     from reprise_shim.slurm import batch
 
-    say = Voice(bool(as_json))
+    say = Reporter(bool(as_json))
     try:
         settings = load_settings(config, as_json=as_json, **flags)
-        say = Voice(settings.as_json)
+        say = Reporter(settings.as_json)
         if not command and not settings.source:
             raise RepriseError("there is no command to run.", "Try: reprise run -- python train.py")
         batch.run_plainly_if_within(settings, command or [])

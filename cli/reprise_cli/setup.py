@@ -8,7 +8,7 @@ from reprise_cli import options
 from reprise_cli.options import Text, flag
 from reprise_cli.report import print_json
 from reprise_core.settings import load_settings
-from reprise_shim.voice import Voice
+from reprise_shim.reporter import Reporter
 
 
 def setup(
@@ -31,7 +31,7 @@ def setup(
     where = {"mirror": mirror, "export": export, "source": source, "prefix": prefix}
     settings = load_settings(config, **where, as_user=as_user, as_json=as_json)
     account = Account.ordinary(settings.as_user)
-    outcome = set_up(settings, say := Voice())
+    outcome = set_up(settings, say := Reporter())
     proof = "it could not be tried here"
     if outcome.proven:
         proof = accept(settings, outcome.criu, account, say)

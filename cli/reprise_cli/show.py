@@ -18,10 +18,10 @@ def show(
     as_json: options.Json = None,
 ) -> None:
     """Show a job, its checkpoints, and whether this node could continue it."""
-    from reprise_shim import asking
+    from reprise_shim import job_requests
 
     settings = load_settings(config, name=name, store=store, as_json=as_json)
-    status = asking.status(settings, asking.job_name(settings, store))
+    status = job_requests.status(settings, job_requests.job_name(settings, store))
     in_slurm = report.slurm_states([status.job]).get(status.job.name)
     if not settings.as_json:
         _print(status, in_slurm)

@@ -14,11 +14,11 @@ def verify(
     as_json: options.Json = None,
 ) -> None:
     """Read and authenticate every byte of a job's checkpoints. Exits 1 if any is damaged."""
-    from reprise_shim import asking
+    from reprise_shim import job_requests
 
     settings = load_settings(config, name=name, store=store, as_json=as_json)
-    job = asking.job_name(settings, store)
-    found = asking.verify(settings, job)
+    job = job_requests.job_name(settings, store)
+    found = job_requests.verify(settings, job)
     whole = not found.problems and not any(c.HasField("problem") for c in found.checkpoints)
     if settings.as_json:
         checkpoints = [

@@ -16,7 +16,7 @@ from reprise_core.settings import Settings
 from reprise_proto import summaries
 from reprise_proto.errors import RepriseError
 from reprise_shim.connection import Connection
-from reprise_shim.voice import Voice
+from reprise_shim.reporter import Reporter
 
 _PAUSE_SECONDS = 2.0
 _SLURM_PAUSE_SECONDS = 10.0
@@ -70,7 +70,7 @@ def _print_changes(looks: Iterator[Listing | RepriseError], as_json: bool) -> No
         if shown == before:
             continue
         if isinstance(look, RepriseError):
-            Voice(as_json)(str(look))
+            Reporter(as_json)(str(look))
         elif as_json:
             print(json.dumps(look.as_json()), flush=True)
         else:

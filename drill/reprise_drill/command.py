@@ -18,7 +18,7 @@ from reprise_drill.verdicts import Verdict
 from reprise_proto.errors import EXIT_STOPPED, Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import JobName
 from reprise_shim import launch
-from reprise_shim.voice import Voice
+from reprise_shim.reporter import Reporter
 
 
 @dataclass
@@ -36,7 +36,7 @@ class _Halfway(NamedTuple):
     printed_bytes: float
 
 
-def drill(settings: Settings, command: Sequence[str], say: Voice) -> Result:
+def drill(settings: Settings, command: Sequence[str], say: Reporter) -> Result:
     command = command or runs.BUILT_IN
     if unstartable := launch.why_unstartable(command):
         raise RepriseError(unstartable.why, cause=Cause.INVALID_ARGUMENT)

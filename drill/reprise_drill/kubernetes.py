@@ -24,8 +24,8 @@ from reprise_drill import job
 from reprise_drill.kinds import Node, kernel_series
 from reprise_drill.matrix import Sighting, State
 from reprise_proto.errors import Cause, RepriseError
-from reprise_shim import inheritance
-from reprise_shim.voice import Voice
+from reprise_shim import job_env
+from reprise_shim.reporter import Reporter
 
 LABEL = "reprise.dev/drill"
 _JOB_LABEL = "batch.kubernetes.io/job-name"
@@ -44,7 +44,7 @@ _LONGEST_LIFE = 3600
 class Kubernetes:
     poll_seconds = 1.0
 
-    def __init__(self, settings: Settings, say: Voice) -> None:
+    def __init__(self, settings: Settings, say: Reporter) -> None:
         self._settings = settings
         self._say = say
         self._name = f"reprise-drill-{secrets.token_hex(4)}"
@@ -278,7 +278,7 @@ class Kubernetes:
                 capture_output=True,
                 text=True,
                 errors="replace",
-                env=inheritance.job_environment(),
+                env=job_env.job_environment(),
                 timeout=_KUBECTL_SECONDS,
                 process_group=0,  # Ctrl-C is for the drill, which has yet to clean up.
             )

@@ -18,7 +18,7 @@ from reprise_drill.kinds import Kind, few
 from reprise_drill.verdicts import Verdict
 from reprise_proto.errors import RepriseError
 from reprise_proto.units import format_duration
-from reprise_shim.voice import Voice
+from reprise_shim.reporter import Reporter
 
 _STEP_SECONDS = 420
 """For all but waiting in the queue. By default Slurm delays a requeued job for three minutes."""
@@ -90,7 +90,7 @@ class _Settled(Exception):
         self.verdict, self.why = verdict, why
 
 
-def drill(cluster: Cluster, kinds: Sequence[Kind], queue_wait: float, say: Voice) -> list[Cell]:
+def drill(cluster: Cluster, kinds: Sequence[Kind], queue_wait: float, say: Reporter) -> list[Cell]:
     pairs = [(origin, target) for origin in kinds for target in kinds]
     trips = [_Trip(cluster, n, *pair, queue_wait) for n, pair in enumerate(pairs)]
     stories = {trip: trip.story() for trip in trips}

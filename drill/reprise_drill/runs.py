@@ -15,8 +15,8 @@ from reprise_core.settings import Settings
 from reprise_drill import job as built_in
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import JobName, RemoveRequest
-from reprise_shim import asking, inheritance
-from reprise_shim.voice import Voice
+from reprise_shim import job_env, job_requests
+from reprise_shim.reporter import Reporter
 
 BUILT_IN = (sys.executable, "-I", built_in.__file__)
 
@@ -36,7 +36,7 @@ def wrapped(settings: Settings, job: JobName, command: Sequence[str], *more: str
 def environment() -> dict[bytes, bytes]:
     """Outside any allocation, or the eviction would requeue the job that runs the drill."""
     unwanted = (b"SLURM_JOB_ID", b"REPRISE_TIME_LIMIT")
-    return {k: v for k, v in inheritance.job_environment().items() if k not in unwanted}
+    return {k: v for k, v in job_env.job_environment().items() if k not in unwanted}
 
 
 def messages(output: str) -> list[dict[str, Any]]:
@@ -48,14 +48,14 @@ def messages(output: str) -> list[dict[str, Any]]:
     return found
 
 
-def remove(settings: Settings, names: Sequence[str], say: Voice) -> None:
+def remove(settings: Settings, names: Sequence[str], say: Reporter) -> None:
     """An agent takes a moment to let go of a job that was killed."""
     left, store = list(names), settings.store_location
     deadline = time.monotonic() + _RELEASE_SECONDS
     while left:
         request = RemoveRequest(job=JobName(name=left[0], store=store))
         try:
-            asking.ask(settings, lambda agent: agent.call(agent.stub.Remove, request))  # noqa: B023
+            job_requests.ask(settings, lambda agent: agent.call(agent.stub.Remove, request))  # noqa: B023
         except RepriseError as error:
             if "is running" in error.what and time.monotonic() < deadline:
                 time.sleep(0.2)

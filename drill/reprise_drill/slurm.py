@@ -19,10 +19,10 @@ from reprise_drill.kinds import Node, few, kernel_series
 from reprise_drill.matrix import Sighting, State
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import JobName
+from reprise_shim.reporter import Reporter
 from reprise_shim.slurm import hostlist
 from reprise_shim.slurm.commands import Commands
 from reprise_shim.slurm.placement import gpu_types
-from reprise_shim.voice import Voice
 
 _MINUTES = 10
 _CLEARING_SECONDS = 120
@@ -35,7 +35,7 @@ _NOT_YET_KNOWN = ("BeginTime", "Cleaning")
 class Slurm:
     poll_seconds = 2.0
 
-    def __init__(self, settings: Settings, say: Voice) -> None:
+    def __init__(self, settings: Settings, say: Reporter) -> None:
         self._settings = settings
         self._say = say
         variables = {os.fsdecode(k): os.fsdecode(v) for k, v in runs.environment().items()}

@@ -12,9 +12,9 @@ from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1 import agent_pb2 as api
 from reprise_proto.v1.record_pb2 import JobRecord
 from reprise_proto.v1.rehearsal_pb2 import Rehearsal
-from reprise_shim import asking
+from reprise_shim import job_requests
 from reprise_shim.connection import Connection
-from reprise_shim.voice import Voice
+from reprise_shim.reporter import Reporter
 
 _FIRST_TO_BE_KILLED = "1000"
 _VERDICTS: dict[int, Verdict] = {
@@ -38,9 +38,9 @@ class Result:
     exit_status: int | None = None
 
 
-def drill(settings: Settings, store_flag: str | None, say: Voice) -> list[Result]:
+def drill(settings: Settings, store_flag: str | None, say: Reporter) -> list[Result]:
     named = (settings.model_copy(update={"name": name}) for name in dict.fromkeys(settings.stored))
-    jobs = [asking.job_name(each, store_flag) for each in named] or _all(settings)
+    jobs = [job_requests.job_name(each, store_flag) for each in named] or _all(settings)
     # A copy inherits it, so that a lack of memory never costs the node a real job.
     Path("/proc/self/oom_score_adj").write_text(_FIRST_TO_BE_KILLED)
     results = []
@@ -64,7 +64,9 @@ def _all(settings: Settings) -> list[api.JobName]:
     request = api.ListRequest(store=settings.store_location)
     return [
         api.JobName(name=job.name, store=job.store)
-        for job in asking.ask(settings, lambda agent: agent.call(agent.stub.List, request)).jobs
+        for job in job_requests.ask(
+            settings, lambda agent: agent.call(agent.stub.List, request)
+        ).jobs
         if job.checkpoints or job.state == JobRecord.STATE_UNSPECIFIED
     ]
 
@@ -74,10 +76,10 @@ def _rehearse(settings: Settings, job: api.JobName) -> Rehearsal:
     request = api.RehearseRequest(job=job, run_seconds=settings.run_for, pacing=pacing)
 
     def question(agent: Connection) -> Rehearsal:
-        with asking.showing(settings, agent, "restoring", job.name, "rehearse"):
+        with job_requests.showing(settings, agent, "restoring", job.name, "rehearse"):
             return agent.call(agent.stub.Rehearse, request).rehearsal
 
-    return asking.ask(settings, question)
+    return job_requests.ask(settings, question)
 
 
 def _result(name: str, told: Rehearsal) -> Result:

@@ -17,7 +17,7 @@ from reprise_core import xdg
 from reprise_core.linux import processes, syscalls
 from reprise_core.linux.native import NATIVE, STATUS_FD
 from reprise_proto.errors import Cause, RepriseError
-from reprise_shim import inheritance
+from reprise_shim import job_env
 
 _DESCRIPTOR_PATH = re.compile(r"(?:^|=)/(?:dev|proc/self)/fd/([3-9]|\d\d+)$")
 
@@ -75,7 +75,7 @@ def start_init(
         return os.posix_spawn(
             program,
             _init_arguments(command, rootless, io_uring),
-            inheritance.job_environment(),
+            job_env.job_environment(),
             file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in lifted.items()],
         )
     except OSError as error:
@@ -88,7 +88,7 @@ def start_init(
 @contextlib.contextmanager
 def order_for_agent(command: Sequence[str], *, io_uring: bool) -> Iterator[int]:
     """What init would inherit from this process. Each character stands for a byte."""
-    variables = inheritance.job_environment().items()
+    variables = job_env.job_environment().items()
     order = {
         "arguments": [os.fsencode(word) for word in _init_arguments(command, False, io_uring)],
         "variables": {name.decode("latin-1"): value for name, value in variables},
@@ -104,7 +104,7 @@ def order_for_agent(command: Sequence[str], *, io_uring: bool) -> Iterator[int]:
 
 
 def _init_arguments(command: Sequence[str], rootless: bool, io_uring: bool) -> list[str]:
-    options = ["-i", str(inheritance.ignored_signals())]
+    options = ["-i", str(job_env.ignored_signals())]
     if rootless:
         options.append("-u")
     elif not io_uring and syscalls.kernel_offers_io_uring():

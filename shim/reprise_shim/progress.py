@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from reprise_proto.units import format_size
 from reprise_proto.v1.agent_pb2 import Event
-from reprise_shim.voice import Voice
+from reprise_shim.reporter import Reporter
 
 if TYPE_CHECKING:
     import rich.progress
@@ -19,7 +19,7 @@ _BETWEEN_LINES_SECONDS = 10.0
 class Progress:
     """One operation. It goes by the clock, since some phases move no bytes."""
 
-    def __init__(self, doing: str, say: Voice) -> None:
+    def __init__(self, doing: str, say: Reporter) -> None:
         self._doing = doing
         self._say = say
         self._latest = Event()

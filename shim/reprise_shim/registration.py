@@ -7,7 +7,7 @@ from reprise_core.settings import Settings
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1 import agent_pb2 as api
 from reprise_proto.v1.record_pb2 import JobDescription
-from reprise_shim import inheritance
+from reprise_shim import job_env
 from reprise_shim.naming import default_name
 from reprise_shim.scheduler import Allocation, Scheduler
 
@@ -42,7 +42,7 @@ def request_for(
         process=settings.process_policy(),
         fresh=settings.fresh,
         requeued=scheduler.requeued(name),
-        devices=inheritance.allocated_devices(),
+        devices=job_env.allocated_devices(),
         portable=settings.portable,
         source=settings.source or "",
         group=settings.membership(os.environ.get("SLURMD_NODENAME", "")),

@@ -56,7 +56,7 @@ class OutputRelay:
             os.close(self._source)
 
     def _move(self) -> bool:
-        from reprise_core.linux import syscalls  # Voice imports this module on any system.
+        from reprise_core.linux import syscalls  # Reporter imports this module on any OS.
 
         if self._take_after_writing:
             data = syscalls.peek(self._source)

@@ -11,9 +11,9 @@ from reprise_proto.v1 import agent_pb2 as api
 from reprise_proto.v1.record_pb2 import JobRecord
 from reprise_proto.v1.scheduling_pb2 import Scheduling
 from reprise_shim import limits
-from reprise_shim.departure import evict
 from reprise_shim.scheduler import Allocation
-from reprise_shim.session import Surroundings
+from reprise_shim.session import ShimContext
+from reprise_shim.stop_strategy import evict
 
 _SIBLING_POLL_SECONDS = 2
 _SIBLING_WAIT_SECONDS = 3600
@@ -21,7 +21,7 @@ _SIBLING_WAIT_SECONDS = 3600
 
 @dataclass
 class Requeue:
-    around: Surroundings
+    context: ShimContext
     request: api.RegisterRequest
     allocation: Allocation | None
     began: float
@@ -71,46 +71,46 @@ class Requeue:
         name, checkpointed = self.request.job.name, saved and not self.scheduling.notify_signal
         if why := self.why_last(saving_seconds):
             cure = f"\nTo continue it, run it with a higher limit and --name {name}"
-            self.around.say(f'"{name}" is not requeued: {why}.{cure * checkpointed}', "limit")
+            self.context.say(f'"{name}" is not requeued: {why}.{cure * checkpointed}', "limit")
         elif self.allocation:
             with contextlib.suppress(RepriseError):  # This job's requeue matters more.
-                self._see_siblings_off(self.allocation)
+                self._stop_siblings(self.allocation)
             self._announce(self.allocation)
             try:
-                self.granted = self.around.scheduler.requeue(name, checkpointed=checkpointed)
+                self.granted = self.context.scheduler.requeue(name, checkpointed=checkpointed)
             except RepriseError as error:
-                self.around.say(str(error))
+                self.context.say(str(error))
 
     def moves_on(self) -> bool:
         """Whether the job has been sent to another node, since its checkpoint does not fit this."""
         if not self.can_move:
             return False
-        agent, request = self.around.agent, self.request
+        agent, request = self.context.agent, self.request
         question = api.StatusRequest(job=request.job, devices=request.devices)
         try:
             status = agent.call(agent.stub.Status, question)
             if status.misfits:
                 self._move(status)
         except RepriseError as error:  # The restore is tried all the same.
-            self.around.say(str(error))
+            self.context.say(str(error))
         return self.granted
 
     def leave_drained(self, refusal: RepriseError) -> None:
         """Raises the refusal unless the scheduler has another node."""
-        self.around.say(f"{refusal.what}\nAsking for another node.", "requeue")
-        self.granted = self.around.scheduler.move("")
+        self.context.say(f"{refusal.what}\nAsking for another node.", "requeue")
+        self.granted = self.context.scheduler.move("")
         if not self.granted:
             raise RepriseError("no other node is left for it.", refusal.cure, refusal.cause)
 
     def _move(self, status: api.StatusResponse) -> None:
-        name, origin, say = status.job.name, status.job.checkpoints[0].node, self.around.say
+        name, origin, say = status.job.name, status.job.checkpoints[0].node, self.context.say
         found = "".join(f"\n{misfit.rule}: {misfit.difference}" for misfit in status.misfits)
         say(f'"{name}" does not fit this node:{found}', "misfit")
         if status.job.description.scheduling.retries >= limits.MOST_MOVES:
             why = f"it has been moved {limits.MOST_MOVES} times in vain"
         else:
             say("asking for another node.", "requeue")
-            self.granted = self.around.scheduler.move(origin)
+            self.granted = self.context.scheduler.move(origin)
             why = "no other node is left for it"
         if not self.granted:
             cure = f"To continue it, submit it with --name {name} to a node like {origin}."
@@ -119,26 +119,26 @@ class Requeue:
     def _announce(self, allocation: Allocation) -> None:
         """Beforehand, since a requeue may be the end of this process."""
         asked = f"asking {allocation.scheduler} to requeue job {allocation.job_id}"
-        self.around.say(f"slice {self.scheduling.slices} is over; {asked}.", "requeue")
+        self.context.say(f"slice {self.scheduling.slices} is over; {asked}.", "requeue")
 
-    def _see_siblings_off(self, allocation: Allocation) -> None:
+    def _stop_siblings(self, allocation: Allocation) -> None:
         """A requeue ends every run in the allocation, so the others have to save first."""
         if not (siblings := self._siblings(allocation)):
             return
-        left = self.around.scheduler.seconds_left()
+        left = self.context.scheduler.seconds_left()
         deadline = time.monotonic() + min(math.inf if left is None else left, _SIBLING_WAIT_SECONDS)
         for job in siblings:
             if not job.description.scheduling.notify_signal and time.monotonic() < deadline:
                 with contextlib.suppress(RepriseError):  # It has ended, or its own shim will tell.
                     name = api.JobName(name=job.name, store=job.store)
-                    evict(self.around.agent, name, this_node_only=not allocation.spans_nodes)
+                    evict(self.context.agent, name, this_node_only=not allocation.spans_nodes)
         while time.monotonic() < deadline and any(
             job.description.scheduling.notify_signal for job in self._siblings(allocation)
         ):
             time.sleep(_SIBLING_POLL_SECONDS)
 
     def _siblings(self, allocation: Allocation) -> list[api.Job]:
-        agent, own = self.around.agent, self.request.job
+        agent, own = self.context.agent, self.request.job
         request = api.ListRequest(store=own.store, this_node_only=not allocation.spans_nodes)
         return [
             job

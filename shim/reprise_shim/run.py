@@ -12,23 +12,23 @@ from reprise_proto import summaries
 from reprise_proto.errors import EXIT_REFUSED, EXIT_STOPPED, Cause, RepriseError
 from reprise_proto.problems import from_problem
 from reprise_proto.v1 import agent_pb2 as api
-from reprise_shim import inheritance, launch, limits
+from reprise_shim import job_env, launch, limits
 from reprise_shim.connection import connected
+from reprise_shim.deadline_watch import Terms
 from reprise_shim.registration import request_for
+from reprise_shim.reporter import Reporter
 from reprise_shim.requeue import Requeue
 from reprise_shim.scheduler import NoScheduler, Scheduler
-from reprise_shim.session import Session, Surroundings
+from reprise_shim.session import Session, ShimContext
 from reprise_shim.signals import Signals
 from reprise_shim.slurm.scheduler import Slurm
 from reprise_shim.streams import Streams
-from reprise_shim.voice import Voice
-from reprise_shim.watch import Terms
 
 _MOST_WRECKS = 3
 
 
 def run(
-    settings: Settings, command: Sequence[str], say: Voice, scheduler: Scheduler | None = None
+    settings: Settings, command: Sequence[str], say: Reporter, scheduler: Scheduler | None = None
 ) -> int:
     """Returns the exit status."""
     began = time.monotonic()
@@ -44,13 +44,13 @@ def run(
     request = request_for(settings, command, scheduler, allocation)
     _prepare(settings, scheduler, say)
     with connected(settings, say) as agent:
-        around = Surroundings(agent, scheduler, Signals(), say)
-        requeue = Requeue(around, request, allocation, began, settings.time_limit)
+        context = ShimContext(agent, scheduler, Signals(), say)
+        requeue = Requeue(context, request, allocation, began, settings.time_limit)
         request.can_move = requeue.can_move
         for wrecks in range(1, _MOST_WRECKS + 1):
             scheduled, elapsed = allocation is not None, time.monotonic() - began
             request.pacing.CopyFrom(settings.pacing_policy(scheduled=scheduled, elapsed=elapsed))
-            status, end = _run_once(around, request, settings, requeue)
+            status, end = _run_once(context, request, settings, requeue)
             if end.ending != api.ReleaseResponse.ENDING_WRECKED:
                 break
             _survive_wreck(request, end, wrecks, say)
@@ -72,7 +72,7 @@ def _scheduler(settings: Settings) -> Scheduler:
     return NoScheduler()
 
 
-def _prepare(settings: Settings, scheduler: Scheduler, say: Voice) -> None:
+def _prepare(settings: Settings, scheduler: Scheduler, say: Reporter) -> None:
     """What would go wrong at the deadline is said now."""
     try:
         scheduler.make_requeueable()
@@ -81,16 +81,16 @@ def _prepare(settings: Settings, scheduler: Scheduler, say: Voice) -> None:
     if settings.slice:
         scheduler.contended()
     if settings.portable:
-        inheritance.bequeath(portable.variables(inheritance.job_variables()))
+        job_env.export(portable.variables(job_env.job_variables()))
 
 
 def _run_once(
-    around: Surroundings, request: api.RegisterRequest, settings: Settings, requeue: Requeue
+    context: ShimContext, request: api.RegisterRequest, settings: Settings, requeue: Requeue
 ) -> tuple[int, api.ReleaseResponse]:
     command = list(map(os.fsdecode, request.description.command))
     unstartable = None if request.source else launch.why_unstartable(command)
     request.continue_only = unstartable is not None
-    with contextlib.closing(Session(around, request)) as session:
+    with contextlib.closing(Session(context, request)) as session:
         registered = time.monotonic()
         told = session.register()
         if told.plan == api.RegisterResponse.PLAN_FINISHED:
@@ -99,7 +99,7 @@ def _run_once(
             requeue.leave_drained(from_problem(told.refusal))
             return EXIT_STOPPED, api.ReleaseResponse()
         if unstartable and told.plan == api.RegisterResponse.PLAN_NOTHING:
-            around.say(unstartable.why)
+            context.say(unstartable.why)
             return unstartable.status, api.ReleaseResponse()
         requeue.scheduling = told.scheduling
         continues = told.plan == api.RegisterResponse.PLAN_CONTINUE
@@ -107,7 +107,7 @@ def _run_once(
             session.release(None)
             return EXIT_STOPPED, api.ReleaseResponse()
         with contextlib.closing(
-            Streams(told.channels if continues else None, around.say)
+            Streams(told.channels if continues else None, context.say)
         ) as streams:
             _begin(session, streams, told, settings)
             requeue.job_runs()
@@ -116,7 +116,7 @@ def _run_once(
             try:
                 end = session.release(left)
             except RepriseError as error:
-                around.say(f"the job's end could not be recorded: {error}")
+                context.say(f"the job's end could not be recorded: {error}")
                 end = api.ReleaseResponse()
     if session.warned:
         requeue.after_stop()
@@ -149,7 +149,7 @@ def _terms(settings: Settings, told: api.RegisterResponse, elapsed: float) -> Te
 
 
 def _survive_wreck(
-    request: api.RegisterRequest, end: api.ReleaseResponse, wrecks: int, say: Voice
+    request: api.RegisterRequest, end: api.ReleaseResponse, wrecks: int, say: Reporter
 ) -> None:
     what = f'a checkpoint that failed has wrecked "{request.job.name}": {end.problem.what}'
     if not end.HasField("checkpoint"):
@@ -161,7 +161,7 @@ def _survive_wreck(
     request.fresh = False
 
 
-def _leave_abandoned(end: api.ReleaseResponse, requeue: Requeue, say: Voice) -> int:
+def _leave_abandoned(end: api.ReleaseResponse, requeue: Requeue, say: Reporter) -> int:
     """Another copy has taken over, or another part of the job is gone."""
     error = from_problem(end.problem)
     if not (end.requeue and requeue.allocation and requeue.is_mine):
@@ -171,7 +171,7 @@ def _leave_abandoned(end: api.ReleaseResponse, requeue: Requeue, say: Voice) -> 
     return EXIT_STOPPED if requeue.granted else EXIT_REFUSED
 
 
-def _leave_stopped(end: api.ReleaseResponse, requeue: Requeue, say: Voice) -> int:
+def _leave_stopped(end: api.ReleaseResponse, requeue: Requeue, say: Reporter) -> int:
     name, seconds = requeue.request.job.name, summaries.seconds(end.checkpoint)
     outlook = "" if end.requeue and requeue.why_last(seconds) else "; its next run continues it"
     say(

@@ -13,36 +13,36 @@ from reprise_proto.errors import RepriseError
 from reprise_proto.units import format_duration
 from reprise_proto.v1 import agent_pb2 as api
 from reprise_shim import launch
+from reprise_shim.agent_events import AgentEvents
 from reprise_shim.connection import Connection
-from reprise_shim.departure import ByCheckpoint, BySignal, Departure
-from reprise_shim.listener import Listener
+from reprise_shim.deadline_watch import DeadlineWatch, Terms
+from reprise_shim.reporter import Reporter
 from reprise_shim.scheduler import Scheduler
 from reprise_shim.signals import Signals
 from reprise_shim.stand_in import Exit, StandIn
+from reprise_shim.stop_strategy import CheckpointStop, NotifyStop, StopStrategy
 from reprise_shim.streams import Streams
-from reprise_shim.voice import Voice
-from reprise_shim.watch import Terms, Watch
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ShimContext:
     agent: Connection
     scheduler: Scheduler
     signals: Signals
-    say: Voice
+    say: Reporter
 
 
 class Session:
-    def __init__(self, around: Surroundings, request: api.RegisterRequest) -> None:
-        self._around = around
-        self._agent = around.agent
+    def __init__(self, context: ShimContext, request: api.RegisterRequest) -> None:
+        self._context = context
+        self._agent = context.agent
         self._request = request
         self._id = request.run_id = str(uuid.uuid4())
         self._init: int | None = None
         self._agent_starts = False
-        self._notice: BySignal | None = None
+        self._notice: NotifyStop | None = None
         self._over = threading.Event()
-        self._listener = Listener(around.agent, request, self._over, around.say)
+        self._events = AgentEvents(context.agent, request, self._over, context.say)
 
     @property
     def warned(self) -> bool:
@@ -57,17 +57,17 @@ class Session:
     def start(self, streams: Streams, *, rootless: bool, io_uring: bool) -> None:
         for path in self._request.process.carry:
             if not os.path.lexists(path):
-                self._around.say(
+                self._context.say(
                     f"--carry names {os.fsdecode(path)}, which does not exist.\n"
                     "It travels only if the job creates it."
                 )
         command = list(map(os.fsdecode, self._request.description.command))
         if self._request.HasField("group"):
-            self._around.signals.catch_own()
+            self._context.signals.catch_own()
             with launch.order_for_agent(command, io_uring=io_uring) as order:
                 fds = {str(number): fd for number, fd in streams.for_job.items()}
                 self._hand_to_agent(fds | {"order": order})
-        self._around.signals.catch_all()
+        self._context.signals.catch_all()
         if not self._agent_starts:
             self._init = launch.start_init(
                 command, streams.for_job, rootless=rootless, io_uring=io_uring
@@ -80,20 +80,20 @@ class Session:
         if self._init:
             attach = api.AttachRequest(run_id=self._id, init_pid=self._init)
             self._agent.call(self._agent.stub.Attach, attach)
-        self._around.say("", "started", name=self._request.job.name)
+        self._context.say("", "started", name=self._request.job.name)
 
     def restore(self, streams: Streams) -> None:
-        self._around.signals.catch_own()
+        self._context.signals.catch_own()
         try:
-            with self._listener.restoring():
+            with self._events.restoring():
                 restored = self._hand_to_agent(streams.named())
         finally:
             _follow_outputs()
-        self._around.signals.catch_all()
+        self._context.signals.catch_all()
         for notice in restored.notices:
-            self._around.say(notice)
+            self._context.say(notice)
         age = format_duration(max(1, round(time.time() - restored.checkpoint.created)))
-        self._around.say(
+        self._context.say(
             f'continuing "{self._request.job.name}" from checkpoint '
             f"{restored.checkpoint.sequence}, taken {age} ago.",
             "continued",
@@ -106,15 +106,15 @@ class Session:
 
     def stand_in(self, streams: Streams, terms: Terms, requeue: Callable[[], object]) -> Exit:
         """Until the job is gone. `requeue` is for a warned job that outstays its time."""
-        around, notify = self._around, self._request.description.scheduling.notify_signal
-        departure: Departure = ByCheckpoint(self._agent, self._request, self._over, around.say)
+        context, notify = self._context, self._request.description.scheduling.notify_signal
+        strategy: StopStrategy = CheckpointStop(self._agent, self._request, self._over, context.say)
         if notify and self._init:
-            self._notice = BySignal(self._request, self._init, self._over, around.say, requeue)
-            departure = self._notice
-        watch = Watch(around.scheduler, departure, self._over, around.say)
+            self._notice = NotifyStop(self._request, self._init, self._over, context.say, requeue)
+            strategy = self._notice
+        watch = DeadlineWatch(context.scheduler, strategy, self._over, context.say)
         watch.start(terms)
         return StandIn(
-            streams, around.signals, around.scheduler, departure, watch, self._over, notify
+            streams, context.signals, context.scheduler, strategy, watch, self._over, notify
         ).wait(self._init)
 
     def release(self, left: Exit | None) -> api.ReleaseResponse:
@@ -127,7 +127,7 @@ class Session:
 
     def close(self) -> None:
         self._over.set()
-        self._listener.close()
+        self._events.close()
 
     def _hand_to_agent(self, descriptors: Mapping[str, int]) -> api.RestoreResponse:
         """For a restore, and before the start of a part, which must meet the others."""

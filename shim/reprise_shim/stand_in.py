@@ -9,12 +9,12 @@ import threading
 from dataclasses import dataclass
 
 from reprise_proto.errors import RepriseError, shell_status
-from reprise_shim import heeding
-from reprise_shim.departure import Departure
+from reprise_shim import signal_targets
+from reprise_shim.deadline_watch import DeadlineWatch
 from reprise_shim.scheduler import Scheduler
 from reprise_shim.signals import INTERRUPTIONS, Signals, order_for_init
+from reprise_shim.stop_strategy import StopStrategy
 from reprise_shim.streams import Streams
-from reprise_shim.watch import Watch
 
 _WAIT_STATUS = struct.Struct("i")
 
@@ -33,14 +33,14 @@ class StandIn:
     streams: Streams
     signals: Signals
     scheduler: Scheduler
-    departure: Departure
-    watch: Watch
+    strategy: StopStrategy
+    watch: DeadlineWatch
     over: threading.Event
     notify: int
     """The signal of `--notify`, or 0."""
 
     _interrupted: bool = False
-    _leaving: threading.Thread | None = None
+    _stopping: threading.Thread | None = None
 
     def wait(self, child: int | None) -> Exit:
         """Until the job is gone. `child` is init, unless it was restored."""
@@ -62,9 +62,9 @@ class StandIn:
     def _signalled(self, number: int) -> None:
         if number in (signal.SIGTERM, self.notify):
             self.watch.look_now()
-            if not (self._leaving and self._leaving.is_alive()):
-                self._leaving = threading.Thread(target=self._leave, daemon=True)
-                self._leaving.start()
+            if not (self._stopping and self._stopping.is_alive()):
+                self._stopping = threading.Thread(target=self._stop, daemon=True)
+                self._stopping.start()
         elif self._announces_deadline(number):
             self.watch.look_now()
         else:
@@ -76,15 +76,15 @@ class StandIn:
         """A site's warning would kill a job that was not written for it."""
         if number not in self.scheduler.warnings or not self.watch.has_deadline:
             return False
-        init = heeding.find_init(self.streams.status)
-        return not (init and heeding.main_process_heeds(init, number))
+        init = signal_targets.find_init(self.streams.status)
+        return not (init and signal_targets.main_process_handles(init, number))
 
-    def _leave(self) -> None:
+    def _stop(self) -> None:
         with contextlib.suppress(RepriseError):  # In doubt, a checkpoint does no harm.
             if self.scheduler.cancelled():
                 self._pass_on(signal.SIGTERM)
                 return
-        self.departure.leave()
+        self.strategy.stop()
 
     def _pass_on(self, number: int) -> None:
         self._interrupted |= number in INTERRUPTIONS

@@ -7,7 +7,7 @@ from reprise_shim.slurm import flags, hostlist
 from reprise_shim.slurm.layout import layouts
 from reprise_shim.slurm.script import Script
 from reprise_shim.slurm.step import Step
-from reprise_shim.slurm.vetting import node_count
+from reprise_shim.slurm.submit_checks import node_count
 
 pytestmark = pytest.mark.multinode
 JOB = {"SLURM_JOB_NODELIST": "n[1-3]", "SLURM_JOB_CPUS_PER_NODE": "1,4(x2)"}

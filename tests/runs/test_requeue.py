@@ -22,11 +22,11 @@ def test_a_job_that_exits_while_it_is_being_requeued_waits_for_the_answer():
     agent = SimpleNamespace(
         stub=SimpleNamespace(List=None), client=SimpleNamespace(call=lambda *_: api.ListResponse())
     )
-    around = SimpleNamespace(
+    context = SimpleNamespace(
         agent=agent, scheduler=SimpleNamespace(requeue=requeue), say=lambda *_: None
     )
     allocation = Allocation("slurm-7", "7", 0, "Slurm", "7", seconds=None, spans_nodes=False)
-    slices = Requeue(around, api.RegisterRequest(), allocation, time.monotonic() - 600, None)
+    slices = Requeue(context, api.RegisterRequest(), allocation, time.monotonic() - 600, None)
     slices.scheduling.most_requeues = 9
     in_thread(slices.after_stop)
     assert asking.wait(PATIENCE)

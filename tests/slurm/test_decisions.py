@@ -11,7 +11,7 @@ from reprise_core.settings import load_settings
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.agent_pb2 import Job
 from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
-from reprise_shim.asking import name_for
+from reprise_shim.job_requests import name_for
 from reprise_shim.limits import Slice, why_last
 from reprise_shim.slurm import allocation, slots
 from reprise_shim.slurm.placement import Hardware, twins, unlike

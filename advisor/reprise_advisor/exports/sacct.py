@@ -22,7 +22,7 @@ from reprise_advisor.exports.history import History, HistoryReader
 from reprise_advisor.exports.text import BLOCK
 from reprise_core.options.trial import TrialOptions
 from reprise_proto.errors import Cause, RepriseError
-from reprise_shim.inheritance import job_variables
+from reprise_shim.job_env import job_variables
 
 _QUERY_SECONDS = 600
 _REST = 0.5

@@ -11,7 +11,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from reprise_core.apiserver.names import POD_IP_VARIABLE
 from reprise_core.apiserver.objects import View
-from reprise_shim import inheritance
+from reprise_shim import job_env
 
 
 class _Header(View):
@@ -61,7 +61,7 @@ def why_failing(probe: Probe, command: Sequence[bytes]) -> str | None:
 
 def _command(command: Sequence[bytes], timeout: float) -> str | None:
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    done = subprocess.run(command, env=inheritance.job_environment(), timeout=timeout, **streams)  # type: ignore[call-overload]
+    done = subprocess.run(command, env=job_env.job_environment(), timeout=timeout, **streams)  # type: ignore[call-overload]
     said = done.stdout.decode(errors="replace") or f"status {done.returncode}"
     return said if done.returncode else None
 

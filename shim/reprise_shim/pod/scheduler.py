@@ -6,14 +6,14 @@ from reprise_proto.errors import RepriseError
 from reprise_proto.v1 import agent_pb2 as api
 from reprise_shim.connection import Connection
 from reprise_shim.pod.probes import Probes
+from reprise_shim.reporter import Reporter
 from reprise_shim.scheduler import Allocation, NoScheduler
-from reprise_shim.voice import Voice
 
 
 class Kubernetes(NoScheduler):
     """A pod has no deadline until it is deleted, and then the agent knows it."""
 
-    def __init__(self, settings: Settings, say: Voice) -> None:
+    def __init__(self, settings: Settings, say: Reporter) -> None:
         client = Client(settings.runtime_dir)
         self._probes = Probes(settings.runtime_dir, client)
         self._agent = Connection(client, settings.agent_wait, say)

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from reprise_core.settings import Settings
 from reprise_proto.errors import RepriseError
-from reprise_shim import inheritance
+from reprise_shim import job_env
 from reprise_shim import run as shim
 from reprise_shim.naming import default_name
-from reprise_shim.slurm import allocation, flags, group, submission, workshop
+from reprise_shim.reporter import Reporter
+from reprise_shim.slurm import allocation, flags, group, script_dir, submission
 from reprise_shim.slurm.programs import become
 from reprise_shim.slurm.scheduler import Slurm
-from reprise_shim.voice import Voice
 
 _FIRST_COMMAND = re.compile(rb"^[ \t]*(?=[^#\s])", re.M)
 
@@ -40,20 +40,20 @@ def run(wrapper: Path, words: Sequence[str]) -> int:
     settings = flags.settings_of(flags.SBATCH.split([*own, *part])[0])
     interpreter = _interpreter(script)
     with (
-        workshop.made(workshop.name_for(settings, script), known_as, job.job_id) as folder,
+        script_dir.created(script_dir.name_for(settings, script), known_as, job.job_id) as folder,
         group.started(nodes, folder, own) if part else contextlib.nullcontext(),
     ):
         if os.path.isabs(origin):
-            workshop.tell_origin(folder, origin, job.job_id)
+            script_dir.write_scontrol(folder, origin, job.job_id)
         if not settings.notify:
-            workshop.furnish(folder, inheritance.job_variables(), spans_nodes=bool(part))
+            script_dir.populate(folder, job_env.job_variables(), spans_nodes=bool(part))
             interpreter, script = _following(interpreter, script)
         path = folder / "script" / name
         path.parent.mkdir()
-        workshop.write_program(path, script)
-        lead = [str(folder / workshop.COURIER)] if part else []
+        script_dir.write_program(path, script)
+        lead = [str(folder / script_dir.REMOTE_EXEC)] if part else []
         command = [*lead, *interpreter, str(path), *arguments]
-        return shim.run(settings, command, Voice(settings.as_json), slurm)
+        return shim.run(settings, command, Reporter(settings.as_json), slurm)
 
 
 def run_plainly_if_within(settings: Settings, command: Sequence[str]) -> None:

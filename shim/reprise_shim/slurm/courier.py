@@ -1,8 +1,11 @@
-"""Running a command on another node of a job that is checkpointed whole.
+"""Remote exec: running a command on another node of a job that is checkpointed whole.
 
-Each node but the script's has a courier, which is that part's whole command. It listens in the
+Each node but the script's has a server, which is that part's whole command. It listens in the
 job's own network, serves only who knows the job's token, and ends with the script. Both ends are
 checkpointed, connections and all, so neither maps a library but Python's own.
+
+The module's name stays, since the file `courier`, which a shim from before an upgrade may have
+written, starts it by that name. So do the port and the framing: restored servers meet new clients.
 """
 
 import contextlib
@@ -22,7 +25,7 @@ from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 from reprise_proto.errors import EXIT_REFUSED, RepriseError, shell_status
-from reprise_shim import inheritance
+from reprise_shim import job_env
 from reprise_shim.slurm.layout import job_nodes
 from reprise_shim.slurm.programs import become
 
@@ -37,7 +40,7 @@ _ARRIVAL_SECONDS = 300
 _TICK_SECONDS = 0.2
 
 
-class _Line:
+class _Channel:
     """Messages of several kinds on one connection."""
 
     def __init__(self, connection: socket.socket) -> None:
@@ -65,13 +68,13 @@ class _Line:
         return data if len(data) == size else None
 
 
-def _call(node: str, variables: Mapping[str, str]) -> _Line:
+def _connect(node: str, variables: Mapping[str, str]) -> _Channel:
     deadline = time.monotonic() + _ARRIVAL_SECONDS
     while True:
         try:
             connection = socket.create_connection((node, _PORT))
             connection.sendall(variables[TOKEN].encode())
-            return _Line(connection)
+            return _Channel(connection)
         except OSError as error:
             if time.monotonic() > deadline:
                 raise RepriseError(f"cannot reach the job's node {node}: {error}.") from None
@@ -80,25 +83,25 @@ def _call(node: str, variables: Mapping[str, str]) -> _Line:
 
 def run_on(node: str, argv: Sequence[str], variables: Mapping[str, str], reads: bool) -> int:
     """Stands in for the command with this process's streams and signals. Returns its status."""
-    line, taken = _call(node, variables), threading.Semaphore(0)
-    line.send(_COMMAND, json.dumps([argv, dict(variables), os.getcwd()]).encode())
+    channel, taken = _connect(node, variables), threading.Semaphore(0)
+    channel.send(_COMMAND, json.dumps([argv, dict(variables), os.getcwd()]).encode())
 
     def feed() -> None:
         """A chunk at a time, so that input that nobody reads cannot hold a signal up."""
         with contextlib.suppress(OSError):
             while reads and (data := os.read(0, _CHUNK)):
-                line.send(_INPUT, data)
+                channel.send(_INPUT, data)
                 taken.acquire()
-        line.send(_INPUT)
+        channel.send(_INPUT)
 
     def forward() -> None:
         while True:
-            line.send(_SIGNAL, bytes([signal.sigwait(FORWARDED)]))
+            channel.send(_SIGNAL, bytes([signal.sigwait(FORWARDED)]))
 
     signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
     for work in (feed, forward):
         threading.Thread(target=work, daemon=True).start()
-    while message := line.receive():
+    while message := channel.receive():
         kind, data = message
         if kind == _STATUS:
             return data[0]
@@ -122,18 +125,18 @@ def _serve(token: bytes) -> NoReturn:
         signal.signal(number, lambda *_: None)
     listener = socket.create_server(("", _PORT), backlog=socket.SOMAXCONN)
     while True:
-        line = _Line(listener.accept()[0])
-        threading.Thread(target=_attend, args=[line, token], daemon=True).start()
+        channel = _Channel(listener.accept()[0])
+        threading.Thread(target=_run_request, args=[channel, token], daemon=True).start()
 
 
-def _attend(line: _Line, token: bytes) -> None:
-    with line.connection:
-        if not hmac.compare_digest(line.exactly(len(token)) or b"", token):
+def _run_request(channel: _Channel, token: bytes) -> None:
+    with channel.connection:
+        if not hmac.compare_digest(channel.exactly(len(token)) or b"", token):
             return
-        if not (message := line.receive()):
+        if not (message := channel.receive()):
             return
-        if message[0] != _COMMAND:  # The script's own line.
-            line.receive()
+        if message[0] != _COMMAND:  # The script's own channel.
+            channel.receive()
             os._exit(0)
         argv, variables, folder = json.loads(message[1])
         pipe = subprocess.PIPE
@@ -149,17 +152,17 @@ def _attend(line: _Line, token: bytes) -> None:
                 start_new_session=True,
             )
         except OSError as error:
-            line.send(_ERROR, f"srun (reprise): {error}\n".encode(errors="replace"))
-            line.send(_STATUS, b"\1")
+            channel.send(_ERROR, f"srun (reprise): {error}\n".encode(errors="replace"))
+            channel.send(_STATUS, b"\1")
             return
-        obeying = threading.Thread(target=_obey, args=[line, process], daemon=True)
-        obeying.start()
-        _pass_output(line, process)
-        line.send(_STATUS, bytes([shell_status(process.wait())]))
-        obeying.join()
+        passing = threading.Thread(target=_pass_input, args=[channel, process], daemon=True)
+        passing.start()
+        _pass_output(channel, process)
+        channel.send(_STATUS, bytes([shell_status(process.wait())]))
+        passing.join()
 
 
-def _obey(line: _Line, process: "subprocess.Popen[bytes]") -> None:
+def _pass_input(channel: _Channel, process: "subprocess.Popen[bytes]") -> None:
     """Until the caller is gone. What is left of the command goes with it."""
     inputs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
@@ -168,10 +171,10 @@ def _obey(line: _Line, process: "subprocess.Popen[bytes]") -> None:
         with contextlib.suppress(BrokenPipeError), process.stdin:
             while data := inputs.get():
                 _write(process.stdin.fileno(), data)
-                line.send(_TAKEN)
+                channel.send(_TAKEN)
 
     threading.Thread(target=feed, daemon=True).start()
-    while message := line.receive():
+    while message := channel.receive():
         if message[0] == _SIGNAL:
             process.send_signal(message[1][0])
         else:
@@ -181,7 +184,7 @@ def _obey(line: _Line, process: "subprocess.Popen[bytes]") -> None:
         os.killpg(process.pid, signal.SIGKILL)
 
 
-def _pass_output(line: _Line, process: "subprocess.Popen[bytes]") -> None:
+def _pass_output(channel: _Channel, process: "subprocess.Popen[bytes]") -> None:
     """Not to the end of the pipes, which something that the command has left may keep open."""
     assert process.stdout
     assert process.stderr
@@ -197,18 +200,20 @@ def _pass_output(line: _Line, process: "subprocess.Popen[bytes]") -> None:
                 return
             for fd, _ in ready:
                 if data := os.read(fd, _CHUNK):
-                    line.send(kinds[fd], data)
+                    channel.send(kinds[fd], data)
                 else:
                     events.unregister(fd)
                     del kinds[fd]
 
 
 def _lead(command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
-    """Becomes the script, once every courier has a line that lasts as long as the script does."""
+    """Becomes the script, once every server has a channel that lasts as long as the script does."""
     others = (node.name for node in job_nodes(variables))
-    lines = [_call(name, variables) for name in others if name != variables["SLURMD_NODENAME"]]
-    for line in lines:
-        line.send(_TAKEN)
+    channels = [
+        _connect(name, variables) for name in others if name != variables["SLURMD_NODENAME"]
+    ]
+    for channel in channels:
+        channel.send(_TAKEN)
     script = os.getpid()
     if not (between := os.fork()):
         os.setsid()
@@ -226,7 +231,7 @@ def _lead(command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    given = inheritance.job_variables()
+    given = job_env.job_variables()
     try:
         _lead(sys.argv[1:], given) if sys.argv[1:] else _serve(given[TOKEN].encode())
     except RepriseError as problem:

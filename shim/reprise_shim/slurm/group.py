@@ -1,6 +1,7 @@
 """The other nodes of a script that is checkpointed whole. Each runs one part of the job.
 
 Slurm's own `srun` starts them beside the script's shim, and so outside all that is checkpointed.
+The module's name stays, since a shim from before an upgrade starts it by that name.
 """
 
 import contextlib
@@ -14,19 +15,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from reprise_proto.errors import EXIT_REFUSED, EXIT_STOPPED, RepriseError
-from reprise_shim import inheritance
+from reprise_shim import job_env
 from reprise_shim import run as shim
 from reprise_shim.relay import write_all
-from reprise_shim.slurm import allocation, flags, nodes, workshop
+from reprise_shim.reporter import Reporter
+from reprise_shim.slurm import allocation, flags, nodes, script_dir
 from reprise_shim.slurm.courier import TOKEN
-from reprise_shim.voice import Voice
 
 _SCRIPTS = "_REPRISE_SCRIPTS_ALLOCATION"
 _END_SECONDS = 30
 _ROUTINE = re.compile(rb"srun: (Job step aborted|.*: Terminated)|.*\*\*\* STEP .* CANCELLED")
 
 
-class _Aside(Voice):
+class _PartReporter(Reporter):
     """Leaves to the script's part what is true of all."""
 
     def __call__(self, text: str, event: str = "notice", **facts: object) -> None:
@@ -38,11 +39,11 @@ class _Aside(Voice):
 def started(count: int, folder: Path, options: Sequence[str]) -> Iterator[None]:
     """The parts from 1 of `count`. `options` are Reprise's, with the job's name."""
     token = os.urandom(16).hex()
-    added = {TOKEN: token, _SCRIPTS: json.dumps(allocation.told(inheritance.job_variables()))}
+    added = {TOKEN: token, _SCRIPTS: json.dumps(allocation.told(job_env.job_variables()))}
     argv = [sys.executable, "-I", "-m", __name__, folder.name, str(count), *options]
     elsewhere = (f"--exclude={os.environ['SLURMD_NODENAME']}", "--input=none")
     srun = nodes.start_on(count - 1, elsewhere, argv, added)
-    inheritance.bequeath({TOKEN: token})
+    job_env.export({TOKEN: token})
 
     def relay() -> None:
         """If srun had the job's output open, a restore would take it for another writer."""
@@ -65,9 +66,11 @@ def _take_part(folder_name: str, count: str, words: Sequence[str]) -> int:
     part = f"--part={int(os.environ['SLURM_PROCID']) + 1}/{count}"
     settings = flags.settings_of(flags.SBATCH.split([*words, part])[0])
     settings = settings.model_copy(update={"slice": None})  # The script's part looks for all.
-    with workshop.made(folder_name, settings.name or "", os.environ["SLURM_JOB_ID"]) as folder:
-        workshop.furnish(folder, _as_for_script(inheritance.job_variables()), spans_nodes=True)
-        status = shim.run(settings, [str(folder / workshop.COURIER)], _Aside(settings.as_json))
+    with script_dir.created(folder_name, settings.name or "", os.environ["SLURM_JOB_ID"]) as folder:
+        script_dir.populate(folder, _as_for_script(job_env.job_variables()), spans_nodes=True)
+        status = shim.run(
+            settings, [str(folder / script_dir.REMOTE_EXEC)], _PartReporter(settings.as_json)
+        )
     return 0 if status == EXIT_STOPPED else status  # srun would call it an error.
 
 
@@ -84,5 +87,5 @@ if __name__ == "__main__":
     try:
         sys.exit(_take_part(sys.argv[1], sys.argv[2], sys.argv[3:]))
     except RepriseError as error:
-        _Aside()(str(error))
+        _PartReporter()(str(error))
         sys.exit(EXIT_REFUSED)

@@ -1,8 +1,10 @@
 """Carrying the signal of `--notify` to the ranks that Slurm has started, on every node.
 
 `srun` would pass it to its tasks alone, and most tasks are launchers or shells that die of it. So a
-herald is posted on each node. It takes orders by the line, and answers each with a number: how many
-processes heed the signal, and once it has warned them, that they are gone.
+signaller runs on each node. It reads one request a line, and answers each with a number: how many
+processes handle the signal, and once it has warned them, that they are gone.
+
+The module's name stays, since a shim from before an upgrade starts it by that name.
 """
 
 import contextlib
@@ -15,7 +17,7 @@ import time
 
 from reprise_core.linux import processes
 from reprise_proto.errors import RepriseError
-from reprise_shim import heeding
+from reprise_shim import signal_targets
 from reprise_shim.slurm import nodes
 
 _LOOK, _WARN = "look", "warn"
@@ -23,8 +25,8 @@ _ANSWER_SECONDS = 15
 _TICK_SECONDS = 0.1
 
 
-class Heralds:
-    """They are dismissed when the shim ends, or by `close`."""
+class RankSignallers:
+    """They exit when the shim ends, or at `close`."""
 
     def __init__(self, number: int) -> None:
         if "SLURM_JOB_NUM_NODES" not in os.environ or "SLURM_HET_SIZE" in os.environ:
@@ -36,8 +38,8 @@ class Heralds:
         threading.Thread(target=self._listen, daemon=True).start()
 
     def look(self) -> int:
-        """How many processes would heed it."""
-        self._order(_LOOK)
+        """How many processes would handle it."""
+        self._send(_LOOK)
         deadline, found = time.monotonic() + _ANSWER_SECONDS, 0
         for _ in range(self._count):
             answer = None
@@ -50,7 +52,7 @@ class Heralds:
         return found
 
     def warn(self) -> None:
-        self._order(_WARN)
+        self._send(_WARN)
 
     @property
     def waiting(self) -> bool:
@@ -62,7 +64,7 @@ class Heralds:
         with contextlib.suppress(BrokenPipeError):
             self._srun.stdin.close()
 
-    def _order(self, word: str) -> None:
+    def _send(self, word: str) -> None:
         assert self._srun.stdin
         with contextlib.suppress(BrokenPipeError):
             os.write(self._srun.stdin.fileno(), f"{word}\n".encode())
@@ -88,17 +90,17 @@ def _tasks() -> list[int]:
 def _serve(number: int) -> None:
     for meant_for_job in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(meant_for_job, signal.SIG_IGN)
-    found, held = heeding.Heeders(), []
-    for order in map(str.strip, sys.stdin):
-        if order == _LOOK:
-            found = heeding.heeders(_tasks(), number)
+    found, held = signal_targets.SignalTargets(), []
+    for request in map(str.strip, sys.stdin):
+        if request == _LOOK:
+            found = signal_targets.find(_tasks(), number)
         else:
             held, warned = found.shells, found.warn(number)
             while any(process.alive() for process in warned):
                 time.sleep(_TICK_SECONDS)
         print(len(found.pids), flush=True)
     # Only now: a task that fails may take the ranks on other nodes with it.
-    heeding.send(held, signal.SIGKILL)
+    signal_targets.send(held, signal.SIGKILL)
 
 
 if __name__ == "__main__":

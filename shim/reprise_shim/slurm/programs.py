@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 from reprise_proto.errors import RepriseError
-from reprise_shim import inheritance
+from reprise_shim import job_env
 
 _STAND_INS = re.compile(r".*/reprise-\d+/slurm-\w+/bin")
 """Also those of the job that submitted this one."""
@@ -26,6 +26,6 @@ def become(command: Sequence[str]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them.
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execvpe(command[0], list(command), inheritance.job_environment())
+        os.execvpe(command[0], list(command), job_env.job_environment())
     except OSError as error:
         raise RepriseError(f"cannot run {command[0]}: {error.strerror}.") from None

@@ -23,13 +23,13 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from reprise_proto.errors import RepriseError, shell_status
-from reprise_shim import inheritance
+from reprise_shim import job_env
 from reprise_shim.slurm import allocation, courier, hostlist, slots
 from reprise_shim.slurm.layout import Node, job_nodes
-from reprise_shim.slurm.outlets import Outlets
 from reprise_shim.slurm.programs import slurms_own
 from reprise_shim.slurm.slots import Share
 from reprise_shim.slurm.step import Step, unsupported, whole
+from reprise_shim.slurm.task_streams import TaskStreams
 
 _SHARE = "_REPRISE_SHARE"
 _STEPS_PER_RUN = 100_000
@@ -39,7 +39,7 @@ _LIBRARY_NAMES_END = 4 << 20
 
 
 def main(words: Sequence[str]) -> int:
-    variables = inheritance.job_variables()
+    variables = job_env.job_variables()
     if not allocation.is_within(variables):
         _become_slurms(words, variables)
     step = Step.parse(words)
@@ -49,7 +49,7 @@ def main(words: Sequence[str]) -> int:
         raise RepriseError("there is no command to run.")
     if _SHARE in variables:
         share = _arrived(variables.pop(_SHARE))
-        return _run(step, allocation.followed(variables), [share], [], afar=True)
+        return _run(step, allocation.followed(variables), [share], [], remote=True)
     shares = slots.take(step, variables)
     if sum(len(share.ranks) for share in shares) > 1 and _uses_mpi(step, variables):
         cure = "Start it with mpirun, or submit with `reprise sbatch --notify`."
@@ -69,23 +69,23 @@ def _run(
     here: Sequence[Share],
     elsewhere: Sequence[Share],
     *,
-    afar: bool = False,
+    remote: bool = False,
 ) -> int:
     with contextlib.ExitStack() as stack:
-        outlets = Outlets(step, stack, afar=afar)
+        streams = TaskStreams(step, stack, remote=remote)
         # First, since labels need threads, which do not go with a fork.
-        deputies = [_send(share, variables, outlets) for share in elsewhere]
+        remote_pids = [_send(share, variables, streams) for share in elsewhere]
         tasks = [
-            _start(step, {**variables, **_task_variables(step, share, place, variables)}, outlets)
+            _start(step, {**variables, **_task_variables(step, share, place, variables)}, streams)
             for share in here
             for place in range(len(share.ranks))
         ]
-        return _supervise(step, {*deputies, *(task.pid for task in tasks)})
+        return _supervise(step, {*remote_pids, *(task.pid for task in tasks)})
 
 
-def _send(share: Share, variables: Mapping[str, str], outlets: Outlets) -> int:
+def _send(share: Share, variables: Mapping[str, str], streams: TaskStreams) -> int:
     """Returns the pid of a child that stands for the share's tasks."""
-    outputs = [outlets.common(fd, variables) for fd in (1, 2)]
+    outputs = [streams.common(fd, variables) for fd in (1, 2)]
     if pid := os.fork():
         return pid
     status = 1
@@ -95,7 +95,7 @@ def _send(share: Share, variables: Mapping[str, str], outlets: Outlets) -> int:
         told = [asdict(share), os.umask(0), [resource.getrlimit(each)[0] for each in _LIMITS]]
         argv = [f"{variables[allocation.FOLDER]}/bin/srun", *sys.argv[1:]]
         sent = {**variables, _SHARE: json.dumps(told)}
-        status = courier.run_on(share.node.name, argv, sent, outlets.reader in share.ranks)
+        status = courier.run_on(share.node.name, argv, sent, streams.reader in share.ranks)
     except (RepriseError, OSError) as error:
         print(_complaint(error), file=sys.stderr, flush=True)
     finally:
@@ -194,7 +194,9 @@ def _exported(step: Step, variables: Mapping[str, str]) -> dict[str, str]:
     return kept | {name: value for name, equals, value in entries if equals}
 
 
-def _start(step: Step, variables: Mapping[str, str], outlets: Outlets) -> "subprocess.Popen[Any]":
+def _start(
+    step: Step, variables: Mapping[str, str], streams: TaskStreams
+) -> "subprocess.Popen[Any]":
     program = step.command[0]
     try:
         return subprocess.Popen(
@@ -202,9 +204,9 @@ def _start(step: Step, variables: Mapping[str, str], outlets: Outlets) -> "subpr
             executable=shutil.which(program, path=f"{variables.get('PATH', '')}:.") or program,
             cwd=step.options.get("chdir"),
             env=_exported(step, variables),
-            stdin=outlets.input(variables),
-            stdout=outlets.output(1, variables),
-            stderr=outlets.output(2, variables),
+            stdin=streams.input(variables),
+            stdout=streams.output(1, variables),
+            stderr=streams.output(2, variables),
         )
     except OSError as error:
         raise RepriseError(f"cannot run {program}: {error.strerror}.") from None

@@ -17,12 +17,12 @@ from pathlib import Path
 
 from reprise_core.linux import syscalls
 from reprise_proto.errors import Cause, RepriseError, shell_status
-from reprise_shim import inheritance
+from reprise_shim import job_env
 from reprise_shim.relay import write_all
-from reprise_shim.slurm import flags, vetting
+from reprise_shim.reporter import Reporter
+from reprise_shim.slurm import flags, submit_checks
 from reprise_shim.slurm.script import Script
 from reprise_shim.slurm.words import Option, last_value
-from reprise_shim.voice import Voice
 
 IN_JOB = "--in-job"
 EMPTY_OUTPUT = "empty-output"
@@ -54,12 +54,12 @@ def submit(words: Sequence[str]) -> int:
             Cause.INVALID_ARGUMENT,
         )
     theirs = [option for option in theirs if not option.is_("", "wrap", 2)]
-    given, say = [*script.directives("#SBATCH", flags.SBATCH), *theirs], Voice(settings.as_json)
+    given, say = [*script.directives("#SBATCH", flags.SBATCH), *theirs], Reporter(settings.as_json)
     added, output = [], "as-is"
     if not settings.notify:
-        added.append(f"--nodes={vetting.node_count(script, given)}")
-        added += vetting.keep_from_requeueing(script, given, say)
-    vetting.check_store(settings)
+        added.append(f"--nodes={submit_checks.node_count(script, given)}")
+        added += submit_checks.keep_from_requeueing(script, given, say)
+    submit_checks.check_store(settings)
     if not (os.environ.get("SBATCH_OPEN_MODE") or last_value(given, "", "open-mode", 2)):
         # Slurm would empty the output at every restart, even at one of a job that has finished.
         added, output = [*added, "--open-mode=append"], EMPTY_OUTPUT
@@ -81,7 +81,7 @@ def _wrapper(script: Script, words: Sequence[str]) -> bytes:
     lines = [
         *(
             f"[[ ${{{variable}+set}} ]] || export {variable}={shlex.quote(value)}"
-            for variable, value in inheritance.job_variables().items()
+            for variable, value in job_env.job_variables().items()
             if re.fullmatch(r"REPRISE_\w+", variable, re.ASCII)
         ),
         f'_reprise={shlex.quote(str(here))}; [ -x "$_reprise" ] || _reprise=reprise',
@@ -106,7 +106,7 @@ def _sbatch(words: Sequence[str], wrapper: bytes) -> tuple[int, bytes]:
                 ["sbatch", *words],
                 stdin=given,
                 stderr=subprocess.PIPE,
-                env=inheritance.job_environment(),
+                env=job_env.job_environment(),
             )
         except OSError as error:
             raise RepriseError(

@@ -8,15 +8,15 @@ from reprise_proto.errors import RepriseError
 from reprise_proto.v1.agent_pb2 import Event, EventsRequest, RegisterRequest
 from reprise_shim.connection import Connection
 from reprise_shim.progress import Progress
-from reprise_shim.voice import Voice
+from reprise_shim.reporter import Reporter
 
 _LAST_WORDS_SECONDS = 2
 _RETRY_SECONDS = 0.5
 
 
-class Listener:
+class AgentEvents:
     def __init__(
-        self, agent: Connection, request: RegisterRequest, over: threading.Event, say: Voice
+        self, agent: Connection, request: RegisterRequest, over: threading.Event, say: Reporter
     ) -> None:
         self._agent = agent
         self._request = request

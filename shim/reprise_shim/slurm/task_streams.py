@@ -14,12 +14,12 @@ from reprise_shim.slurm.step import Step
 _PATTERN = re.compile(r"%([0-9]*)([%AaJjNnstux])")
 
 
-class Outlets:
+class TaskStreams:
     """Where the tasks' streams go. Tasks that name the same file share its offset."""
 
-    def __init__(self, step: Step, stack: contextlib.ExitStack, *, afar: bool) -> None:
-        """`afar` is on another node than `srun`, which writes the files that all tasks share."""
-        self._afar = afar
+    def __init__(self, step: Step, stack: contextlib.ExitStack, *, remote: bool) -> None:
+        """`remote` is on another node than `srun`, which writes the files that all tasks share."""
+        self._remote = remote
         self._options = step.options
         self._stack = stack
         self._files: dict[str, int] = {}
@@ -41,7 +41,7 @@ class Outlets:
             fd = self._file(os.devnull)
         elif _names_a_place(pattern):
             fd = self._file(_filled(pattern, variables))
-        elif not self._afar:
+        elif not self._remote:
             fd = self.common(fd, variables)
         return self._labelled(fd, variables) if "label" in self._options else fd
 

@@ -14,9 +14,9 @@ from reprise_proto.client import Client, Unreachable
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1 import agent_pb2 as api
 from reprise_shim.connection import Connection, connected, own_agents
-from reprise_shim.inheritance import allocated_devices
+from reprise_shim.job_env import allocated_devices
 from reprise_shim.progress import Progress
-from reprise_shim.voice import Voice
+from reprise_shim.reporter import Reporter
 
 Answer = TypeVar("Answer")
 _JOB_ID = re.compile(r"[0-9]+(_[0-9]+)?")
@@ -56,7 +56,7 @@ def name_for(job_id: str, jobs: Sequence[api.Job]) -> str:
 
 def ask(settings: Settings, question: Callable[[Connection], Answer]) -> Answer:
     wait = min(settings.agent_wait, _PATIENCE_SECONDS)
-    with connected(settings.model_copy(update={"agent_wait": wait}), Voice()) as agent:
+    with connected(settings.model_copy(update={"agent_wait": wait}), Reporter()) as agent:
         return question(agent)
 
 
@@ -68,7 +68,7 @@ def ask_about(
     if folder is None:
         return ask(settings, question)
     with Client(folder) as client:
-        return question(Connection(client, _PATIENCE_SECONDS, Voice()))
+        return question(Connection(client, _PATIENCE_SECONDS, Reporter()))
 
 
 def checkpoint(settings: Settings, job: api.JobName) -> api.CheckpointResponse:
@@ -101,7 +101,7 @@ def showing(
                 if event.owner == os.getuid() and operation_id in ("", event.operation_id):
                     progress.hear(event)
 
-    with contextlib.closing(Progress(f'{doing} "{name}"', Voice(settings.as_json))) as progress:
+    with contextlib.closing(Progress(f'{doing} "{name}"', Reporter(settings.as_json))) as progress:
         threading.Thread(target=follow, args=[progress], daemon=True).start()
         yield
 

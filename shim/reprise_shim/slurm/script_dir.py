@@ -16,12 +16,13 @@ from pathlib import Path
 
 from reprise_core.settings import Settings
 from reprise_proto.errors import RepriseError
-from reprise_shim import inheritance
+from reprise_shim import job_env
 from reprise_shim.connection import private_folder
 from reprise_shim.slurm import allocation
 from reprise_shim.slurm.programs import slurms_own
 
-COURIER = "courier"
+REMOTE_EXEC = "courier"
+"""Its path begins a job's recorded command, so the name stays."""
 
 # The user's BASH_ENV is how Lmod defines `module`.
 _ENTER = """\
@@ -60,7 +61,7 @@ def name_for(settings: Settings, script: bytes) -> str:
 
 
 @contextlib.contextmanager
-def made(folder_name: str, name: str, job_id: str) -> Iterator[Path]:
+def created(folder_name: str, name: str, job_id: str) -> Iterator[Path]:
     """With a place for stand-ins, which leads the job's PATH."""
     folder = private_folder() / folder_name
     with open(folder.with_suffix(".lock"), "a+") as lock:
@@ -78,15 +79,15 @@ def made(folder_name: str, name: str, job_id: str) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
         try:
             (folder / "bin").mkdir(parents=True)
-            path = inheritance.job_variables().get("PATH", os.defpath)
-            inheritance.bequeath({"PATH": f"{folder}/bin:{path}"})
+            path = job_env.job_variables().get("PATH", os.defpath)
+            job_env.export({"PATH": f"{folder}/bin:{path}"})
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
             Path(lock.name).unlink(missing_ok=True)  # Slurm may have removed all of /tmp.
 
 
-def tell_origin(folder: Path, origin: str, job_id: str) -> None:
+def write_scontrol(folder: Path, origin: str, job_id: str) -> None:
     text = _SCONTROL.format(
         ids=f"{job_id}|{os.environ['SLURM_JOB_ID']}",
         scontrol=shlex.quote(slurms_own("scontrol", os.environ)),
@@ -95,17 +96,17 @@ def tell_origin(folder: Path, origin: str, job_id: str) -> None:
     write_program(folder / "bin/scontrol", os.fsencode(text))
 
 
-def furnish(folder: Path, variables: Mapping[str, str], *, spans_nodes: bool) -> None:
+def populate(folder: Path, variables: Mapping[str, str], *, spans_nodes: bool) -> None:
     (folder / "steps").mkdir()
     (folder / "enter.bash").write_text(_ENTER)
     (folder / "reprise-nested.bash").write_text(_NESTED)
     shutil.copy(Path(__file__).with_name("follow.bash"), folder)
-    for path, module in (("bin/srun", "srun"), (COURIER, "courier")):
+    for path, module in (("bin/srun", "srun"), (REMOTE_EXEC, "courier")):
         text = _PYTHON.format(python=shlex.quote(sys.executable), module=module)
         write_program(folder / path, os.fsencode(text))
     (folder / "slots").touch()
     (folder / "slots").chmod(0o600)
-    inheritance.bequeath(allocation.publish(folder, variables, spans_nodes))
+    job_env.export(allocation.publish(folder, variables, spans_nodes))
 
 
 def write_program(path: Path, text: bytes) -> None:

@@ -9,7 +9,7 @@ from reprise_shim.relay import write_all
 
 
 @dataclass(frozen=True)
-class Voice:
+class Reporter:
     as_json: bool = False
     """One object a line, each beginning `{"reprise": `, which tells it from the job's lines."""
 

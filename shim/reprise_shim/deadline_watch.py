@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from reprise_proto.client import Unreachable
 from reprise_proto.errors import RepriseError
-from reprise_shim.departure import Departure
+from reprise_shim.reporter import Reporter
 from reprise_shim.scheduler import Scheduler
-from reprise_shim.voice import Voice
+from reprise_shim.stop_strategy import StopStrategy
 
 _AGENT_RETRY_SECONDS = 1
-_LEAVE_RETRY_SECONDS = 60
+_STOP_RETRY_SECONDS = 60
 _LOOKS_PER_SLICE = 10
 _LONGEST_LOOK = 300.0
 """The whole queue costs the controller far more than one job does."""
@@ -29,12 +29,12 @@ class Terms:
     """From then on, it leaves if another job is waiting."""
 
 
-class Watch:
+class DeadlineWatch:
     def __init__(
-        self, scheduler: Scheduler, departure: Departure, over: threading.Event, say: Voice
+        self, scheduler: Scheduler, strategy: StopStrategy, over: threading.Event, say: Reporter
     ) -> None:
         self._scheduler = scheduler
-        self._departure = departure
+        self._strategy = strategy
         self._over = over
         self._say = say
         self._news = threading.Event()
@@ -65,7 +65,9 @@ class Watch:
                 next_poll = time.monotonic() + self._scheduler.poll_seconds
             pause = next_poll - time.monotonic()
             try:
-                self._departure.expect(None if ends is None else max(0, ends - time.monotonic()))
+                self._strategy.set_deadline(
+                    None if ends is None else max(0, ends - time.monotonic())
+                )
             except Unreachable:
                 pause = _AGENT_RETRY_SECONDS
             except RepriseError as error:
@@ -76,8 +78,8 @@ class Watch:
 
     def _end_at(self, seconds: float) -> None:
         while not self._over.wait(seconds):
-            self._departure.leave("total-time")
-            seconds = _LEAVE_RETRY_SECONDS
+            self._strategy.stop("total-time")
+            seconds = _STOP_RETRY_SECONDS
 
     def _give_way(self, length: float) -> None:
         pause = length
@@ -86,7 +88,7 @@ class Watch:
             try:
                 if self._scheduler.contended():
                     self._say("its slice is over, and another job is waiting.")
-                    self._departure.leave("slice")
+                    self._strategy.stop("slice")
             except RepriseError as error:
                 self._complain("cannot learn whether another job is waiting", error)
 

@@ -11,10 +11,10 @@ from reprise_core.settings import Settings
 from reprise_proto.client import Unreachable
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import JobName, StatusRequest
-from reprise_shim import asking
+from reprise_shim import job_requests
+from reprise_shim.reporter import Reporter
 from reprise_shim.slurm.script import Script
 from reprise_shim.slurm.words import Option, last_value
-from reprise_shim.voice import Voice
 
 USE_NOTIFY = (
     "If the program saves its own state on a signal, name that one: reprise sbatch --notify USR1"
@@ -43,7 +43,7 @@ def _check_bucket(settings: Settings) -> None:
     """Only an agent has the credentials, and a login node need not have one."""
     request = StatusRequest(job=JobName(name="any", store=settings.store_location))
     try:
-        asking.ask(settings, lambda agent: agent.call(agent.stub.Status, request))
+        job_requests.ask(settings, lambda agent: agent.call(agent.stub.Status, request))
     except RepriseError as error:
         passing = error.cause in (Cause.NOT_FOUND, Cause.UNAVAILABLE)
         if not (passing or isinstance(error, Unreachable)):
@@ -62,7 +62,7 @@ def node_count(script: Script, options: Sequence[Option]) -> int:
     return max(_number(options, "N", "nodes") or pbs, implied, 1)
 
 
-def keep_from_requeueing(script: Script, options: Sequence[Option], say: Voice) -> list[str]:
+def keep_from_requeueing(script: Script, options: Sequence[Option], say: Reporter) -> list[str]:
     """Such a script expects to start over. It would be continued, and exit as if it were done.
 
     Returns options for `sbatch`, which has none that takes a --signal back.

@@ -1,4 +1,4 @@
-"""The two ways in which a job leaves before its time is up."""
+"""The two ways in which a job is stopped before its time is up: a checkpoint, or a signal."""
 
 import math
 import signal
@@ -12,40 +12,40 @@ from reprise_core import timing
 from reprise_core.linux.processes import Process, children
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1 import agent_pb2 as api
-from reprise_shim import heeding
+from reprise_shim import signal_targets
 from reprise_shim.connection import Connection
-from reprise_shim.slurm.herald import Heralds
-from reprise_shim.voice import Voice
+from reprise_shim.reporter import Reporter
+from reprise_shim.slurm.herald import RankSignallers
 
 _TICK_SECONDS = 0.1
 _RETRY_SECONDS = 2
 _FLUSH_SECONDS = 1
 
 
-class Departure(Protocol):
-    def expect(self, seconds_left: float | None) -> None:
-        """Leave in time for this deadline, which replaces any earlier one."""
+class StopStrategy(Protocol):
+    def set_deadline(self, seconds_left: float | None) -> None:
+        """Stop in time for this deadline, which replaces any earlier one."""
 
-    def leave(self, reason: str = "signal") -> None:
-        """Leave now. It may take long, and the job may stay."""
+    def stop(self, reason: str = "signal") -> None:
+        """Stop now. It may take long, and the job may go on."""
 
 
-class ByCheckpoint:
+class CheckpointStop:
     """The agent knows how long a checkpoint takes, so it chooses the moment."""
 
     def __init__(
-        self, agent: Connection, request: api.RegisterRequest, over: threading.Event, say: Voice
+        self, agent: Connection, request: api.RegisterRequest, over: threading.Event, say: Reporter
     ) -> None:
         self._agent = agent
         self._request = request
         self._over = over
         self._say = say
 
-    def expect(self, seconds_left: float | None) -> None:
+    def set_deadline(self, seconds_left: float | None) -> None:
         request = api.SetDeadlineRequest(run_id=self._request.run_id, seconds_left=seconds_left)
         self._agent.client.call(self._agent.stub.SetDeadline, request)
 
-    def leave(self, reason: str = "signal") -> None:
+    def stop(self, reason: str = "signal") -> None:
         try:
             evict(self._agent, self._request.job, this_node_only=True, reason=reason)
         except RepriseError as error:
@@ -63,7 +63,7 @@ def evict(agent: Connection, job: api.JobName, *, this_node_only: bool, reason: 
     agent.call(agent.stub.Checkpoint, request)
 
 
-class BySignal:
+class NotifyStop:
     """`--notify`: the application is warned, and saves its own state."""
 
     def __init__(
@@ -71,7 +71,7 @@ class BySignal:
         request: api.RegisterRequest,
         init: int,
         over: threading.Event,
-        say: Voice,
+        say: Reporter,
         requeue: Callable[[], object],
     ) -> None:
         """`requeue` is for a job that is still there when its time is up."""
@@ -86,49 +86,49 @@ class BySignal:
         self._deadline = self._limit = math.inf
         if request.pacing.HasField("time_limit_seconds"):
             self._limit = self._began + request.pacing.time_limit_seconds
-        self._leaving = False
+        self._stopping = False
         self.warned = False
-        threading.Thread(target=self._see_off, daemon=True).start()
+        threading.Thread(target=self._stop_when_due, daemon=True).start()
 
-    def expect(self, seconds_left: float | None) -> None:
+    def set_deadline(self, seconds_left: float | None) -> None:
         self._deadline = math.inf if seconds_left is None else time.monotonic() + seconds_left
 
-    def leave(self, reason: str = "signal") -> None:
-        self._leaving = True
+    def stop(self, reason: str = "signal") -> None:
+        self._stopping = True
 
-    def _see_off(self) -> None:
+    def _stop_when_due(self) -> None:
         while not self._due():
             if self._over.wait(_TICK_SECONDS):
                 return
-        warned, heralds = self._warn()
+        warned, ranks = self._warn()
         requeued = False
-        while any(process.alive() for process in warned) or (heralds and heralds.waiting):
+        while any(process.alive() for process in warned) or (ranks and ranks.waiting):
             if time.monotonic() >= self._deadline and not requeued:
                 requeued = True
                 self._requeue()
             self._over.wait(_TICK_SECONDS)
-        if heralds:
-            heralds.close()
+        if ranks:
+            ranks.close()
         if not self._over.wait(_FLUSH_SECONDS) and (init := Process.find(self._init)):
             init.kill_tree()
 
     def _due(self) -> bool:
         end = timing.Deadline(min(self._deadline, self._limit), self._grace, self._began)
-        return self._leaving or time.monotonic() >= timing.latest_start(end, needed=0)
+        return self._stopping or time.monotonic() >= timing.latest_start(end, needed=0)
 
-    def _warn(self) -> tuple[list[Process], Heralds | None]:
+    def _warn(self) -> tuple[list[Process], RankSignallers | None]:
         name, complained = signal.Signals(self._number).name, False
-        heralds: Heralds | None = None
+        ranks: RankSignallers | None = None
         while True:
-            found, afar = heeding.heeders(children(self._init), self._number), 0
+            found, remote = signal_targets.find(children(self._init), self._number), 0
             if found.steps:
                 try:
-                    heralds = heralds or Heralds(self._number)
-                    afar = heralds.look()
+                    ranks = ranks or RankSignallers(self._number)
+                    remote = ranks.look()
                 except RepriseError:  # Then srun must pass it on.
-                    heralds = None
+                    ranks = None
                     found.pids.extend(found.steps)
-            if found.pids or afar:
+            if found.pids or remote:
                 break
             if not complained:
                 self._say(f'no process of "{self._name}" handles {name}, so none can be warned.')
@@ -138,6 +138,6 @@ class BySignal:
         self._say(f'sending {name} to "{self._name}", so that it saves its state and exits.')
         self.warned = True
         warned = found.warn(self._number)
-        if heralds:
-            heralds.warn()
-        return warned, heralds
+        if ranks:
+            ranks.warn()
+        return warned, ranks

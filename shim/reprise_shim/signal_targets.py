@@ -1,4 +1,4 @@
-"""Which of a job's processes would heed a signal, rather than die of it."""
+"""Which of a job's processes would handle a signal, rather than die of it."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ _TORCH_LAUNCHERS = frozenset({"torchrun", "torch.distributed.run", "torch.distri
 
 
 @dataclass(frozen=True)
-class Heeders:
+class SignalTargets:
     pids: list[int] = field(default_factory=list)
     """The topmost: their children have inherited the handler, or are theirs to tell."""
 
@@ -54,20 +54,20 @@ def find_init(status_pipe: int) -> int | None:
     return None
 
 
-def main_process_heeds(init: int, number: int) -> bool:
-    return any(_heeds(pid, number) for pid in processes.children(init)[:1])
+def main_process_handles(init: int, number: int) -> bool:
+    return any(_handles(pid, number) for pid in processes.children(init)[:1])
 
 
-def heeders(roots: list[int], number: int) -> Heeders:
+def find(roots: list[int], number: int) -> SignalTargets:
     """Among these processes and their descendants."""
-    found = Heeders()
+    found = SignalTargets()
     for pid in roots:
         if processes.program(pid) == "srun":
             found.steps.append(pid)
-        elif _heeds(pid, number) and not _is_launcher(pid):
+        elif _handles(pid, number) and not _is_launcher(pid):
             found.pids.append(pid)
         else:
-            below = heeders(processes.children(pid), number)
+            below = find(processes.children(pid), number)
             found.pids.extend(below.pids)
             found.shells.extend(below.shells)
             found.steps.extend(below.steps)
@@ -76,7 +76,7 @@ def heeders(roots: list[int], number: int) -> Heeders:
     return found
 
 
-def _heeds(pid: int, number: int) -> bool:
+def _handles(pid: int, number: int) -> bool:
     status = processes.status(pid)
     caught, blocked = (int(status.get(key, ["0"])[0], 16) for key in ("SigCgt", "SigBlk"))
     if processes.program(pid) in _SHELLS:

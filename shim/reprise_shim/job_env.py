@@ -20,7 +20,7 @@ def job_environment() -> dict[bytes, bytes]:
     return {name: value for name, value in given.items() if not name.startswith(_STASH)} | stashed
 
 
-def bequeath(variables: Mapping[str, str]) -> None:
+def export(variables: Mapping[str, str]) -> None:
     """Adds to the job's environment, and not to that of the shim's own commands."""
     for name, value in variables.items():
         os.environb[_STASH + os.fsencode(name)] = os.fsencode(value)
