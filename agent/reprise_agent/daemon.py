@@ -14,7 +14,7 @@ from reprise_agent.criu.install.version import series
 from reprise_agent.image.keys import RootKey
 from reprise_agent.monitoring.gauges import by_owner
 from reprise_agent.monitoring.monitor import Monitor, Vitals
-from reprise_agent.service.calls import WITNESSES
+from reprise_agent.service.calls import CALL_OBSERVERS
 from reprise_agent.service.server import leave, serving
 from reprise_agent.store.failures import shared_folder_cure
 from reprise_agent.store.location import check_location
@@ -46,7 +46,7 @@ def serve(config: Path | None) -> None:
     signal.set_wakeup_fd(writing)
     manager = os.environ.pop("NOTIFY_SOCKET", "")  # It is not for the workers.
     monitor = Monitor(settings)
-    WITNESSES.append(monitor.auditor)
+    CALL_OBSERVERS.append(monitor.auditor)
     with contextlib.ExitStack() as stack:
         with monitor.log.around("start", {"config": str(settings.site)}):
             served = serving(settings, settings.runtime_dir, monitor.observers)

@@ -43,7 +43,7 @@ def run(
                 file.write(junit.document(suite, cases, began))
 
         try:
-            interruptions.heed()
+            interruptions.catch()
             if chosen == "-- CMD":
                 found = _of_command(settings, command, say)
             elif chosen == "--cluster":
@@ -117,7 +117,7 @@ def _of_command(settings: Settings, command: Sequence[str], say: Reporter) -> Fi
     return Findings(result.why, [case], asdict(result), [rows])
 
 
-def _of_stored(results: list[stored.Result]) -> Findings:
+def _of_stored(results: list[stored.StoredResult]) -> Findings:
     cases = []
     for each in results:
         why = "\n".join([each.why, *(f"Not tried: {step}" for step in each.untried)])

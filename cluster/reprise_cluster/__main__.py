@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 
 from reprise_cluster import admission
-from reprise_cluster.controller.rounds import control
+from reprise_cluster.controller.loop import control
 from reprise_cluster.injection.pod import Shim
 from reprise_core.apiserver.client import ApiServer
 from reprise_proto.errors import RepriseError

@@ -22,7 +22,7 @@ from reprise_shim.reporter import Reporter
 
 
 @dataclass
-class Result:
+class CommandResult:
     verdict: Verdict
     why: str
     checkpoint: dict[str, Any] = field(default_factory=dict)
@@ -36,7 +36,7 @@ class _Halfway(NamedTuple):
     printed_bytes: float
 
 
-def drill(settings: Settings, command: Sequence[str], say: Reporter) -> Result:
+def drill(settings: Settings, command: Sequence[str], say: Reporter) -> CommandResult:
     command = command or runs.BUILT_IN
     if unstartable := launch.why_unstartable(command):
         raise RepriseError(unstartable.why, cause=Cause.INVALID_ARGUMENT)
@@ -57,35 +57,35 @@ def drill(settings: Settings, command: Sequence[str], say: Reporter) -> Result:
 
 def _evicted(
     wrapped: list[str], command: Sequence[str], expected: tuple[int, bytes], halfway: _Halfway
-) -> Result:
+) -> CommandResult:
     with _Attempt(wrapped) as first:
         first.evict_at(halfway)
     if first.failure() and not first.told("started"):
-        return Result("inconclusive", f"The job could not start: {first.failure()}")
+        return CommandResult("inconclusive", f"The job could not start: {first.failure()}")
     if failure := first.failure():
-        return Result("failed", failure)
+        return CommandResult("failed", failure)
     if first.status != EXIT_STOPPED or not first.told("stopped"):
         why = f"The command ended, with status {first.status}, before it could be evicted."
         if first.status != expected[0]:
             why += f" Its first run ended with {expected[0]}: it must be able to run twice."
-        return Result("inconclusive", why)
+        return CommandResult("inconclusive", why)
     checkpoint = first.told("stopped")["checkpoint"]
     with _Attempt(wrapped) as second:
         second.wait()
     if not second.told("continued"):
-        return Result("failed", second.failure() or "It started again.", checkpoint)
+        return CommandResult("failed", second.failure() or "It started again.", checkpoint)
 
     restore = second.told("continued")["checkpoint"]
     if (second.status, first.output + second.output) == expected:
         why = "It went on from where it was frozen, and printed what an uninterrupted run prints."
-        return Result("passed", why, checkpoint, restore)
+        return CommandResult("passed", why, checkpoint, restore)
     if second.status != expected[0]:
         why = f"It continued, but ended with status {second.status} instead of {expected[0]}."
-        return Result("failed", why, checkpoint, restore)
+        return CommandResult("failed", why, checkpoint, restore)
     if _plain(command) != expected:
         why = "It continued to its end, but prints something else on each run even without Reprise."
-        return Result("inconclusive", why, checkpoint, restore)
-    return Result("failed", "It continued, but printed something else.", checkpoint, restore)
+        return CommandResult("inconclusive", why, checkpoint, restore)
+    return CommandResult("failed", "It continued, but printed something else.", checkpoint, restore)
 
 
 def _plain(command: Sequence[str]) -> tuple[int, bytes]:

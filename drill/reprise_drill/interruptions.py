@@ -12,7 +12,7 @@ class Interrupted(BaseException):
         self.signal = signal.Signals(number)
 
 
-def heed() -> None:
+def catch() -> None:
     """From now on. One that is ignored, as under `nohup`, stays so."""
     for number in _SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
@@ -23,13 +23,13 @@ def heed() -> None:
 def deferred() -> Iterator[None]:
     """Until the block has ended."""
     caught: list[int] = []
-    heeded = [number for number in _SIGNALS if signal.getsignal(number) is _interrupt]
-    for number in heeded:
+    catching = [number for number in _SIGNALS if signal.getsignal(number) is _interrupt]
+    for number in catching:
         signal.signal(number, lambda number, _: caught.append(number))
     try:
         yield
     finally:
-        for number in heeded:
+        for number in catching:
             signal.signal(number, _interrupt)
     if caught:
         _interrupt(caught[0], None)

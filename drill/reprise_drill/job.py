@@ -19,7 +19,7 @@ _LONGEST_WAIT = 900
 """So that a drill that was killed leaves no job for long."""
 _TRAVEL, _GPU = "travel", "gpu"
 _STEPS = 16
-_TRAVELLERS_BYTES = 8 << 20
+_CLUSTER_JOB_BYTES = 8 << 20
 
 
 def digests(size: int) -> Iterator[str]:
@@ -32,11 +32,11 @@ def digests(size: int) -> Iterator[str]:
         yield digest.hex()
 
 
-def travellers_result() -> str:
-    return list(digests(_TRAVELLERS_BYTES))[-1]
+def cluster_job_result() -> str:
+    return list(digests(_CLUSTER_JOB_BYTES))[-1]
 
 
-def travellers_arguments(with_gpu: bool) -> list[str]:
+def cluster_job_arguments(with_gpu: bool) -> list[str]:
     return [_TRAVEL, _GPU] if with_gpu else [_TRAVEL]
 
 
@@ -46,7 +46,7 @@ def megabytes(with_gpu: bool) -> int:
 
 
 def _travel() -> None:
-    token, steps = os.urandom(8), digests(_TRAVELLERS_BYTES)
+    token, steps = os.urandom(8), digests(_CLUSTER_JOB_BYTES)
     recall = _kept_on_gpu(token) if _GPU in sys.argv else lambda: token
     next(steps)
     began, (namespace, epoch) = time.monotonic(), _whereabouts()

@@ -29,7 +29,7 @@ from reprise_shim.reporter import Reporter
 
 LABEL = "reprise.dev/drill"
 _JOB_LABEL = "batch.kubernetes.io/job-name"
-_TRAVELLER = (f"{names.PAYLOAD_FOLDER}/bin/python", "-m", job.__name__)
+_CLUSTER_JOB = (f"{names.PAYLOAD_FOLDER}/bin/python", "-m", job.__name__)
 _GPU = "nvidia.com/gpu"
 _HOST = "kubernetes.io/hostname"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -79,7 +79,7 @@ class Kubernetes:
 
     def submit(self, number: int, nodes: Sequence[str]) -> None:
         gpu = self._settings.with_gpu
-        pod = _pod(self._image, [*_TRAVELLER, *job.travellers_arguments(gpu)], with_gpu=gpu)
+        pod = _pod(self._image, [*_CLUSTER_JOB, *job.cluster_job_arguments(gpu)], with_gpu=gpu)
         manifest = self._job(number, self._job_name(number), pod)
         manifest["spec"]["template"]["spec"]["schedulingGates"] = [_GATE]
         self._create(manifest)
@@ -254,7 +254,7 @@ class Kubernetes:
     def _admissions_image(self) -> str:
         metadata = {"name": self._name, "labels": {names.ENABLED: "true"}}
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
-        answer = self._create(pod | {"spec": _pod("unknown", _TRAVELLER)}, "--dry-run=server")
+        answer = self._create(pod | {"spec": _pod("unknown", _CLUSTER_JOB)}, "--dry-run=server")
         for container in json.loads(answer)["spec"].get("initContainers", []):
             if container["name"] == "reprise":
                 return str(container["image"])

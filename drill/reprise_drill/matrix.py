@@ -216,7 +216,7 @@ class _Trip:
             raise _Settled("failed", f"The job started again{_on(seen)}. {why}")
         if not (arrived := _ARRIVED.search(seen.output)):
             raise _Settled("failed", f"The job did not continue{_on(seen)}: {_complaint(seen)}")
-        if arrived.groups() != (token, job.travellers_result()):
+        if arrived.groups() != (token, job.cluster_job_result()):
             raise _Settled("failed", f"The job continued{_on(seen)}, but with another result.")
         if not (continued := _told(seen, "continued")):
             raise _Settled("inconclusive", "The job ended before the eviction: the clock was set.")

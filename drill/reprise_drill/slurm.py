@@ -83,7 +83,7 @@ class Slurm:
                 "Run the drill in a folder of yours that the nodes share.",
             ) from None
         name = JobName(name=f"{self._name}-{number}", store=self._settings.store_location)
-        command = [*runs.BUILT_IN, *job.travellers_arguments(self._settings.with_gpu)]
+        command = [*runs.BUILT_IN, *job.cluster_job_arguments(self._settings.with_gpu)]
         words = runs.wrapped(self._settings, name, command, "--expire=1d")
         partition, excluded = self._place(nodes)
         options = [f"--job-name={self._name}", f"--partition={partition}", f"--time={_MINUTES}"]

@@ -24,7 +24,7 @@ _VERDICTS: dict[int, Verdict] = {
 
 
 @dataclass
-class Result:
+class StoredResult:
     name: str
     verdict: Verdict
     why: str
@@ -38,7 +38,7 @@ class Result:
     exit_status: int | None = None
 
 
-def drill(settings: Settings, store_flag: str | None, say: Reporter) -> list[Result]:
+def drill(settings: Settings, store_flag: str | None, say: Reporter) -> list[StoredResult]:
     named = (settings.model_copy(update={"name": name}) for name in dict.fromkeys(settings.stored))
     jobs = [job_requests.job_name(each, store_flag) for each in named] or _all(settings)
     # A copy inherits it, so that a lack of memory never costs the node a real job.
@@ -54,7 +54,7 @@ def drill(settings: Settings, store_flag: str | None, say: Reporter) -> list[Res
             if mistyped or error.cause is Cause.INVALID_ARGUMENT:
                 raise
             verdict: Verdict = "failed" if error.cause is Cause.DATA_LOSS else "inconclusive"
-            results.append(Result(job.name, verdict, f"It cannot be drilled: {error}"))
+            results.append(StoredResult(job.name, verdict, f"It cannot be drilled: {error}"))
         results[-1].seconds = round(time.monotonic() - began, 3)
     return results
 
@@ -82,8 +82,8 @@ def _rehearse(settings: Settings, job: api.JobName) -> Rehearsal:
     return job_requests.ask(settings, question)
 
 
-def _result(name: str, told: Rehearsal) -> Result:
-    result = Result(name, _VERDICTS.get(told.verdict, "inconclusive"), told.why)
+def _result(name: str, told: Rehearsal) -> StoredResult:
+    result = StoredResult(name, _VERDICTS.get(told.verdict, "inconclusive"), told.why)
     if told.HasField("checkpoint"):
         result.checkpoint = summaries.as_json(told.checkpoint)
     for phase in told.phases:

@@ -1,4 +1,4 @@
-"""What the kernel passes on from a job: its names in /proc, its files, its words at the door."""
+"""What the kernel passes on from a job: its names in /proc, its files, its greeting to the agent."""
 
 import contextlib
 import ctypes
@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from reprise_agent.compat.identity import identify
 from reprise_agent.gpu.holders import Holder, is_ending, runs_nccl
 from reprise_agent.linux.cgroups import cgroups_of
-from reprise_agent.service.door import Door
+from reprise_agent.service.peer_auth import PeerAuth
 from reprise_core.linux import maps, processes
 from reprise_core.linux.mounts import mounts
 from reprise_core.linux.processes import Process
@@ -93,23 +93,23 @@ def test_programs(tmp_path, data):
 
 
 @pytest.fixture(scope="module")
-def door(tmp_path_factory):
+def auth(tmp_path_factory):
     path = tmp_path_factory.mktemp("door") / "door"
-    with contextlib.closing(Door(path)) as door:
-        door.open()
-        yield door, path
+    with contextlib.closing(PeerAuth(path)) as auth:
+        auth.open()
+        yield auth, path
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 @examples(100)
 @given(mutated(b"hello", b"hello 0 1", b"hello a a"), st.integers(0, 10))
-def test_greetings(door, greeting, descriptors):
-    door, path = door
+def test_greetings(auth, greeting, descriptors):
+    auth, path = auth
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link, open(os.devnull) as passed:
         link.settimeout(60)
         link.connect(str(path))
         socket.send_fds(link, [greeting[:2000]], [passed.fileno()] * descriptors)
         if answer := link.recv(256).decode():
-            with door.caller(answer.removeprefix("token ")) as caller:
+            with auth.caller(answer.removeprefix("token ")) as caller:
                 assert (caller.user.uid, caller.process.pid) == (os.getuid(), os.getpid())
                 assert len(caller.descriptors) <= descriptors

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from reprise_cluster import marks
 from reprise_cluster.controller import queues
-from reprise_cluster.controller.clerk import Clerk
+from reprise_cluster.controller.api_writer import ApiWriter
+from reprise_cluster.controller.cluster_state import ClusterState, Job
 from reprise_cluster.controller.ranking import RANKS, rank_victims, ranks
 from reprise_cluster.controller.reports import newer_condition
-from reprise_cluster.controller.scene import Job, Scene
 from reprise_cluster.controller.slices import Slicer
 from reprise_cluster.shapes import Pod
 from reprise_core.apiserver import names
@@ -34,7 +34,7 @@ class Ledger:
             "nodes/n": {"metadata": {"labels": {"pool": "a"}}, "status": {"allocatable": {GPU: 2}}},
         }
         self.events = []
-        self.clerk = Clerk(self)
+        self.writer = ApiWriter(self)
 
     def find(self, path):
         return self.objects.get("/".join(path.split("/")[-2:]))
@@ -63,22 +63,22 @@ class Ledger:
         pod = self.add("unplaced", name, needing(requests or {GPU: 1}) | spec)
         pod["status"] = {"conditions": [UNSCHEDULABLE]}
 
-    def scene(self, now):
+    def state(self, now):
         def every(shape, plural):
             return [shape(**x) for key, x in self.objects.items() if key.startswith(f"{plural}/")]
 
-        return Scene(now, every(Job, "jobs"), every(Pod, "pods"), every(Pod, "unplaced"))
+        return ClusterState(now, every(Job, "jobs"), every(Pod, "pods"), every(Pod, "unplaced"))
 
     def suspended_at(self, now, **answer):
         """Plays the agents for as many rounds as a turn takes."""
         for _ in range(4):
-            Slicer(self.clerk).advance(self.scene(now))
-            queues.return_to_scheduler(self.scene(now), self.clerk)
+            Slicer(self.writer).advance(self.state(now))
+            queues.return_to_scheduler(self.state(now), self.writer)
             for each in self.objects.values():
                 notes = each["metadata"].get("annotations", {})
                 if asked := notes.get(names.CHECKPOINT_REQUEST):
                     notes[names.CHECKPOINT_ANSWER] = json.dumps({"request": asked} | answer)
-        return [job.metadata.name for job in self.scene(now).jobs if job.spec.suspend]
+        return [job.metadata.name for job in self.state(now).jobs if job.spec.suspend]
 
 
 def needing(requests):
@@ -117,7 +117,7 @@ def test_one_rival_moves_only_the_job_with_least_to_lose():
     for name, loss in (("a", 50), ("b", 5), ("c", 500)):
         ledger.runs(name, loss)
     ledger.runs("important", 900, priority=10)
-    assert rank_victims(ledger.scene(10)) == {"b": 0, "a": 1, "c": 2, "important": 0}
+    assert rank_victims(ledger.state(10)) == {"b": 0, "a": 1, "c": 2, "important": 0}
     ledger.waits("d")
     assert ledger.suspended_at(10) == ["b"]
 

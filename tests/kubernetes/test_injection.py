@@ -162,8 +162,8 @@ def test_a_memory_limit_below_the_gpus_is_warned_of(memory, selector, stated, ne
     pod = pod_spec(["x"], resources={"limits": limits}) | {"nodeSelector": selector}
     changed, warnings = inject(job("a", pod, annotations=stated and {"gpu-memory": stated}))
     assert [f"allow {needed} more" in each for each in warnings] == [True] * bool(needed)
-    [courier] = changed["spec"]["template"]["spec"]["initContainers"]
-    assert courier["resources"]["limits"] == ({"memory": memory} if memory else {})
+    [init] = changed["spec"]["template"]["spec"]["initContainers"]
+    assert init["resources"]["limits"] == ({"memory": memory} if memory else {})
 
 
 WRITTEN = """\

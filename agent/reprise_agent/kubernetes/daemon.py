@@ -113,7 +113,7 @@ class _Daemon:
 
     def _changed(self) -> None:
         for supervisor in list(self._supervisors.values()):
-            supervisor.hasten()
+            supervisor.report_soon()
         self._timers.wake()
 
     def _attend(self) -> None:

@@ -36,7 +36,7 @@ class PodSupervisor:
         self._sockets: contextlib.ExitStack | None = None
         self._report_due = -math.inf
 
-    def hasten(self) -> None:
+    def report_soon(self) -> None:
         self._report_due = -math.inf
 
     def timers(self) -> Iterator[Timer]:
@@ -77,7 +77,7 @@ class PodSupervisor:
         except RepriseError as error:
             log = structlog.get_logger()
             log.warning("not reported", pod=self._tracked.pod.label, why=error.what)
-            self.hasten()
+            self.report_soon()
             return _RETRY_SECONDS
         return 0
 
@@ -100,4 +100,4 @@ class PodSupervisor:
         except RepriseError as error:
             answer["error"] = error.what
         self._tracked.answer = json.dumps(answer)
-        self.hasten()
+        self.report_soon()

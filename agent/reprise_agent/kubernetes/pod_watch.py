@@ -1,7 +1,7 @@
 """The pods on this node that have opted in.
 
 Each is also kept in the runtime folder, so that an agent that starts while the API server is away
-can still see running jobs off.
+can still checkpoint running jobs.
 """
 
 import threading
@@ -25,7 +25,7 @@ class PodWatch:
         self._folder = registry.node.settings.runtime_dir / "pods"
         self._folder.mkdir(0o700, exist_ok=True)
         for path in self._folder.glob("*.json"):
-            self._enter(Pod.model_validate_json(path.read_bytes()))
+            self._add(Pod.model_validate_json(path.read_bytes()))
 
     @property
     def tracked_pods(self) -> list[TrackedPod]:
@@ -39,7 +39,7 @@ class PodWatch:
         }
         for listed in self._api.follow(path, **wanted):
             for uid in self._tracked_pods.keys() - listed.keys():
-                self._strike(uid)
+                self._remove(uid)
             for uid, item in listed.items():
                 known = (
                     self._tracked_pods[uid].pod.metadata.resource_version
@@ -47,16 +47,16 @@ class PodWatch:
                     else ""
                 )
                 if item["metadata"]["resourceVersion"] != known:
-                    self._enter(Pod.model_validate(item))
+                    self._add(Pod.model_validate(item))
             self.listed.set()
 
-    def _enter(self, pod: Pod) -> None:
+    def _add(self, pod: Pod) -> None:
         uid = pod.metadata.uid
         self._tracked_pods.setdefault(uid, TrackedPod(pod, self._registry, self._api)).update(pod)
         replace_file(self._folder / f"{uid}.json", pod.model_dump_json(by_alias=True).encode())
         self._on_change()
 
-    def _strike(self, uid: str) -> None:
+    def _remove(self, uid: str) -> None:
         """A pod that was deleted by force, or lost its label, is served while its job lives."""
         if not self._tracked_pods[uid].runs:
             del self._tracked_pods[uid]

@@ -7,13 +7,13 @@ from dataclasses import replace
 from google.protobuf.message import Message
 
 from reprise_agent.kubernetes.report import Reporter
-from reprise_agent.kubernetes.tracked_pod import Resident, TrackedPod
+from reprise_agent.kubernetes.tracked_pod import CallerContainer, TrackedPod
 from reprise_agent.runs import victims
 from reprise_agent.runs.node import Caller
 from reprise_agent.runs.registry import Registry
 from reprise_agent.runs.run import Run
 from reprise_agent.service.calls import Context
-from reprise_agent.service.door import Door
+from reprise_agent.service.peer_auth import PeerAuth
 from reprise_agent.service.servicer import Servicer
 from reprise_core.apiserver import names
 from reprise_proto.errors import Cause, RepriseError
@@ -33,15 +33,15 @@ _ANSWERED_HERE = (
 
 class PodServicer(Servicer):
     def __init__(
-        self, tracked: TrackedPod, reporter: Reporter, registry: Registry, door: Door
+        self, tracked: TrackedPod, reporter: Reporter, registry: Registry, auth: PeerAuth
     ) -> None:
-        super().__init__(registry.node, registry, door)
+        super().__init__(registry.node, registry, auth)
         self._tracked = tracked
         self._reporter = reporter
 
     def Placement(self, request: api.PlacementRequest, context: Context) -> api.PlacementResponse:
         with self._called(request, context) as caller:
-            identity = self._tracked.resident(caller.process).identity
+            identity = self._tracked.container_of(caller.process).identity
             response = api.PlacementResponse(
                 name=identity.name,
                 identity=identity.replica,
@@ -62,7 +62,7 @@ class PodServicer(Servicer):
 
     def List(self, request: api.ListRequest, context: Context) -> api.ListResponse:
         with self._called(request, context) as caller:
-            name = self._tracked.resident(caller.process).identity.name
+            name = self._tracked.container_of(caller.process).identity.name
             return api.ListResponse(
                 jobs=(j for j in self._registry.running(caller) if j.name == name)
             )
@@ -83,21 +83,21 @@ class PodServicer(Servicer):
         return [run for run in self._tracked.runs if run.entry.container.id == caller.container.id]
 
     def _admit(self, caller: Caller, request: Message) -> Caller:
-        resident = self._tracked.resident(caller.process)
-        job = api.JobName(name=resident.identity.name, store=self._node.settings.store_location)
+        inside = self._tracked.container_of(caller.process)
+        job = api.JobName(name=inside.identity.name, store=self._node.settings.store_location)
         if isinstance(request, api.RegisterRequest):
             request.job.CopyFrom(job)
-            self._complete(request, resident)
+            self._complete(request, inside)
         elif isinstance(request, _ABOUT_A_JOB):
             request.job.CopyFrom(job)
         elif isinstance(request, api.EventsRequest):
             request.name = job.name
         elif not isinstance(request, _ABOUT_A_RUN + _ANSWERED_HERE):
             raise RepriseError("a pod may not make that call.", cause=Cause.PERMISSION_DENIED)
-        user = replace(caller.user, bounds=resident.container.bounds)
-        return replace(caller, user=user, container=resident.container)
+        user = replace(caller.user, bounds=inside.container.bounds)
+        return replace(caller, user=user, container=inside.container)
 
-    def _complete(self, request: api.RegisterRequest, resident: Resident) -> None:
+    def _complete(self, request: api.RegisterRequest, inside: CallerContainer) -> None:
         if request.source:
             raise RepriseError(
                 "a pod cannot begin from another job's checkpoint.",
@@ -111,13 +111,13 @@ class PodServicer(Servicer):
                 Cause.INVALID_ARGUMENT,
             )
         job = request.description
-        job.identity, job.attempt = resident.identity.replica, 0
+        job.identity, job.attempt = inside.identity.replica, 0
         job.container.clear()
-        job.container.update(resident.facts)
+        job.container.update(inside.facts)
         # The store's budget is shared with other namespaces.
         request.pacing.ClearField("store_bandwidth")
         request.pacing.grace_seconds = self._tracked.grace_seconds
-        if not resident.identity.lasting:
+        if not inside.identity.lasting:
             self._reporter.warn(
                 self._tracked,
                 "No other pod can continue this one's job, since no known owner replaces it. "

@@ -21,8 +21,8 @@ _RETRY_SECONDS = 1
 
 
 @dataclass(frozen=True)
-class Resident:
-    """A process of the pod."""
+class CallerContainer:
+    """The container that a calling process is in, and its job."""
 
     container: Container
     identity: Identity
@@ -71,26 +71,26 @@ class TrackedPod:
         left = meta.deletion_timestamp.timestamp() - time.time()
         return time.monotonic() + min(left, meta.deletion_grace_period_seconds or 0)
 
-    def resident(self, process: Process) -> Resident:
+    def container_of(self, process: Process) -> CallerContainer:
         """Waits for the API server, unless the container has a run already."""
         id_ = containers.container_id(process, self.uid)
         for run in self.runs:
             if run.entry.container.id == id_:
                 job = run.entry.request.description
                 identity = Identity(run.name, job.identity)
-                return Resident(run.entry.container, identity, dict(job.container))
+                return CallerContainer(run.entry.container, identity, dict(job.container))
         containers.refuse_unsafe(self.pod)
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
-                return self._newcomer(process, id_)
+                return self._from_api_server(process, id_)
             except RepriseError as error:
                 late = time.monotonic() > deadline or not process.alive()
                 if error.cause is not Cause.UNAVAILABLE or late:
                     raise
             time.sleep(_RETRY_SECONDS / 10)
 
-    def _newcomer(self, process: Process, id_: str) -> Resident:
+    def _from_api_server(self, process: Process, id_: str) -> CallerContainer:
         with self._changed:
             found = self._changed.wait_for(lambda: containers.listed(self.pod, id_), _RETRY_SECONDS)
         if not found:
@@ -102,7 +102,7 @@ class TrackedPod:
         pod, (spec, status) = self.pod, found
         if spec.name not in self._identities:
             self._identities[spec.name] = identify(pod, spec.name, self._fetch)
-        return Resident(
+        return CallerContainer(
             containers.describe(pod, spec, id_, process),
             self._identities[spec.name],
             containers.facts(pod, spec, status.imageID, process),

@@ -10,7 +10,7 @@ import structlog
 from google.protobuf.message import Message
 
 from reprise_agent.runs.node import Caller
-from reprise_agent.service.door import Door
+from reprise_agent.service.peer_auth import PeerAuth
 from reprise_proto.client import REFUSAL_KEY, TOKEN_KEY
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import printable
@@ -38,25 +38,25 @@ class Call:
     def comes_from(self, caller: Caller | Remote) -> None:
         """As soon as that is known, so also for a call that is then refused."""
         self.caller = caller
-        for witness in WITNESSES:
-            witness.began(self)
+        for observer in CALL_OBSERVERS:
+            observer.began(self)
 
     @contextlib.contextmanager
-    def through(self, door: Door) -> Iterator[Caller]:
+    def through(self, auth: PeerAuth) -> Iterator[Caller]:
         metadata = self.context.invocation_metadata()
         tokens = (str(value) for key, value in metadata if key == TOKEN_KEY)
-        with door.caller(next(tokens, "")) as caller:
+        with auth.caller(next(tokens, "")) as caller:
             self.comes_from(caller)
             yield caller
 
 
-class Witness(Protocol):
+class CallObserver(Protocol):
     def began(self, call: Call) -> None: ...
 
     def answered(self, call: Call, error: Exception | None) -> None: ...
 
 
-WITNESSES: list[Witness] = []
+CALL_OBSERVERS: list[CallObserver] = []
 """Of every listener in this process."""
 
 
@@ -65,7 +65,7 @@ def answering(request: Message, context: Context, method: str = "") -> Iterator[
     """`method` is needed only where the request is not named after it."""
     call = Call(method or request.DESCRIPTOR.name.removesuffix("Request"), request, context)
     try:
-        with _witnessed(call):
+        with _observed(call):
             yield call
     except RepriseError as error:
         # A local token that is not known comes from an earlier agent, and a new one would do.
@@ -78,7 +78,7 @@ def answering(request: Message, context: Context, method: str = "") -> Iterator[
 
 
 @contextlib.contextmanager
-def _witnessed(call: Call) -> Iterator[None]:
+def _observed(call: Call) -> Iterator[None]:
     failure = None
     try:
         yield
@@ -86,5 +86,5 @@ def _witnessed(call: Call) -> Iterator[None]:
         failure = error
         raise
     finally:
-        for witness in WITNESSES:
-            witness.answered(call, failure)
+        for observer in CALL_OBSERVERS:
+            observer.answered(call, failure)

@@ -19,8 +19,8 @@ from reprise_agent.runs.registry import Registry
 from reprise_agent.runs.run import SCHEDULERS_OWN, Run
 from reprise_agent.service.bounds import check_bounds
 from reprise_agent.service.calls import Call, Context, answering
-from reprise_agent.service.door import Door
 from reprise_agent.service.operations import Operations, Work
+from reprise_agent.service.peer_auth import PeerAuth
 from reprise_agent.store.background import Background
 from reprise_core.options.api import Role
 from reprise_proto.errors import Cause, RepriseError
@@ -43,11 +43,11 @@ class Gate(Protocol):
 
 @dataclass(frozen=True)
 class RootOnly:
-    door: Door
+    auth: PeerAuth
 
     def __call__(self, call: Call, role: Role) -> str:
         if not call.caller:
-            with call.through(self.door) as caller:
+            with call.through(self.auth) as caller:
                 if caller.user.uid:
                     raise RepriseError(
                         "only root may make a scheduler's calls on the agent's socket.",

@@ -19,7 +19,7 @@ from reprise_agent.runs.node import Node
 from reprise_agent.runs.observer import Observer
 from reprise_agent.runs.registry import Registry
 from reprise_agent.service import bounds
-from reprise_agent.service.door import Door, open_to_all
+from reprise_agent.service.peer_auth import PeerAuth, open_to_all
 from reprise_agent.service.scheduler import RootOnly, Scheduler, operations_of
 from reprise_agent.service.servicer import Servicer
 from reprise_core.linux import syscalls
@@ -37,7 +37,7 @@ _OPTIONS = (
     ("grpc.max_metadata_size", bounds.LARGEST_METADATA),
 )
 
-Addition = Callable[[Door, grpc.Server], None]
+Addition = Callable[[PeerAuth, grpc.Server], None]
 
 
 @contextlib.contextmanager
@@ -64,21 +64,21 @@ def serving(
 
 @contextlib.contextmanager
 def listening(
-    folder: Path, servicer: Callable[[Door], Servicer], also: Addition | None = None
+    folder: Path, servicer: Callable[[PeerAuth], Servicer], also: Addition | None = None
 ) -> Iterator[grpc.Server]:
-    """Only the door closes at the end. Calls go on until the server is stopped."""
-    with contextlib.closing(Door(folder / DOOR)) as door:
+    """Only peer authentication closes at the end. Calls go on until the server is stopped."""
+    with contextlib.closing(PeerAuth(folder / DOOR)) as auth:
         server = grpc.server(_POOL, options=_OPTIONS)
-        add_AgentServicer_to_server(servicer(door), server)
+        add_AgentServicer_to_server(servicer(auth), server)
         if also:
-            also(door, server)
+            also(auth, server)
         condition = health.HealthServicer()
         condition.set("reprise.v1.Agent", health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(condition, server)
         server.add_insecure_port(address(folder))
         open_to_all(folder / SOCKET)
         server.start()
-        door.open()
+        auth.open()
         yield server
 
 
@@ -95,8 +95,8 @@ def _for_schedulers(registry: Registry, stack: contextlib.ExitStack) -> Addition
         from reprise_agent.service.remote import serving_remotely
 
         stack.enter_context(serving_remotely(address, registry, operations))
-    return lambda door, server: add_SchedulerServicer_to_server(
-        Scheduler(registry, operations, RootOnly(door)), server
+    return lambda auth, server: add_SchedulerServicer_to_server(
+        Scheduler(registry, operations, RootOnly(auth)), server
     )
 
 

@@ -16,7 +16,7 @@ from reprise_agent.runs.run import SCHEDULERS_OWN
 from reprise_agent.runs.stored import StoredJobs, users_of
 from reprise_agent.service.bounds import check_bounds
 from reprise_agent.service.calls import Context, answering
-from reprise_agent.service.door import Door
+from reprise_agent.service.peer_auth import PeerAuth
 from reprise_core.linux import processes
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import to_problem
@@ -25,10 +25,10 @@ from reprise_proto.v1.agent_pb2_grpc import AgentServicer
 
 
 class Servicer(AgentServicer):
-    def __init__(self, node: Node, registry: Registry, door: Door) -> None:
+    def __init__(self, node: Node, registry: Registry, auth: PeerAuth) -> None:
         self._node = node
         self._registry = registry
-        self._door = door
+        self._auth = auth
 
     def Register(self, request: api.RegisterRequest, context: Context) -> api.RegisterResponse:
         with self._called(request, context) as caller:
@@ -173,7 +173,7 @@ class Servicer(AgentServicer):
 
     @contextlib.contextmanager
     def _called(self, request: Message, context: Context) -> Iterator[Caller]:
-        with answering(request, context) as call, call.through(self._door) as caller:
+        with answering(request, context) as call, call.through(self._auth) as caller:
             check_bounds(request)
             call.caller = admitted = self._admit(caller, request)
             yield admitted

@@ -7,8 +7,8 @@ from typing import Protocol
 from pydantic import Field
 
 from reprise_cluster import marks
-from reprise_cluster.controller.clerk import Clerk, tried
-from reprise_cluster.controller.scene import Job, Scene, Workload
+from reprise_cluster.controller.api_writer import ApiWriter, tried
+from reprise_cluster.controller.cluster_state import ClusterState, Job, Workload
 from reprise_cluster.controller.turns import Turn
 from reprise_cluster.shapes import Pod, Quantity
 from reprise_core.apiserver.client import path_of
@@ -28,24 +28,24 @@ class Queue(Protocol):
     def give_way(self, turn: Turn) -> None: ...
 
 
-def queue_of(job: Job, scene: Scene, clerk: Clerk) -> Queue | None:
+def queue_of(job: Job, state: ClusterState, writer: ApiWriter) -> Queue | None:
     """None if something other than Kueue decides when the Job runs."""
-    if workload := scene.workload_of(job):
-        return _Kueue(job, scene, clerk, workload)
+    if workload := state.workload_of(job):
+        return _Kueue(job, state, writer, workload)
     if marks.KUEUE_QUEUE in job.metadata.labels:
         return None
-    return (_Line if marks.QUEUE in job.options else _Scheduler)(job, scene, clerk)
+    return (_NamedQueue if marks.QUEUE in job.options else _Scheduler)(job, state, writer)
 
 
 class _Own:
-    def __init__(self, job: Job, scene: Scene, clerk: Clerk) -> None:
-        self.job, self.scene, self.clerk = job, scene, clerk
+    def __init__(self, job: Job, state: ClusterState, writer: ApiWriter) -> None:
+        self.job, self.state, self.writer = job, state, writer
 
     def defaults(self) -> dict[str, str]:
         return {}
 
     def give_way(self, turn: Turn) -> None:
-        self.clerk.annotate(self.job.path, self.job.metadata, turn.written, suspend=True)
+        self.writer.annotate(self.job.path, self.job.metadata, turn.written, suspend=True)
 
 
 class _Kueue(_Own):
@@ -55,27 +55,29 @@ class _Kueue(_Own):
     the two oldest would take turns, and a third would never run.
     """
 
-    def __init__(self, job: Job, scene: Scene, clerk: Clerk, workload: Workload) -> None:
-        super().__init__(job, scene, clerk)
+    def __init__(
+        self, job: Job, state: ClusterState, writer: ApiWriter, workload: Workload
+    ) -> None:
+        super().__init__(job, state, writer)
         self.workload = workload
 
     def defaults(self) -> dict[str, str]:
-        return self.clerk.recent_annotations(self._local_queue(self.workload))
+        return self.writer.recent_annotations(self._local_queue(self.workload))
 
     def rivals(self) -> Iterator[str]:
         own = self.workload
-        for other in self.scene.workloads if own.holds_quota_in else ():
+        for other in self.state.workloads if own.holds_quota_in else ():
             waits = other.is_live and not other.status.admission
             if waits and other.spec.priority >= own.spec.priority:
-                queue = self.clerk.recent(self._local_queue(other)) or {}
+                queue = self.writer.recent(self._local_queue(other)) or {}
                 if queue.get("spec", {}).get("clusterQueue") == own.holds_quota_in:
                     yield other.metadata.uid
 
     def give_way(self, turn: Turn) -> None:
         over = turn.model_copy(update={"step": "over"})
-        self.clerk.api.delete(self.workload.path)
+        self.writer.api.delete(self.workload.path)
         # Kueue changes the Job at once, so this cannot depend on its version.
-        self.clerk.api.patch(self.job.path, {"metadata": {"annotations": over.written}})
+        self.writer.api.patch(self.job.path, {"metadata": {"annotations": over.written}})
 
     @staticmethod
     def _local_queue(of: Workload) -> str:
@@ -84,12 +86,12 @@ class _Kueue(_Own):
         )
 
 
-class _Line(_Own):
-    """Suspended Jobs that name the same queue. `seat_lines` resumes them."""
+class _NamedQueue(_Own):
+    """Suspended Jobs that name the same queue. `fill_seats` resumes them."""
 
     def rivals(self) -> Iterator[str]:
-        for other in self.scene.jobs:
-            if _line_of(other) == _line_of(self.job) and other.spec.suspend:
+        for other in self.state.jobs:
+            if _queue_name(other) == _queue_name(self.job) and other.spec.suspend:
                 yield f"{other.metadata.uid}@{_waiting_since(other):.0f}"
 
 
@@ -105,15 +107,15 @@ class _Scheduler(_Own):
     """Pods that the scheduler has found no room for. `return_to_scheduler` resumes the Job."""
 
     def rivals(self) -> Iterator[str]:
-        own = self.scene.pods_of(self.job.metadata.uid)
-        for other in filter(_is_unschedulable, self.scene.unplaced):
+        own = self.state.pods_of(self.job.metadata.uid)
+        for other in filter(_is_unschedulable, self.state.unplaced):
             if any(self._could_replace(other, pod) for pod in own):
                 yield other.metadata.uid
 
     def _could_replace(self, other: Pod, own: Pod) -> bool:
         if other.spec.priority < own.spec.priority or not own.spec.node_name:
             return False
-        found = self.clerk.recent(path_of("v1", "nodes", name=own.spec.node_name))
+        found = self.writer.recent(path_of("v1", "nodes", name=own.spec.node_name))
         if found is None:
             return False
         node = _Node.model_validate(found)
@@ -128,47 +130,47 @@ class _Scheduler(_Own):
         )
 
 
-def return_to_scheduler(scene: Scene, clerk: Clerk) -> None:
+def return_to_scheduler(state: ClusterState, writer: ApiWriter) -> None:
     """Once a rival has the room; sooner, the Job's own pod could take it back."""
-    waiting = {pod.metadata.uid for pod in scene.unplaced}
-    for job in scene.jobs:
+    waiting = {pod.metadata.uid for pod in state.unplaced}
+    for job in state.jobs:
         turn = Turn.of(job)
-        if turn.step != "away" or _line_of(job) or scene.pods_of(job.metadata.uid):
+        if turn.step != "away" or _queue_name(job) or state.pods_of(job.metadata.uid):
             continue
         patience = PATIENCE_SECONDS + job.spec.template.spec.termination_grace_period_seconds
-        if job.spec.suspend and (not waiting >= {*turn.rivals} or scene.now > turn.at + patience):
-            _resume(job, clerk, "Waiting for room again.")
+        if job.spec.suspend and (not waiting >= {*turn.rivals} or state.now > turn.at + patience):
+            _resume(job, writer, "Waiting for room again.")
 
 
-def seat_lines(scene: Scene, clerk: Clerk) -> None:
-    """In each line, the Jobs that have waited longest get the seats that are free."""
+def fill_seats(state: ClusterState, writer: ApiWriter) -> None:
+    """In each named queue, the Jobs that have waited longest get the seats that are free."""
     lines = defaultdict(list)
-    for job in scene.jobs:
-        if line := _line_of(job):
+    for job in state.jobs:
+        if line := _queue_name(job):
             lines[line].append(job)
     for (namespace, name), members in lines.items():
-        seated = [j for j in members if not j.spec.suspend or scene.pods_of(j.metadata.uid)]
+        seated = [j for j in members if not j.spec.suspend or state.pods_of(j.metadata.uid)]
         waiting = sorted((job for job in members if job not in seated), key=_waiting_since)
         with tried():
-            text = clerk.recent_annotations(path_of("v1", "namespaces", name=namespace))
+            text = writer.recent_annotations(path_of("v1", "namespaces", name=namespace))
             seats = text.get(marks.SEATS, "1").strip()
             if not (seats.isascii() and seats.isdecimal() and len(seats) < 10):
                 problem = f"The namespace's {marks.SEATS} cannot be {seats!r}: expected a number."
                 for job in waiting:
-                    clerk.complain(job, "InvalidSeats", problem)
+                    writer.warn_once(job, "InvalidSeats", problem)
                 continue
             for job in waiting[: max(0, int(seats) - len(seated))]:
-                _resume(job, clerk, f"Its turn has come in the queue {name}.")
+                _resume(job, writer, f"Its turn has come in the queue {name}.")
 
 
-def _resume(job: Job, clerk: Clerk, message: str) -> None:
+def _resume(job: Job, writer: ApiWriter, message: str) -> None:
     over = Turn.of(job).model_copy(update={"step": "over"})
     with tried():
-        clerk.annotate(job.path, job.metadata, over.written, suspend=False)
-        clerk.tell(job, "Requeued", message)
+        writer.annotate(job.path, job.metadata, over.written, suspend=False)
+        writer.record_event(job, "Requeued", message)
 
 
-def _line_of(job: Job) -> tuple[str, str] | None:
+def _queue_name(job: Job) -> tuple[str, str] | None:
     name = job.options.get(marks.QUEUE)
     apart = job.is_over or marks.KUEUE_QUEUE in job.metadata.labels
     return None if name is None or apart else (job.metadata.namespace, name)

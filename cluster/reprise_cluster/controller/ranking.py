@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 
 from reprise_cluster import marks
-from reprise_cluster.controller.clerk import Clerk, tried
-from reprise_cluster.controller.scene import Scene
+from reprise_cluster.controller.api_writer import ApiWriter, tried
+from reprise_cluster.controller.cluster_state import ClusterState
 from reprise_cluster.shapes import Pod
 from reprise_core.apiserver import names
 from reprise_core.apiserver.loss import seconds_lost
@@ -27,41 +27,41 @@ def ranks(losses: Mapping[str, float]) -> dict[str, int]:
     return {uid: rank[loss] for uid, loss in losses.items()}
 
 
-def rank_victims(scene: Scene) -> dict[str, int]:
+def rank_victims(state: ClusterState) -> dict[str, int]:
     """By the UID of a running Job or, under Kueue, of its Workload."""
-    jobs = {job.metadata.uid: job for job in scene.jobs}
+    jobs = {job.metadata.uid: job for job in state.jobs}
     members: dict[str, list[Pod]] = defaultdict(list)
     peers: dict[str, Hashable] = {}
-    for pod in scene.pods:
+    for pod in state.pods:
         if pod.spec.node_name and not (pod.has_ended or pod.metadata.deletion_timestamp):
             job = jobs.get(pod.metadata.controller.uid) if pod.metadata.controller else None
-            if unit := scene.workload_of(job or pod) or job:
+            if unit := state.workload_of(job or pod) or job:
                 members[unit.metadata.uid].append(pod)
                 peers[unit.metadata.uid] = pod.spec.priority
-    for workload in scene.workloads:
+    for workload in state.workloads:
         peers.pop(workload.metadata.uid, None)
         if queue := workload.holds_quota_in:  # One without Reprise would lose everything.
             peers[workload.metadata.uid] = (queue, workload.spec.priority)
     groups: dict[Hashable, dict[str, float]] = defaultdict(dict)
     for uid, group in peers.items():
-        groups[group][uid] = loss_of(members.get(uid, ()), scene.now)
+        groups[group][uid] = loss_of(members.get(uid, ()), state.now)
     ours = (losses for losses in groups.values() if losses.keys() & members.keys())
     return {uid: rank for losses in ours for uid, rank in ranks(losses).items()}
 
 
-def publish_ranks(scene: Scene, clerk: Clerk, *, boost: bool) -> None:
+def publish_ranks(state: ClusterState, writer: ApiWriter, *, boost: bool) -> None:
     """A boost must end with the admission, or the victim would come back and preempt its equals."""
-    ranked = {uid: str(rank) for uid, rank in rank_victims(scene).items()}
-    for workload in scene.workloads:
+    ranked = {uid: str(rank) for uid, rank in rank_victims(state).items()}
+    for workload in state.workloads:
         has = workload.metadata.annotations
         rank = ranked.get(workload.metadata.uid) if boost else None
         anothers = marks.KUEUE_BOOST in has and has[marks.KUEUE_BOOST] != has.get(marks.RANK)
         if rank != has.get(marks.RANK) and not anothers:
             with tried():
                 change = dict.fromkeys((marks.RANK, marks.KUEUE_BOOST), rank)
-                clerk.annotate(workload.path, workload.metadata, change)
-    for job in scene.jobs:
-        rank = ranked.get((scene.workload_of(job) or job).metadata.uid)
+                writer.annotate(workload.path, workload.metadata, change)
+    for job in state.jobs:
+        rank = ranked.get((state.workload_of(job) or job).metadata.uid)
         if rank != job.metadata.annotations.get(marks.RANK):
             with tried():
-                clerk.annotate(job.path, job.metadata, {marks.RANK: rank})
+                writer.annotate(job.path, job.metadata, {marks.RANK: rank})

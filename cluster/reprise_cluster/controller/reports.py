@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from pydantic import Field, ValidationError
 
 from reprise_cluster import marks, placements
-from reprise_cluster.controller.clerk import Clerk, tried
-from reprise_cluster.controller.scene import Job
+from reprise_cluster.controller.api_writer import ApiWriter, tried
+from reprise_cluster.controller.cluster_state import Job
 from reprise_cluster.shapes import Pod
 from reprise_core.apiserver import names
 from reprise_core.apiserver.client import STRATEGIC, Json
@@ -49,8 +49,8 @@ def newer_condition(job: Job, pods: Iterable[Pod]) -> Json | None:
 
 
 class Reporter:
-    def __init__(self, clerk: Clerk) -> None:
-        self._clerk = clerk
+    def __init__(self, writer: ApiWriter) -> None:
+        self._writer = writer
         self._copied: dict[str, str] = {}
 
     def report(self, jobs: Sequence[Job], pods: Sequence[Pod]) -> list[Pod]:
@@ -67,7 +67,7 @@ class Reporter:
                 self._steer(uid, family)
                 if uid in by_uid and (condition := newer_condition(by_uid[uid], family)):
                     change = {"metadata": {"uid": uid}, "status": {"conditions": [condition]}}
-                    self._clerk.api.patch(f"{by_uid[uid].path}/status", change, STRATEGIC)
+                    self._writer.api.patch(f"{by_uid[uid].path}/status", change, STRATEGIC)
                 del left[uid]
         return [pod for family in left.values() for pod in family]
 
@@ -76,10 +76,10 @@ class Reporter:
         path = placements.owner_path(pods[0].metadata)
         if path is None or advice.items() <= self._copied.items():
             return
-        found = self._clerk.api.find(path)
+        found = self._writer.api.find(path)
         owner = found and Object.model_validate(found).metadata
         if owner and owner.uid == uid:
             text = placements.remembered(owner, (pod.metadata for pod in pods))
             if text:
-                self._clerk.annotate(path, owner, {marks.PLACEMENTS: text})
+                self._writer.annotate(path, owner, {marks.PLACEMENTS: text})
         self._copied |= advice

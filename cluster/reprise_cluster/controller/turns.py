@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import FiniteFloat, ValidationError
 
 from reprise_cluster import marks
-from reprise_cluster.controller.scene import Job
+from reprise_cluster.controller.cluster_state import Job
 from reprise_core.apiserver.objects import View
 
 MOST_RIVALS = 50

@@ -48,7 +48,7 @@ def inject_pod(pod: Json, shim: Shim) -> list[str]:
         sealed = {"readOnly": True} if path == names.PAYLOAD_FOLDER else {}
         put(container, "volumeMounts", {"name": name, "mountPath": path, **sealed})
     user = seen.security_context.run_as_user or spec.security_context.run_as_user or _NOBODY
-    put(pod["spec"], "initContainers", _courier(shim, container, user))
+    put(pod["spec"], "initContainers", _init_container(shim, container, user))
 
     written = within(pod, "metadata", "annotations")
     written[names.CONTAINER] = container["name"]
@@ -105,7 +105,7 @@ def _own(command: list[str]) -> list[str]:
     return list(command[command.index("--") + 1 :] if wrapped else command)
 
 
-def _courier(shim: Shim, container: Json, user: int) -> Json:
+def _init_container(shim: Shim, container: Json, user: int) -> Json:
     """With the job's own CPU and memory, so the pod's quota and QoS class stay what they were."""
     resources = {
         bound: {name: amounts[name] for name in ("cpu", "memory") if name in amounts}

@@ -81,7 +81,7 @@ class Workload(Object):
 
 
 @dataclass
-class Scene:
+class ClusterState:
     now: float
     jobs: list[Job] = field(default_factory=list)
     pods: list[Pod] = field(default_factory=list)

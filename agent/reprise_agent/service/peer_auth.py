@@ -1,7 +1,7 @@
-"""Where the kernel says who a local caller is, which gRPC cannot ask it.
+"""Peer authentication: the kernel says who a local caller is, which gRPC cannot ask it.
 
-A caller connects, sends "hello" and the names of any descriptors that it passes, and gets a token.
-The token is good, and the descriptors are kept, until it hangs up.
+A caller connects to the socket `door`, sends "hello" and the names of any descriptors that it
+passes, and gets a token. The token is good, and the descriptors are kept, until it hangs up.
 """
 
 import contextlib
@@ -28,7 +28,7 @@ _MOST_DESCRIPTORS = 8
 _GREETING_SECONDS = 30
 
 
-class Door:
+class PeerAuth:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._callers: dict[str, Caller] = {}
@@ -38,7 +38,7 @@ class Door:
         self._closed = False
 
     def open(self) -> None:
-        """The name appears only when the door works, so that others may wait for it."""
+        """The name appears only when the socket works, so that others may wait for it."""
         draft = self._path.with_name(".new")
         draft.unlink(missing_ok=True)
         self._listener.bind(str(draft))
@@ -61,7 +61,9 @@ class Door:
             known = self._callers.get(token)
             if known is None:
                 raise RepriseError(
-                    "the call has no valid token.", "Get one at the door.", Cause.UNAUTHENTICATED
+                    "the call has no valid token.",
+                    "Get one from the socket `door`.",
+                    Cause.UNAUTHENTICATED,
                 )
             copies = {name: os.dup(fd) for name, fd in known.descriptors.items()}
         try:

@@ -14,12 +14,12 @@ from reprise_core.apiserver.objects import Object
 T = TypeVar("T", bound=Object)
 
 
-class Feed(Generic[T]):
+class Informer(Generic[T]):
     def __init__(self, shape: type[T], states: Iterator[dict[str, Json]]) -> None:
         self.ready = threading.Event()
         self._shape = shape
         self._latest: dict[str, Json] = {}
-        self._departed: deque[Json] = deque(maxlen=1000)
+        self._deleted: deque[Json] = deque(maxlen=1000)
         self._parsed: dict[tuple[str, str], T | None] = {}
         threading.Thread(target=self._follow, args=(states,), daemon=True).start()
 
@@ -31,14 +31,14 @@ class Feed(Generic[T]):
         }
         return [each for each in self._parsed.values() if each]
 
-    def departed(self) -> list[T]:
+    def deleted(self) -> list[T]:
         """The last state of those that have gone since the last call."""
-        gone = (self._departed.popleft() for _ in range(len(self._departed)))
+        gone = (self._deleted.popleft() for _ in range(len(self._deleted)))
         return [each for each in map(self._parse, gone) if each]
 
     def _follow(self, states: Iterator[dict[str, Json]]) -> None:
         for state in states:
-            self._departed.extend(self._latest[uid] for uid in self._latest.keys() - state.keys())
+            self._deleted.extend(self._latest[uid] for uid in self._latest.keys() - state.keys())
             self._latest = state
             self.ready.set()
 

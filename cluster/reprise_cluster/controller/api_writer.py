@@ -1,4 +1,4 @@
-"""The controller's dealings with the API server."""
+"""The controller's annotations and events, and a cache for the few objects that it looks up."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import structlog
 
-from reprise_cluster.controller.scene import Job
+from reprise_cluster.controller.cluster_state import Job
 from reprise_core.apiserver.client import ApiServer, Json, path_of
 from reprise_core.apiserver.objects import Metadata, timestamp
 from reprise_proto.errors import Cause, RepriseError
@@ -25,12 +25,12 @@ def tried() -> Iterator[None]:
             structlog.get_logger().warning("will try again", why=error.what)
 
 
-class Clerk:
+class ApiWriter:
     def __init__(self, api: ApiServer) -> None:
         self.api = api
         self._found: dict[str, Json | None] = {}
         self._found_at = time.monotonic()
-        self._complaints: dict[str, str] = {}
+        self._warnings: dict[str, str] = {}
 
     def recent(self, path: str) -> Json | None:
         """For what seldom changes, such as a namespace."""
@@ -50,7 +50,7 @@ class Clerk:
         metadata = {"resourceVersion": seen.resource_version, "annotations": annotations}
         self.api.patch(path, {"metadata": metadata} | ({"spec": spec} if spec else {}))
 
-    def tell(self, job: Job, reason: str, message: str, kind: str = "Normal") -> None:
+    def record_event(self, job: Job, reason: str, message: str, kind: str = "Normal") -> None:
         about, now = job.metadata, timestamp(datetime.now(UTC))
         structlog.get_logger().info(reason, job=f"{about.namespace}/{about.name}", said=message)
         subject = {"namespace": about.namespace, "name": about.name, "uid": about.uid}
@@ -67,11 +67,11 @@ class Clerk:
         }
         self.api.create(path_of("v1", "events", about.namespace), event)
 
-    def complain(self, job: Job, reason: str, message: str) -> None:
+    def warn_once(self, job: Job, reason: str, message: str) -> None:
         """A warning about something that lasts, so it is given once."""
-        if self._complaints.get(job.metadata.uid) != message:
-            self.tell(job, reason, message, "Warning")
-            self._complaints[job.metadata.uid] = message
+        if self._warnings.get(job.metadata.uid) != message:
+            self.record_event(job, reason, message, "Warning")
+            self._warnings[job.metadata.uid] = message
 
     def forget(self, job: Job) -> None:
-        self._complaints.pop(job.metadata.uid, None)
+        self._warnings.pop(job.metadata.uid, None)
