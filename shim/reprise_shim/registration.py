@@ -45,5 +45,5 @@ def request_for(
         devices=job_env.allocated_devices(),
         portable=settings.portable,
         source=settings.source or "",
-        group=settings.membership(os.environ.get("SLURMD_NODENAME", "")),
+        group=settings.membership(scheduler.node_name),
     )

@@ -15,13 +15,13 @@ from reprise_proto.v1 import agent_pb2 as api
 from reprise_shim import job_env, launch, limits
 from reprise_shim.connection import connected
 from reprise_shim.deadline_watch import Terms
+from reprise_shim.detect import detect
 from reprise_shim.registration import request_for
 from reprise_shim.reporter import Reporter
 from reprise_shim.requeue import Requeue
-from reprise_shim.scheduler import NoScheduler, Scheduler
+from reprise_shim.scheduler import Scheduler
 from reprise_shim.session import Session, ShimContext
 from reprise_shim.signals import Signals
-from reprise_shim.slurm.scheduler import Slurm
 from reprise_shim.streams import Streams
 
 _MOST_WRECKS = 3
@@ -34,12 +34,8 @@ def run(
     began = time.monotonic()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it came ignored, no child could be awaited.
     launch.refuse_extra_descriptors(command)
-    if settings.kubernetes:
-        from reprise_shim.pod.scheduler import Kubernetes
-
-        scheduler = Kubernetes(settings, say)
-        settings = scheduler.settle(settings)
-    scheduler = scheduler or _scheduler(settings)
+    scheduler = detect(settings, say, scheduler)
+    settings = scheduler.settle(settings)
     allocation = scheduler.allocation()
     request = request_for(settings, command, scheduler, allocation)
     _prepare(settings, scheduler, say)
@@ -64,12 +60,6 @@ def run(
     if requeue.granted:
         scheduler.await_end()
     return status
-
-
-def _scheduler(settings: Settings) -> Scheduler:
-    if os.environ.get("SLURM_JOB_ID"):
-        return Slurm(os.environ, settings.node_kinds, settings.agent_wait)
-    return NoScheduler()
 
 
 def _prepare(settings: Settings, scheduler: Scheduler, say: Reporter) -> None:

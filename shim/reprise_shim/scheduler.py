@@ -4,6 +4,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 from typing import Protocol
 
+from reprise_core.settings import Settings
 from reprise_proto.errors import RepriseError
 
 
@@ -30,6 +31,22 @@ class Allocation:
     spans_nodes: bool
 
 
+class Ranks(Protocol):
+    """The tasks that the scheduler has started on the job's nodes, as targets of one signal."""
+
+    def look(self) -> int:
+        """How many processes would handle the signal."""
+
+    def warn(self) -> None:
+        """Sends it to those."""
+
+    @property
+    def waiting(self) -> bool:
+        """Whether a process that was warned is still there."""
+
+    def close(self) -> None: ...
+
+
 class Scheduler(Protocol):
     """Each method has a time-out, and raises RepriseError if the scheduler does not answer."""
 
@@ -40,6 +57,20 @@ class Scheduler(Protocol):
     @property
     def poll_seconds(self) -> float:
         """How often `seconds_left` may be asked."""
+
+    @property
+    def node_name(self) -> str:
+        """The scheduler's name for this node, by which a job's parts may call it. Or empty."""
+
+    @property
+    def step_launchers(self) -> Set[str]:
+        """Programs whose tasks are not their children, and which only `signal_ranks` reaches."""
+
+    def settle(self, settings: Settings) -> Settings:
+        """With what the scheduler decides in the user's place."""
+
+    def signal_ranks(self, number: int) -> Ranks:
+        """Nothing is sent yet."""
 
     def allocation(self) -> Allocation | None:
         """None outside a scheduler."""
@@ -77,6 +108,14 @@ class NoScheduler:
 
     warnings: Set[int] = frozenset()
     poll_seconds = 3600.0
+    node_name = ""
+    step_launchers: Set[str] = frozenset()
+
+    def settle(self, settings: Settings) -> Settings:
+        return settings
+
+    def signal_ranks(self, number: int) -> Ranks:
+        raise RepriseError("no scheduler has started tasks for this job.")
 
     def allocation(self) -> Allocation | None:
         return None

@@ -109,7 +109,9 @@ class Session:
         context, notify = self._context, self._request.description.scheduling.notify_signal
         strategy: StopStrategy = CheckpointStop(self._agent, self._request, self._over, context.say)
         if notify and self._init:
-            self._notice = NotifyStop(self._request, self._init, self._over, context.say, requeue)
+            self._notice = NotifyStop(
+                self._request, self._init, context.scheduler, self._over, context.say, requeue
+            )
             strategy = self._notice
         watch = DeadlineWatch(context.scheduler, strategy, self._over, context.say)
         watch.start(terms)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+from collections.abc import Set
 from dataclasses import dataclass, field
 
 from reprise_core.linux import processes
@@ -24,7 +25,7 @@ class SignalTargets:
     """Above those. They would go on to their next line."""
 
     steps: list[int] = field(default_factory=list)
-    """Slurm's `srun`, whose tasks are not its children."""
+    """The scheduler's step launchers, whose tasks are not its children."""
 
     def warn(self, number: int) -> list[Process]:
         """Returns those that are to exit."""
@@ -58,16 +59,16 @@ def main_process_handles(init: int, number: int) -> bool:
     return any(_handles(pid, number) for pid in processes.children(init)[:1])
 
 
-def find(roots: list[int], number: int) -> SignalTargets:
+def find(roots: list[int], number: int, step_launchers: Set[str]) -> SignalTargets:
     """Among these processes and their descendants."""
     found = SignalTargets()
     for pid in roots:
-        if processes.program(pid) == "srun":
+        if processes.program(pid) in step_launchers:
             found.steps.append(pid)
         elif _handles(pid, number) and not _is_launcher(pid):
             found.pids.append(pid)
         else:
-            below = find(processes.children(pid), number)
+            below = find(processes.children(pid), number, step_launchers)
             found.pids.extend(below.pids)
             found.shells.extend(below.shells)
             found.steps.extend(below.steps)

@@ -15,7 +15,7 @@ from reprise_proto.v1 import agent_pb2 as api
 from reprise_shim import signal_targets
 from reprise_shim.connection import Connection
 from reprise_shim.reporter import Reporter
-from reprise_shim.slurm.herald import RankSignallers
+from reprise_shim.scheduler import Ranks, Scheduler
 
 _TICK_SECONDS = 0.1
 _RETRY_SECONDS = 2
@@ -70,6 +70,7 @@ class NotifyStop:
         self,
         request: api.RegisterRequest,
         init: int,
+        scheduler: Scheduler,
         over: threading.Event,
         say: Reporter,
         requeue: Callable[[], object],
@@ -79,6 +80,7 @@ class NotifyStop:
         self._name = request.job.name
         self._grace = request.pacing.grace_seconds
         self._init = init
+        self._scheduler = scheduler
         self._over = over
         self._say = say
         self._requeue = requeue
@@ -116,16 +118,17 @@ class NotifyStop:
         end = timing.Deadline(min(self._deadline, self._limit), self._grace, self._began)
         return self._stopping or time.monotonic() >= timing.latest_start(end, needed=0)
 
-    def _warn(self) -> tuple[list[Process], RankSignallers | None]:
+    def _warn(self) -> tuple[list[Process], Ranks | None]:
         name, complained = signal.Signals(self._number).name, False
-        ranks: RankSignallers | None = None
+        launchers = self._scheduler.step_launchers
+        ranks: Ranks | None = None
         while True:
-            found, remote = signal_targets.find(children(self._init), self._number), 0
+            found, remote = signal_targets.find(children(self._init), self._number, launchers), 0
             if found.steps:
                 try:
-                    ranks = ranks or RankSignallers(self._number)
+                    ranks = ranks or self._scheduler.signal_ranks(self._number)
                     remote = ranks.look()
-                except RepriseError:  # Then srun must pass it on.
+                except RepriseError:  # Then the launcher must pass it on.
                     ranks = None
                     found.pids.extend(found.steps)
             if found.pids or remote:

@@ -20,6 +20,8 @@ from reprise_proto.errors import RepriseError
 from reprise_shim import signal_targets
 from reprise_shim.slurm import nodes
 
+STEP_LAUNCHERS = frozenset({"srun"})
+
 _LOOK, _WARN = "look", "warn"
 _ANSWER_SECONDS = 15
 _TICK_SECONDS = 0.1
@@ -38,7 +40,6 @@ class RankSignallers:
         threading.Thread(target=self._listen, daemon=True).start()
 
     def look(self) -> int:
-        """How many processes would handle it."""
         self._send(_LOOK)
         deadline, found = time.monotonic() + _ANSWER_SECONDS, 0
         for _ in range(self._count):
@@ -56,7 +57,6 @@ class RankSignallers:
 
     @property
     def waiting(self) -> bool:
-        """Whether a process that was warned is still there."""
         return self._answers.qsize() < self._count and self._srun.poll() is None
 
     def close(self) -> None:
@@ -93,7 +93,7 @@ def _serve(number: int) -> None:
     found, held = signal_targets.SignalTargets(), []
     for request in map(str.strip, sys.stdin):
         if request == _LOOK:
-            found = signal_targets.find(_tasks(), number)
+            found = signal_targets.find(_tasks(), number, STEP_LAUNCHERS)
         else:
             held, warned = found.shells, found.warn(number)
             while any(process.alive() for process in warned):

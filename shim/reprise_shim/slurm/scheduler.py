@@ -11,9 +11,10 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from reprise_core.settings import Settings
 from reprise_proto.errors import RepriseError
-from reprise_shim.scheduler import Allocation
-from reprise_shim.slurm import placement, queue
+from reprise_shim.scheduler import Allocation, Ranks
+from reprise_shim.slurm import herald, placement, queue
 from reprise_shim.slurm.commands import Commands
 from reprise_shim.slurm.marker import Marker
 from reprise_shim.slurm.policy import Policy
@@ -34,13 +35,14 @@ class _Run:
 
 class Slurm:
     warnings = frozenset({signal.SIGUSR1, signal.SIGUSR2})
+    step_launchers = herald.STEP_LAUNCHERS
 
     def __init__(
         self, environment: Mapping[str, str], node_kinds: Sequence[str] = (), patience: float = 0
     ) -> None:
         self._environment = environment
         self._job_id = environment.get("SLURM_JOB_ID", "")
-        self._node = environment.get("SLURMD_NODENAME", "")
+        self.node_name = environment.get("SLURMD_NODENAME", "")
         # The batch shell has a rank too, but no step. Step numbers differ between attempts.
         self._in_step = "SLURM_STEP_ID" in environment
         self._node_kinds = node_kinds
@@ -54,6 +56,12 @@ class Slurm:
     @property
     def policy(self) -> Policy:
         return self._known().policy
+
+    def settle(self, settings: Settings) -> Settings:
+        return settings
+
+    def signal_ranks(self, number: int) -> Ranks:
+        return herald.RankSignallers(number)
 
     def allocation(self) -> Allocation | None:
         if not self._job_id:
@@ -97,7 +105,7 @@ class Slurm:
                 "one is waiting.",
                 "Submit with a shorter --time instead.",
             )
-        return queue.is_wanted(self._command, job, self._node)
+        return queue.is_wanted(self._command, job, self.node_name)
 
     def requeued(self, name: str) -> bool:
         run = self._known()
@@ -113,7 +121,9 @@ class Slurm:
         if checkpointed and (self._node_kinds or uses_gpus):
             with contextlib.suppress(RepriseError):  # A misfit would only cost another wait.
                 partition = placement.Partition(self._command, job)
-                others = placement.unlike(partition.nodes, self._node, self._node_kinds, uses_gpus)
+                others = placement.unlike(
+                    partition.nodes, self.node_name, self._node_kinds, uses_gpus
+                )
                 if others - partition.excluded and partition.can_spare(others):
                     excluded = others | partition.excluded
         if checkpointed:
@@ -122,7 +132,7 @@ class Slurm:
 
     def move(self, origin: str) -> bool:
         partition = placement.Partition(self._command, self._look()[0])
-        for avoided in (placement.twins(partition.nodes, self._node, origin), {self._node}):
+        for avoided in (placement.twins(partition.nodes, self.node_name, origin), {self.node_name}):
             if partition.can_spare(avoided):
                 return self._requeue(avoided | partition.excluded)
         return False

@@ -1,0 +1,21 @@
+"""Finding out which scheduler runs this shim."""
+
+import os
+
+from reprise_core.settings import Settings
+from reprise_shim.reporter import Reporter
+from reprise_shim.scheduler import NoScheduler, Scheduler
+from reprise_shim.slurm.scheduler import Slurm
+
+
+def detect(settings: Settings, say: Reporter, known: Scheduler | None = None) -> Scheduler:
+    """`known` is one that the caller has asked already. A pod comes before it."""
+    if settings.kubernetes:
+        from reprise_shim.pod.scheduler import Kubernetes  # Its probes need an HTTP client.
+
+        return Kubernetes(settings, say)
+    if known:
+        return known
+    if os.environ.get("SLURM_JOB_ID"):
+        return Slurm(os.environ, settings.node_kinds, settings.agent_wait)
+    return NoScheduler()
