@@ -17,7 +17,7 @@ from reprise_cluster.injection.editing import Json, within
 from reprise_cluster.injection.kinds import Kind, kind_of
 from reprise_cluster.injection.pod import Shim
 from reprise_cluster.injection.workload import label_of, labels_in, prepare
-from reprise_cluster.shapes import refusal
+from reprise_cluster.validation import refusal
 from reprise_core.apiserver import names
 from reprise_proto.errors import RepriseError
 

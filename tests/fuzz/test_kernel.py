@@ -1,4 +1,4 @@
-"""What the kernel passes on from a job: its names in /proc, its files, its greeting to the agent."""
+"""What the kernel passes on from a job: its names in /proc, its files, its greetings."""
 
 import contextlib
 import ctypes

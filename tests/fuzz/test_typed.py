@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reprise_agent.store.access import access_to
-from reprise_cluster.shapes import parse_quantity
 from reprise_core.apiserver.loss import seconds_lost
+from reprise_core.apiserver.pod import parse_quantity
 from reprise_core.settings import load_settings
 from reprise_proto.errors import RepriseError
 from reprise_proto.units import parse_duration, parse_rate, parse_size

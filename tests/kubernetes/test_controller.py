@@ -14,9 +14,9 @@ from reprise_cluster.controller.cluster_state import ClusterState, Job
 from reprise_cluster.controller.ranking import RANKS, rank_victims, ranks
 from reprise_cluster.controller.reports import newer_condition
 from reprise_cluster.controller.slices import Slicer
-from reprise_cluster.shapes import Pod
 from reprise_core.apiserver import names
 from reprise_core.apiserver.loss import loss_text
+from reprise_core.apiserver.pod import Pod
 
 pytestmark = pytest.mark.kubernetes
 

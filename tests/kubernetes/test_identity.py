@@ -5,9 +5,9 @@ import math
 import pytest
 
 from reprise_agent.kubernetes.identity import Workload, identify
-from reprise_agent.kubernetes.pod import Pod
 from reprise_core.apiserver import names
 from reprise_core.apiserver.loss import loss_text, seconds_lost
+from reprise_core.apiserver.pod import Pod
 from reprise_proto.errors import RepriseError
 
 pytestmark = pytest.mark.kubernetes
@@ -25,6 +25,7 @@ def owned(kind, uid, /, **meta):
 def identity(pod, namespace="team", **above):
     """`above` are the owners, by their kind."""
     pod = {"metadata": {"namespace": namespace, "name": "pod", "uid": "p"} | pod["metadata"]}
+    pod["spec"] = {"containers": [{"name": "main"}]}
     return identify(Pod(**pod), "main", lambda o: Workload(**above.get(o.kind, {"metadata": {}})))
 
 

@@ -5,8 +5,10 @@ import json
 import os
 import re
 
-from reprise_agent.kubernetes.pod import ContainerSpec, ContainerStatus, Pod
 from reprise_agent.linux.cgroups import cgroups_of
+from reprise_core.apiserver import names
+from reprise_core.apiserver.pod import Container as ContainerSpec
+from reprise_core.apiserver.pod import ContainerStatus, Pod
 from reprise_core.linux import processes
 from reprise_core.linux.processes import Process
 from reprise_proto.errors import Cause, RepriseError
@@ -34,7 +36,7 @@ def container_id(process: Process, pod_uid: str) -> str:
 def listed(pod: Pod, id_: str) -> tuple[ContainerSpec, ContainerStatus] | None:
     """None until the kubelet has reported it."""
     for status in pod.status.container_statuses:
-        if status.containerID.endswith(f"://{id_}") and status.imageID:
+        if status.container_id.endswith(f"://{id_}") and status.image_id:
             return next(spec for spec in pod.spec.containers if spec.name == status.name), status
     return None
 
@@ -44,7 +46,7 @@ def describe(pod: Pod, spec: ContainerSpec, id_: str, process: Process) -> Conta
         id=id_,
         pod_uid=pod.metadata.uid,
         bounds=int(_status(process)["CapBnd"][0], 16),
-        scratch=map(os.fsencode, pod.scratch_folders(spec)),
+        scratch=map(os.fsencode, _scratch_folders(pod, spec)),
         retried=pod.spec.restart_policy != "Always",
     )
 
@@ -68,19 +70,28 @@ def facts(pod: Pod, spec: ContainerSpec, image: str, process: Process) -> dict[s
 
 def refuse_unsafe(pod: Pod) -> None:
     """CRIU works among the pod's processes, with capabilities that they must not get hold of."""
-    if pod.spec.hostPID or not pod.spec.host_users:
+    if pod.spec.host_pid or not pod.spec.host_users:
         raise RepriseError(
             "a pod with hostPID, or with hostUsers: false, cannot be checkpointed.", "Remove that."
         )
     for container in (*pod.spec.init_containers, *pod.spec.containers):
         security = container.security_context
-        added = {name.upper().removeprefix("CAP_") for name in security.capabilities.add}
-        if added & {"SYS_PTRACE", "ALL"} and not security.privileged:
+        if security.adds_ptrace and not security.privileged:
             raise RepriseError(
                 f"the container {container.name} has SYS_PTRACE, with which it could steer CRIU.",
                 "Remove that capability.",
                 Cause.PERMISSION_DENIED,
             )
+
+
+def _scratch_folders(pod: Pod, container: ContainerSpec) -> list[str]:
+    """Those that the container can write to, and that end with the pod."""
+    empty = {volume.name for volume in pod.spec.volumes if volume.empty_dir is not None}
+    empty -= {names.PAYLOAD_VOLUME, names.RUN_VOLUME}
+    mounts = container.volume_mounts
+    folders = [m.mount_path for m in mounts if m.name in empty and not m.read_only]
+    shared = pod.spec.host_ipc or any(m.mount_path.rstrip("/") == "/dev/shm" for m in mounts)
+    return folders if shared else [*folders, "/dev/shm"]
 
 
 def _status(process: Process) -> dict[str, list[str]]:

@@ -11,9 +11,10 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from reprise_agent.kubernetes.pod import Pod
 from reprise_core.apiserver import names
-from reprise_core.apiserver.objects import Object, Owner, View
+from reprise_core.apiserver.job import JobSpec
+from reprise_core.apiserver.objects import Object, Owner
+from reprise_core.apiserver.pod import Pod
 from reprise_proto.errors import RepriseError
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
@@ -23,13 +24,8 @@ _NAME_THEIR_PODS = ("StatefulSet.apps", "PyTorchJob.kubeflow.org", "Job.batch.vo
 _READABLE_LENGTH, _DIGEST_LENGTH = 59, 20
 
 
-class _Counts(View):
-    completions: int | None = None
-    parallelism: int | None = None
-
-
 class Workload(Object):
-    spec: _Counts = _Counts()
+    spec: JobSpec = JobSpec()
 
 
 Fetch = Callable[[Owner], Workload]
@@ -71,7 +67,7 @@ def _owner_and_place(pod: Pod, fetch: Fetch) -> tuple[Owner | None, list[str]]:
     if not owner or _kind(owner) != "Job.batch":
         return None, []
     job, index = fetch(owner), pod.metadata.annotations.get(_INDEX)
-    if index is None and max(job.spec.completions or 1, job.spec.parallelism or 1) > 1:
+    if index is None and max(job.spec.completions, job.spec.parallelism) > 1:
         raise RepriseError(
             f"the Job {owner.name} has several pods, and nothing tells which one this replaces.",
             "Give it completionMode: Indexed.",

@@ -42,7 +42,7 @@ class PodSupervisor:
     def timers(self) -> Iterator[Timer]:
         tracked = self._tracked
         yield Timer("report", self._report, self._report_due)
-        if self._sockets is None and not tracked.pod.ended:
+        if self._sockets is None and not tracked.pod.has_ended:
             yield Timer("listen", self._listen)
         for run in tracked.runs:
             reported = run.entry.pod_deadline or math.inf
@@ -76,7 +76,7 @@ class PodSupervisor:
             self._reporter.report(self._tracked)
         except RepriseError as error:
             log = structlog.get_logger()
-            log.warning("not reported", pod=self._tracked.pod.label, why=error.what)
+            log.warning("not reported", pod=self._tracked.pod.full_name, why=error.what)
             self.report_soon()
             return _RETRY_SECONDS
         return 0

@@ -7,12 +7,15 @@ can still checkpoint running jobs.
 import threading
 from collections.abc import Callable
 
-from reprise_agent.kubernetes.pod import Pod
+import structlog
+from pydantic import ValidationError
+
 from reprise_agent.kubernetes.tracked_pod import TrackedPod
 from reprise_agent.linux.replace import replace_file
 from reprise_agent.runs.registry import Registry
 from reprise_core.apiserver import names
 from reprise_core.apiserver.client import ApiServer, path_of
+from reprise_core.apiserver.pod import Pod
 
 
 class PodWatch:
@@ -47,7 +50,10 @@ class PodWatch:
                     else ""
                 )
                 if item["metadata"]["resourceVersion"] != known:
-                    self._add(Pod.model_validate(item))
+                    try:
+                        self._add(Pod.model_validate(item))
+                    except ValidationError as error:  # One odd pod must not hide the others.
+                        structlog.get_logger().warning("pod passed over", uid=uid, why=str(error))
             self.listed.set()
 
     def _add(self, pod: Pod) -> None:

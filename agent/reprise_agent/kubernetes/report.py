@@ -12,7 +12,6 @@ from functools import cached_property
 
 import structlog
 
-from reprise_agent.kubernetes.pod import Pod
 from reprise_agent.kubernetes.tracked_pod import TrackedPod
 from reprise_agent.runs.run import Run
 from reprise_agent.runs.victims import as_victim
@@ -20,6 +19,7 @@ from reprise_core.apiserver import names
 from reprise_core.apiserver.client import STRATEGIC, ApiServer, Json, path_of, unless_gone
 from reprise_core.apiserver.loss import loss_text
 from reprise_core.apiserver.objects import Condition, Object, timestamp
+from reprise_core.apiserver.pod import Pod
 from reprise_proto import summaries
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.agent_pb2 import Event
@@ -124,7 +124,7 @@ class Reporter:
                 path = path_of("v1", "events", meta.namespace)
                 self._api.create(path, event, timeout=_HURRIED_SECONDS)
             except RepriseError as error:
-                structlog.get_logger().warning("event lost", pod=pod.label, why=error.what)
+                structlog.get_logger().warning("event lost", pod=pod.full_name, why=error.what)
 
 
 def _conditions(tracked: TrackedPod) -> list[Condition]:
@@ -135,7 +135,7 @@ def _conditions(tracked: TrackedPod) -> list[Condition]:
         for c in run.entry.checkpoints[:1]
     ]
     # Kubernetes marks an eviction, but neither a plain deletion nor a stop that it did not ask for.
-    if tracked.vacated or (pod.metadata.deletion_timestamp and not pod.ended):
+    if tracked.vacated or (pod.metadata.deletion_timestamp and not pod.has_ended):
         reason, message = ("Misfit", "Its checkpoint does not fit this node.")
         if not tracked.misfit:
             reason, message = ("Evicted", "Its job has not failed, and can be continued.")

@@ -45,7 +45,7 @@ class PodServicer(Servicer):
             response = api.PlacementResponse(
                 name=identity.name,
                 identity=identity.replica,
-                pod=self._tracked.pod.label,
+                pod=self._tracked.pod.full_name,
                 grace_seconds=self._tracked.grace_seconds,
             )
             for run in self._own_runs(caller):

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from reprise_agent.kubernetes import containers
 from reprise_agent.kubernetes.identity import Identity, Workload, identify
-from reprise_agent.kubernetes.pod import Pod
 from reprise_agent.runs.registry import Registry
 from reprise_agent.runs.run import Run
 from reprise_core.apiserver.client import ApiServer, path_of
 from reprise_core.apiserver.objects import Owner
+from reprise_core.apiserver.pod import Pod
 from reprise_core.linux.processes import Process
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.worker_pb2 import Container
@@ -95,7 +95,7 @@ class TrackedPod:
             found = self._changed.wait_for(lambda: containers.listed(self.pod, id_), _RETRY_SECONDS)
         if not found:
             raise RepriseError(
-                f"the API server lists no such container in {self.pod.label}.",
+                f"the API server lists no such container in {self.pod.full_name}.",
                 "An init container or an ephemeral one cannot be checkpointed.",
                 Cause.UNAVAILABLE,
             )
@@ -105,7 +105,7 @@ class TrackedPod:
         return CallerContainer(
             containers.describe(pod, spec, id_, process),
             self._identities[spec.name],
-            containers.facts(pod, spec, status.imageID, process),
+            containers.facts(pod, spec, status.image_id, process),
         )
 
     def _fetch(self, owner: Owner) -> Workload:

@@ -4,9 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from reprise_cluster.shapes import JobSpec, Pod
 from reprise_core.apiserver.client import path_of
+from reprise_core.apiserver.job import JobSpec
 from reprise_core.apiserver.objects import Metadata, Object, Status, View
+from reprise_core.apiserver.pod import Pod
 
 KUEUE = "kueue.x-k8s.io"
 

@@ -10,9 +10,9 @@ from reprise_cluster.controller.informer import Informer
 from reprise_cluster.controller.ranking import publish_ranks
 from reprise_cluster.controller.reports import Reporter
 from reprise_cluster.controller.slices import Slicer
-from reprise_cluster.shapes import Pod
 from reprise_core.apiserver import names
 from reprise_core.apiserver.client import ApiServer, path_of
+from reprise_core.apiserver.pod import Pod
 
 _ROUND_SECONDS = 1
 

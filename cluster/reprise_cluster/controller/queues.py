@@ -10,9 +10,9 @@ from reprise_cluster import marks
 from reprise_cluster.controller.api_writer import ApiWriter, tried
 from reprise_cluster.controller.cluster_state import ClusterState, Job, Workload
 from reprise_cluster.controller.turns import Turn
-from reprise_cluster.shapes import Pod, Quantity
 from reprise_core.apiserver.client import path_of
 from reprise_core.apiserver.objects import Object, Status
+from reprise_core.apiserver.pod import Pod, Quantity
 
 PATIENCE_SECONDS = 30
 """How long freed room is left to the pods that were waiting, if none of them takes it."""

@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterable, Mapping
 from reprise_cluster import marks
 from reprise_cluster.controller.api_writer import ApiWriter, tried
 from reprise_cluster.controller.cluster_state import ClusterState
-from reprise_cluster.shapes import Pod
 from reprise_core.apiserver import names
 from reprise_core.apiserver.loss import seconds_lost
+from reprise_core.apiserver.pod import Pod
 
 RANKS = 10
 """Few, so that a checkpoint changes few Jobs' ranks, and a boost stays below the next priority."""

@@ -9,10 +9,10 @@ from pydantic import Field, ValidationError
 from reprise_cluster import marks, placements
 from reprise_cluster.controller.api_writer import ApiWriter, tried
 from reprise_cluster.controller.cluster_state import Job
-from reprise_cluster.shapes import Pod
 from reprise_core.apiserver import names
 from reprise_core.apiserver.client import STRATEGIC, Json
 from reprise_core.apiserver.objects import Object, View, timestamp
+from reprise_core.apiserver.pod import Pod
 
 
 class _Checkpoint(View):

@@ -15,10 +15,10 @@ from reprise_cluster.controller.cluster_state import ClusterState, Job
 from reprise_cluster.controller.queues import Queue, queue_of
 from reprise_cluster.controller.ranking import loss_of
 from reprise_cluster.controller.turns import MOST_RIVALS, Turn
-from reprise_cluster.shapes import Pod
 from reprise_core.apiserver import names
 from reprise_core.apiserver.client import path_of
 from reprise_core.apiserver.objects import View
+from reprise_core.apiserver.pod import Pod
 from reprise_proto.units import format_duration, parse_duration
 
 _RETRY_SECONDS = 600

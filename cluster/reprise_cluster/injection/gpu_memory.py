@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from reprise_cluster import marks
-from reprise_cluster.shapes import Container, PodSpec
+from reprise_core.apiserver.pod import Container, PodSpec
 
 _GIB = 1 << 30
 _GPU = "nvidia.com/gpu"

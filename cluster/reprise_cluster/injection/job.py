@@ -1,8 +1,9 @@
 """Makes a Job count an eviction as neither a failure nor a success."""
 
 from reprise_cluster.injection.editing import Json, entries, within
-from reprise_cluster.shapes import JobSpec, refusal, viewed
+from reprise_cluster.validation import refusal, viewed
 from reprise_core.apiserver import names
+from reprise_core.apiserver.job import JobSpec
 
 
 def excuse_evictions(spec: Json, usual_mode: str = "NonIndexed") -> list[str]:

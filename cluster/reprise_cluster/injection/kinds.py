@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from reprise_cluster.injection.editing import Json
-from reprise_cluster.shapes import refusal
+from reprise_cluster.validation import refusal
 
 
 @dataclass(frozen=True)

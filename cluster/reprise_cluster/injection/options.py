@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pydantic import ValidationError
 
 from reprise_cluster import marks
-from reprise_cluster.shapes import refusal
+from reprise_cluster.validation import refusal
 from reprise_core.apiserver import names
 from reprise_core.options.values import listed
 from reprise_core.settings import RUN_FLAGS, Settings

@@ -7,8 +7,10 @@ from reprise_cluster.injection import gpu_memory, options
 from reprise_cluster.injection.editing import Json, literal, put, within
 from reprise_cluster.injection.probes import wrap_probes
 from reprise_cluster.payload import LAUNCHER
-from reprise_cluster.shapes import Container, PodSpec, Shape, refusal, viewed
+from reprise_cluster.validation import refusal, viewed
 from reprise_core.apiserver import names
+from reprise_core.apiserver.objects import View
+from reprise_core.apiserver.pod import Container, PodSpec
 
 _NOBODY = 65532
 _INIT = "reprise"
@@ -24,7 +26,7 @@ class Shim:
     """What a GPU is taken to have when the pod does not say which it wants."""
 
 
-class _Marks(Shape):
+class _Marks(View):
     annotations: dict[str, str] = {}  # noqa: RUF012
 
 
@@ -82,10 +84,7 @@ def _check(spec: PodSpec, container: Container) -> None:
     if not spec.host_users:
         raise refusal("a pod in a user namespace cannot be checkpointed.", "Remove hostUsers.")
     for other in (*spec.init_containers, *spec.containers):
-        added = {
-            each.upper().removeprefix("CAP_") for each in other.security_context.capabilities.add
-        }
-        if added & {"SYS_PTRACE", "ALL"} and not container.security_context.privileged:
+        if other.security_context.adds_ptrace and not container.security_context.privileged:
             raise refusal(
                 f'the container "{other.name}" may trace processes, and so could take over CRIU.',
                 "Do not add the capability SYS_PTRACE.",

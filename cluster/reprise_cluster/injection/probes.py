@@ -4,8 +4,9 @@ import json
 
 from reprise_cluster.injection.editing import Json, literal, put
 from reprise_cluster.payload import LAUNCHER
-from reprise_cluster.shapes import Container, refusal
+from reprise_cluster.validation import refusal
 from reprise_core.apiserver import names
+from reprise_core.apiserver.pod import Container
 
 _HANDLERS = ("exec", "httpGet", "tcpSocket", "grpc")
 _START_SECONDS = 3

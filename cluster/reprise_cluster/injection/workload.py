@@ -10,11 +10,12 @@ from reprise_cluster.injection.editing import Json, within
 from reprise_cluster.injection.job import excuse_evictions
 from reprise_cluster.injection.kinds import Kind, found_at
 from reprise_cluster.injection.pod import Shim, inject_pod
-from reprise_cluster.shapes import Shape, refusal, viewed
+from reprise_cluster.validation import refusal, viewed
 from reprise_core.apiserver import names
+from reprise_core.apiserver.objects import View
 
 
-class _Metadata(Shape):
+class _Metadata(View):
     labels: dict[Any, Any] = Field({})
     annotations: dict[Any, Any] = Field({})
     owner_references: list[Any] = Field([])

@@ -1,15 +1,12 @@
-"""What admission and the controller read of pods and Jobs."""
+"""What admission, the agent and the controller read of a pod."""
 
 import re
 from fractions import Fraction
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
-from pydantic import Field, PlainValidator, ValidationError, model_validator
+from pydantic import Field, PlainValidator
 
 from reprise_core.apiserver.objects import Object, Status, View
-from reprise_proto.errors import Cause, RepriseError
-
-V = TypeVar("V", bound=View)
 
 _QUANTITY = re.compile(r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[numkMGTPE])?")
 _SCALES = {unit: Fraction(1000) ** power for power, unit in enumerate("num kMGTPE", -3)}
@@ -26,50 +23,55 @@ def parse_quantity(value: object) -> Fraction:
 Quantity = Annotated[Fraction, PlainValidator(parse_quantity)]
 
 
-class Shape(View):
-    @model_validator(mode="before")
-    @classmethod
-    def _null_is_absent(cls, given: Any) -> Any:
-        is_map = isinstance(given, dict)
-        return (
-            {key: value for key, value in given.items() if value is not None} if is_map else given
-        )
+class Resources(View):
+    """Left out when a pod is written as JSON, since a fraction would not parse again."""
 
-
-class Resources(Shape):
     requests: dict[str, Quantity] = Field({})
     limits: dict[str, Quantity] = Field({})
 
 
-class Capabilities(Shape):
+class Capabilities(View):
     add: list[str] = Field([])
 
 
-class Rights(Shape):
+class SecurityContext(View):
     privileged: bool = False
     run_as_user: int | None = None
     capabilities: Capabilities = Capabilities()
+    seccomp_profile: dict[str, Any] | None = None
+    app_armor_profile: dict[str, Any] | None = None
+    se_linux_options: dict[str, Any] | None = None
+
+    @property
+    def adds_ptrace(self) -> bool:
+        added = {name.upper().removeprefix("CAP_") for name in self.capabilities.add}
+        return bool(added & {"SYS_PTRACE", "ALL"})
 
 
-class Named(Shape):
+class Named(View):
     name: str
 
 
-class Port(Shape):
+class Port(View):
     name: str = ""
     container_port: int
 
 
-class Mount(Named):
+class VolumeMount(Named):
     mount_path: str
+    read_only: bool = False
 
 
-class Action(Shape):
+class Volume(Named):
+    empty_dir: dict[str, Any] | None = None
+
+
+class Action(View):
     command: list[str] = Field([])
     port: int | str = 0
 
 
-class Probe(Shape):
+class Probe(View):
     exec: Action | None = None
     http_get: Action | None = None
     tcp_socket: Action | None = None
@@ -81,28 +83,37 @@ class Container(Named):
     command: list[str] = Field([])
     env: list[Named] = Field([])
     ports: list[Port] = Field([])
-    volume_mounts: list[Mount] = Field([])
-    resources: Resources = Resources()
-    security_context: Rights = Rights()
+    volume_mounts: list[VolumeMount] = Field([])
+    resources: Resources = Field(Resources(), exclude=True)
+    security_context: SecurityContext = SecurityContext()
     liveness_probe: Probe | None = None
     startup_probe: Probe | None = None
 
 
-class PodSpec(Shape):
+class PodSpec(View):
     containers: list[Container] = Field(min_length=1)
     init_containers: list[Container] = Field([])
-    volumes: list[Named] = Field([])
+    volumes: list[Volume] = Field([])
     node_name: str = ""
     node_selector: dict[str, str] = Field({})
     priority: int = 0
     host_pid: bool = Field(False, alias="hostPID")
+    restart_policy: str = "Always"
+    termination_grace_period_seconds: int = 30
+    host_ipc: bool = Field(False, alias="hostIPC")
     host_users: bool = True
-    security_context: Rights = Rights()
-    resources: Resources = Resources()
+    security_context: SecurityContext = SecurityContext()
+    resources: Resources = Field(Resources(), exclude=True)
+
+
+class ContainerStatus(Named):
+    container_id: str = Field("", alias="containerID")
+    image_id: str = Field("", alias="imageID")
 
 
 class PodStatus(Status):
     phase: str = ""
+    container_statuses: list[ContainerStatus] = Field([])
 
 
 class Pod(Object):
@@ -110,33 +121,9 @@ class Pod(Object):
     status: PodStatus = PodStatus()
 
     @property
+    def full_name(self) -> str:
+        return f"{self.metadata.namespace}/{self.metadata.name}"
+
+    @property
     def has_ended(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
-
-
-class FailurePolicy(Shape):
-    rules: list[dict[str, Any]] = Field([])
-
-
-class JobSpec(Shape):
-    completions: int = 1
-    parallelism: int = 1
-    completion_mode: str = ""
-    suspend: bool = False
-    pod_failure_policy: FailurePolicy = FailurePolicy()
-
-
-def viewed(shape: type[V], given: object, what: str) -> V:
-    """For what a person wrote. `what` is where it is, such as "spec"."""
-    try:
-        return shape.model_validate(given)
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, (what, *first["loc"])))
-        reason = first["msg"].removeprefix("Value error, ").partition(" or instance of")[0]
-        cure = "Put it in quotes." if first["type"] == "string_type" else ""
-        raise refusal(f"{where}: {reason[0].lower()}{reason[1:]}.", cure) from None
-
-
-def refusal(what: str, cure: str = "") -> RepriseError:
-    return RepriseError(what, cure, Cause.INVALID_ARGUMENT)
