@@ -15,4 +15,3 @@ PLACEMENTS = "reprise.dev/placements"
 
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 KUEUE_BOOST = "kueue.x-k8s.io/priority-boost"
-COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"

@@ -89,7 +89,7 @@ def _replica(pod: Metadata) -> str:
     """A Job names its pods at random. The other kinds give a replica the same name each time."""
     owner = pod.controller
     of_job = owner and kind_of(owner.api_version, owner.kind) is JOB
-    return pod.annotations.get(marks.COMPLETION_INDEX, "") if of_job else pod.name
+    return pod.annotations.get(names.COMPLETION_INDEX, "") if of_job else pod.name
 
 
 def _read(owner: Metadata) -> dict[str, Advice]:

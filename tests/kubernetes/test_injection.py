@@ -237,7 +237,7 @@ def test_among_several_workloads_only_the_labelled_are_changed():
 
 def replica(index, **advice):
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "a", "uid": "1", "controller": True}
-    annotations = {marks.COMPLETION_INDEX: index, names.STEERING: json.dumps(advice)}
+    annotations = {names.COMPLETION_INDEX: index, names.STEERING: json.dumps(advice)}
     return Metadata(annotations=annotations, ownerReferences=[owner])
 
 

@@ -17,7 +17,6 @@ from reprise_core.apiserver.objects import Object, Owner
 from reprise_core.apiserver.pod import Pod
 from reprise_proto.errors import RepriseError
 
-_INDEX = "batch.kubernetes.io/job-completion-index"
 _JOBSET_LABELS = ("jobset.sigs.k8s.io/replicatedjob-name", "jobset.sigs.k8s.io/job-index")
 _NAME_THEIR_PODS = ("StatefulSet.apps", "PyTorchJob.kubeflow.org", "Job.batch.volcano.sh")
 """A replacement gets the name of the pod that it replaces."""
@@ -66,7 +65,7 @@ def _owner_and_place(pod: Pod, fetch: Fetch) -> tuple[Owner | None, list[str]]:
         return owner, [pod.metadata.name]
     if not owner or _kind(owner) != "Job.batch":
         return None, []
-    job, index = fetch(owner), pod.metadata.annotations.get(_INDEX)
+    job, index = fetch(owner), pod.metadata.annotations.get(names.COMPLETION_INDEX)
     if index is None and max(job.spec.completions, job.spec.parallelism) > 1:
         raise RepriseError(
             f"the Job {owner.name} has several pods, and nothing tells which one this replaces.",

@@ -39,3 +39,5 @@ PRIVATE_FOLDER = f"{PAYLOAD_FOLDER}/private"
 RUN_VOLUME = "reprise-run"
 RUN_FOLDER = "/.reprise-run"
 POD_IP_VARIABLE = "REPRISE_POD_IP"
+
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"

@@ -26,6 +26,7 @@ from typing import NoReturn
 
 from reprise_proto.errors import EXIT_REFUSED, RepriseError, shell_status
 from reprise_shim import job_env
+from reprise_shim.relay import write_all
 from reprise_shim.slurm.layout import job_nodes
 from reprise_shim.slurm.programs import become
 
@@ -109,15 +110,10 @@ def run_on(node: str, argv: Sequence[str], variables: Mapping[str, str], reads: 
             taken.release()
         else:
             try:
-                _write(kind, data)
+                write_all(kind, data)
             except BrokenPipeError:
                 return 128 + signal.SIGPIPE
     raise RepriseError(f"the job's node {node} is gone.")
-
-
-def _write(fd: int, data: bytes) -> None:
-    while data:
-        data = data[os.write(fd, data) :]
 
 
 def _serve(token: bytes) -> NoReturn:
@@ -170,7 +166,7 @@ def _pass_input(channel: _Channel, process: "subprocess.Popen[bytes]") -> None:
         assert process.stdin
         with contextlib.suppress(BrokenPipeError), process.stdin:
             while data := inputs.get():
-                _write(process.stdin.fileno(), data)
+                write_all(process.stdin.fileno(), data)
                 channel.send(_TAKEN)
 
     threading.Thread(target=feed, daemon=True).start()
