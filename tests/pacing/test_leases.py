@@ -101,4 +101,37 @@ def test_without_leases_a_writer_goes_on_at_a_safe_rate_until_they_are_back(hang
         assert paced.rate == 10e6
         store.mended.set()
         wait_until(lambda: store.names and paced.rate != 10e6, 60, "a lease")
-    wait_until(lambda: not store.names, 60, "its withdrawal")
+    assert not store.names
+
+
+class Sluggish(Crowd):
+    """Deletes nothing until it is told to."""
+
+    def __init__(self):
+        super().__init__()
+        self.answers = threading.Event()
+
+    def delete(self, name):
+        self.answers.wait()
+        super().delete(name)
+
+
+def pace_until_published(store):
+    budget, wish = Budget(160e6, 160e6, 16, one_key=True), Wish(Lease.NEED_ROUTINE, 10**9)
+    with Pacer(Paced(store, budget.cap), LeaseTable(store, KEY, ALICE), budget, lambda: wish):
+        wait_until(lambda: store.names, 60, "a lease")
+
+
+def test_an_operation_does_not_end_before_a_slow_store_has_taken_its_lease_back():
+    store = Sluggish()
+    threading.Timer(2, store.answers.set).start()
+    pace_until_published(store)
+    assert not store.names
+
+
+def test_an_operation_ends_although_the_withdrawal_hangs(monkeypatch):
+    monkeypatch.setattr("reprise_agent.pacing.pacer._HUNG_SECONDS", 0.2)
+    store = Sluggish()
+    pace_until_published(store)
+    assert store.names
+    store.answers.set()

@@ -2,6 +2,9 @@
 
 Leases are only ever touched in the background. If they fail or hang, the operation goes on at a
 rate that is safe without them.
+
+The worker's process ends with the operation, and a lease that it leaves holds the other writers
+back. So the end waits for the withdrawal, unless the store has stopped answering.
 """
 
 import math
@@ -17,7 +20,8 @@ from reprise_agent.pacing.paced import Paced
 from reprise_proto.errors import RepriseError
 
 _PATIENCE_SECONDS = 3.0
-_WITHDRAW_SECONDS = 1.0
+_HUNG_SECONDS = 10.0
+"""For one round, or the withdrawal. A busy store needs seconds, and is not to pass for hung."""
 
 
 class Pacer:
@@ -32,7 +36,7 @@ class Pacer:
         self._wish = wish
         self._leaseholder = Leaseholder(lease_table, budget)
         self._over = threading.Event()
-        self._round_began: float | None = None
+        self._busy_since: float | None = None
         self._rounds = threading.Thread(target=self._run, daemon=True)
 
     def __enter__(self) -> Self:
@@ -43,12 +47,13 @@ class Pacer:
 
     def __exit__(self, *_: object) -> None:
         self._over.set()
-        self._rounds.join(_WITHDRAW_SECONDS)
+        while self._rounds.is_alive() and self._busy_for() < _HUNG_SECONDS:
+            self._rounds.join(Periods().quick)
 
     def _run(self) -> None:
         pause = 0.0
         while not self._over.wait(pause):
-            now = self._round_began = time.monotonic()
+            now = self._busy_since = time.monotonic()
             try:
                 self._paced.rate, pause, self.wait = self._leaseholder.round(
                     now, self._wish(), self._paced.meter
@@ -56,14 +61,18 @@ class Pacer:
             except RepriseError:
                 self._go_blind()
                 pause = Periods().slow
-            self._round_began = None
+            self._busy_since = None
+        self._busy_since = time.monotonic()
         self._lease_table.withdraw()
 
     def _watch(self) -> None:
         while not self._over.wait(_PATIENCE_SECONDS / 3):
-            began = self._round_began
-            if began is not None and time.monotonic() - began > _PATIENCE_SECONDS:
+            if self._busy_for() > _PATIENCE_SECONDS:
                 self._go_blind()
+
+    def _busy_for(self) -> float:
+        began = self._busy_since
+        return 0.0 if began is None else time.monotonic() - began
 
     def _go_blind(self) -> None:
         self._paced.rate = self._budget.blind_rate(self._leaseholder.writers)
