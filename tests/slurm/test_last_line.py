@@ -19,14 +19,19 @@ def cluster(release):
 
 
 @story
-def pytorch_outlives_twice_its_limit(cluster):
+def pytorch_outlives_its_limit_twice(cluster):
     desk, python = new_desk(cluster), WORKLOADS / "bin/python"
     desk.env["REPRISE_GRACE"] = "15s"
-    script = f"#SBATCH --time=1\nhostname >>nodes\nreprise run -- {python} train.py 125 1"
+    script = f"#SBATCH --time=1\nhostname >>nodes\nreprise run -- {python} train.py 125"
     job = submit(cluster, script, own_partition(cluster, desk, "n1"), desk=desk)
     job.wait_for("step 0").send_next_to("n2")
-    expected = new_desk(cluster).run([python, "train.py", "125", "0"]).stdout
-    job.restarted(2)
+    on_n2 = int(job["Restarts"]) + 1
+    plain = new_desk(cluster)
+    plain.write("go")
+    expected = plain.run([python, "train.py", "125"]).stdout
+    job.restarted(max(2, on_n2))
+    job.update("TimeLimit=10")  # On a busy machine, a minute's slice may be all start-up.
+    desk.write("go")
     job.ends()
     assert job.read("out") == expected
     assert job.read("starts") == "x"

@@ -1,12 +1,13 @@
-"""An ordinary training script. Each step takes at least PACE seconds."""
+"""An ordinary training script. Each step takes a second, until there is a file `go`."""
 
+import os
 import sys
 import time
 
 import torch
 from torch import nn
 
-steps, pace = int(sys.argv[1]), float(sys.argv[2])
+steps = int(sys.argv[1])
 with open("starts", "a") as starts:
     starts.write("x")
 
@@ -25,5 +26,5 @@ for step in range(steps):
         loss.backward()
         optimizer.step()
     print(f"step {step}: loss {loss.item():.9f}", flush=True)
-    time.sleep(pace)
+    time.sleep(0 if os.path.exists("go") else 1)
 print("weights", sum(weight.double().sum().item() for weight in model.parameters()))
