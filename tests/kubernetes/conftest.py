@@ -34,7 +34,7 @@ def installed():
 def cluster(installed):
     """With both nodes up and uncordoned, and the chart's values as in VALUES."""
     installed.heal()
-    if installed.values != VALUES:
+    if installed.values != VALUES or installed.release:
         installed.install(VALUES)
     return installed
 

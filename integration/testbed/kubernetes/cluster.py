@@ -39,6 +39,7 @@ class Kubernetes:
         self.api = control.Administrator(host, state / "kubernetes")
         self.nodes = {node.name: node for node in (Node(n, state, host) for n in (1, 2))}
         self.values: Mapping[str, object] | None = None
+        self.release: Path | None = None
         self.environment = {"KUBECONFIG": f"{state}/kubernetes/kubeconfig"}
 
     @classmethod
@@ -84,12 +85,16 @@ class Kubernetes:
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda node: node.load(*loaded), self.nodes.values()))
 
-    def install(self, values: Mapping[str, object] | None = None) -> None:
+    def install(
+        self, values: Mapping[str, object] | None = None, release: Path | None = None
+    ) -> None:
         """Installs or upgrades the chart, with an image of the source as it is now.
 
-        `values` are laid over those that make `store` the site's store.
+        `values` are laid over those that make `store` the site's store. `release` is a folder from
+        tests/tools/api.mk, whose chart and image are used instead.
         """
-        image = images.reprise(self.state / "layers")
+        chart = (release / "kubernetes" if release else images.INTEGRATION) / "chart"
+        image = images.reprise(self.state / "layers", release)
         self.load(image)
         self.store.mkdir(exist_ok=True)
         self.store.chmod(0o1777)
@@ -106,10 +111,10 @@ class Kubernetes:
         for file, content in zip(files, (own, values or {}), strict=True):
             file.write_text(json.dumps(content))
         self.run(
-            *("helm", "upgrade", "--install", "reprise", images.INTEGRATION / "chart"),
+            *("helm", "upgrade", "--install", "reprise", chart),
             *(f"--namespace={SYSTEM}", "--create-namespace", *(f"--values={f}" for f in files)),
         )
-        self.values = values
+        self.values, self.release = values, release
         self.wait_for_reprise()
 
     def wait_for_reprise(self) -> None:

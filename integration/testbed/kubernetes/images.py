@@ -130,9 +130,12 @@ def runtime() -> Layer:
     return Layer.cached(_runtime, versions)
 
 
-def reprise(folder: Path) -> Image:
-    """What the Containerfile builds, with the source that this interpreter would import."""
-    layers = [runtime(), Layer.build(lambda root: _lay_out("product", root), folder)]
+def reprise(folder: Path, release: Path | None = None) -> Image:
+    """What the Containerfile builds, with the source that this interpreter would import.
+
+    Or with that of `release`, a folder from tests/tools/api.mk, over the same libraries.
+    """
+    layers = [runtime(), Layer.build(lambda root: _lay_out("product", root, release), folder)]
     tag = layers[0].file.name[:6] + layers[1].file.name[:10]
     return Image(f"localhost/reprise:{tag}", layers, ["/.reprise/bin/reprise"], "/.reprise/bin")
 
@@ -166,8 +169,10 @@ def _runtime(root: Path) -> None:
     _lay_out("runtime", root)
 
 
-def _lay_out(part: str, root: Path) -> None:
-    subprocess.run([sys.executable, _ROOTFS, part, root], check=True)
+def _lay_out(part: str, root: Path, release: Path | None = None) -> None:
+    recipe = release / "kubernetes/rootfs.py" if release else _ROOTFS
+    variables = os.environ | ({"PYTHONPATH": str(release)} if release else {})
+    subprocess.run([sys.executable, recipe, part, root], env=variables, check=True)
 
 
 def _rootfs() -> ModuleType:

@@ -1,0 +1,50 @@
+"""`helm upgrade` from the last release to this source, under running pods."""
+
+import pytest
+
+from testbed import wait_until
+from tests.kubernetes.conftest import VALUES
+from tests.kubernetes.space import ON_CLUSTER, job
+from tests.kubernetes.trainee import assert_unharmed, reach, release, stages
+from tests.release import last_release
+
+pytestmark = [*ON_CLUSTER, pytest.mark.slow]
+
+
+def shim_image(pod):
+    (delivery,) = pod["spec"]["initContainers"]
+    return delivery["image"]
+
+
+def agent_image(cluster):
+    return cluster.agent_on("node1")["spec"]["containers"][0]["image"]
+
+
+def test_running_and_stored_jobs_continue(cluster, new_space):
+    def suspend(space, suspended):
+        space.api.patch(space.path("jobs", "train"), {"spec": {"suspend": suspended}})
+
+    cluster.install(VALUES, last_release())
+    old = agent_image(cluster)
+    started, restored, stored = spaces = [new_space() for _ in range(3)]
+    for space in spaces:
+        space.create(job("train", stages(2)))
+    firsts = {space: reach(space, "stage 0") for space in spaces}
+    suspend(stored, True)
+    restored.evict(firsts[restored])
+    wait_until(lambda: not stored.list("pods"), 120, "the pod to go")
+    latest = firsts | {restored: reach(restored, "continuing", but=[firsts[restored]])}
+    assert {shim_image(pod) for pod in latest.values()} == {old}
+
+    cluster.install(VALUES)
+    new = agent_image(cluster)
+    assert new != old
+    suspend(stored, False)
+    for space in (started, restored):
+        release(space, latest[space], 0)
+        space.evict(reach(space, "stage 1"))
+    for space in spaces:
+        last = reach(space, "continuing", but=[firsts[space], latest[space]])
+        assert shim_image(last) == new
+        space.exec(last, "touch", "/work/go")
+        assert_unharmed(space, "train", firsts[space], last, 2)
