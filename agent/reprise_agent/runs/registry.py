@@ -288,7 +288,8 @@ class Registry:
         with Entry(caller.user) as entry:
             entry.join_cgroups(caller.process)
             entry.join_namespaces(caller.process, SHARED_NAMESPACES)
-            refuse_shadowing_mounts(entry, criu, folder)
+            if not caller.container.id:  # In a pod, CRIU is loaded under the agent's root.
+                refuse_shadowing_mounts(entry, criu, folder)
         if request.HasField("group"):
             membership.check_part(request, caller, criu)
         threading.Thread(target=kernel_features, args=(criu, folder), daemon=True).start()
