@@ -38,9 +38,11 @@ def package(name):
         (["reprise_agent.service.embedded"], "no settings\n", "validation error for Settings"),
         (["reprise_shim.slurm.herald", "10"], "look\n", "^0$"),
         (["reprise_shim.slurm.srun", "true"], "", "srun"),
+        (["reprise_shim.slurm.courier"], "", "_REPRISE_TOKEN"),
+        (["reprise_shim.slurm.group", "slurm-0", "2"], "", "SLURM_PROCID"),
         (["reprise_cluster.payload"], "", r"cannot copy the shim into the pod: .*'/\.reprise'"),
     ],
-    ids=["embedded", "herald", "srun", "payload"],
+    ids=["embedded", "herald", "srun", "courier", "group", "payload"],
 )
 def test_modules_that_are_started_by_name(no_site, new_desk, words, given, answer):
     desk = new_desk(no_site.hosts["a"])
