@@ -2,5 +2,5 @@
 version: v2
 breaking:
   use: [FILE]
-  # CRIU's own messages.
-  ignore: [reprise_proto/v1/criu.proto]
+  # CRIU's own messages, and the workers', of which only the field numbers must last.
+  ignore: [reprise_proto/v1/criu.proto, reprise_proto/v1/worker.proto]

@@ -2,5 +2,5 @@
 slow-test-tools: gpu-bundle $(TESTBED)/gpu-machine/ready
 
 $(TESTBED)/gpu-machine/ready: | develop
-	$(call CONDA_INSTALL,python=3.12 'pytorch=*=cpu_generic*' numpy)
+	$(call CONDA_INSTALL,python=3.12 'pytorch * cpu_generic*' numpy)
 	$(SUDO) touch $@
