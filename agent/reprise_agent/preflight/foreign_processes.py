@@ -33,7 +33,7 @@ def find_foreign_processes(init: Process, keeper: Process, user: User) -> Iterat
             if Process.find(pid):
                 yield RepriseError(f"{processes.describe(pid)} cannot be inspected by its user.")
     for pid in processes.children(keeper.pid) if keeper.alive() else ():
-        if pid != init.pid and Process.find(pid):
+        if pid != init.pid and Process.find(pid) and init.alive():  # Or it has just ended.
             yield RepriseError(
                 f"{processes.describe(pid)} belongs to the job but has left its process tree, and "
                 "a checkpoint would lose it.",
