@@ -129,7 +129,16 @@ class Kubernetes:
                 pod.status.holds("Ready") and not pod.metadata.deletion_timestamp for pod in pods
             )
 
-        wait_until(rolled_out, 180, f"the pods in {SYSTEM} to be ready")
+        def served() -> bool:
+            """Endpoints follow a pod's readiness, and admission is called through them."""
+            slices = self.api.items(path_of("discovery.k8s.io/v1", "endpointslices", SYSTEM))
+            return all(
+                any(end["conditions"].get("ready") for end in each.get("endpoints") or ())
+                for each in slices
+                if each["metadata"]["name"].startswith("reprise-admission")
+            )
+
+        wait_until(lambda: rolled_out() and served(), 180, f"the pods in {SYSTEM} to be ready")
 
     def agent_on(self, node: str) -> Json:
         """The agent's pod."""
