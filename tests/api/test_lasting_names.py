@@ -127,6 +127,7 @@ def test_a_runs_sockets_journal_and_init(new_desk):
         running.expect(85)
 
 
+@pytest.mark.slow
 def test_the_topics_of_a_groups_notes(new_desk):
     def topics():
         return {note.name.split(".")[1] for note in site.store.glob("*/*/group/*.*.[01]")}
@@ -172,6 +173,7 @@ print(sorted(heard.items()))
 """
 
 
+@pytest.mark.slow
 def test_what_a_script_under_reprise_sbatch_holds():
     with Cluster(REPRISE, own_networks=True) as cluster:
         desk = new_slurm_desk(cluster)

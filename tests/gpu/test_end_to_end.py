@@ -112,7 +112,7 @@ def test_a_drill_of_a_stored_checkpoint_takes_no_gpu_and_says_so(desks, nodes, s
     job.assert_continued(new_desk, desk.read("out"))
 
 
-@pytest.mark.parametrize("user", ["root", "alice"])
+@pytest.mark.parametrize("user", [pytest.param("root", marks=pytest.mark.slow), "alice"])
 def test_an_embedded_agent_with_the_program(standin, new_desk, user):
     with Site() as site, with_gpus([host := site.add_host("a")]) as (node,):
         desk = new_desk(host, user)
@@ -209,6 +209,7 @@ def test_show_and_status_judge_the_allocation_that_they_are_given(desks, nodes, 
         assert answer.stdout.split() == [str(not rules), *rules]
 
 
+@pytest.mark.slow
 def test_listing_what_a_driver_upgrade_would_strand(desks, nodes, standin, new_desk):
     alice, host = desks[0], desks[0].host
     bob, root = new_desk(host, "bob"), new_desk(host, "root")
@@ -235,6 +236,7 @@ def test_listing_what_a_driver_upgrade_would_strand(desks, nodes, standin, new_d
     assert "newest" in alice.refused("ls", "--stranded-by", "newest")
 
 
+@pytest.mark.slow
 def test_a_real_data_loader_moves_with_its_gpu(desks, nodes, new_desk, pytestconfig):
     source = (pytestconfig.rootpath / "benchmarks/gpu_check/job.py").read_text()
     command = [WORKLOADS / "bin/python", "job.py", "4", "--workers=2", "--monitor"]

@@ -75,6 +75,7 @@ def test_a_node_that_is_lost_without_notice_costs_the_work_since_a_periodic_chec
     assert_unharmed(space, "train", first, second, 1)
 
 
+@pytest.mark.slow
 def test_a_new_agent_takes_over_a_restored_job_and_a_checkpoint_in_hand_is_finished(cluster, space):
     slowly = {"every": "never", "max-bandwidth": "2MB/s"}
     space.create(job("train", stages(1), annotations=slowly))

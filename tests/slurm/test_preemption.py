@@ -73,6 +73,7 @@ def test_preemption_by_qos_and_what_accounting_shows(release):
             )
 
 
+@pytest.mark.slow
 def test_maintenance_on_one_node_and_a_crash_of_the_other():
     conf = "JobRequeue=0\nPrivateData=jobs,usage,users,reservations"
     with Cluster(REPRISE, slurm_conf=conf, agent_config='heartbeat = "8s"') as cluster:
