@@ -5,6 +5,7 @@ import os
 import platform
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
@@ -12,6 +13,12 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 NATIVE = "agent/reprise_agent/linux/reprise-native"
 PLUGINS = [f"agent/reprise_agent/criu/plugins/{name}.so" for name in ("leftovers", "waits")]
 LOADED_INTO_CRIU = [f"agent/reprise_agent/criu/{name}.so" for name in ("confinement", "preload")]
+# The undo log knows the system calls, and the C library's machine code, of this architecture alone.
+UNDO_LOG = platform.machine() == "x86_64"
+UNDO_LIBRARY = "core/reprise_core/linux/undo.so"
+TRAP = "agent/reprise_agent/criu/trap.so"
+UNDO_SHARED = "calls changes contents names owned paths table text"
+UNDO_RECORDER = f"{UNDO_SHARED} blake2s keeping log recorder roots start trap"
 PLANES = "agent/reprise_agent/image/planes.so"
 
 
@@ -27,6 +34,10 @@ class Build(BuildHookInterface):
         for library in (*PLUGINS, *LOADED_INTO_CRIU):
             compile_library(root, library, "-Os")
         compile_library(root, PLANES, "-O3", "-nostdlib")
+        if UNDO_LOG:
+            compile_library(root, TRAP, "-Os")
+            compile_undo_library(root)
+            build_data["artifacts"] += [TRAP, UNDO_LIBRARY]
         build_data["artifacts"] += [NATIVE, *PLUGINS, *LOADED_INTO_CRIU, PLANES]
         build_data["shared_scripts"] = {str(root / NATIVE): "reprise"}
         musl = importlib.resources.files("ziglang") / "lib/libc/musl/COPYRIGHT"
@@ -47,13 +58,19 @@ def generate_contract(root):
         subprocess.run([*protoc, *outputs, *services], cwd=folder, check=True)
 
 
+def undo_sources(root, names):
+    return [root / f"native/undo/{name}.c" for name in names.split()]
+
+
 def compile_native(root):
     fresh = root / f"{NATIVE}.{os.getpid()}"
     subprocess.run(
         [
             *(sys.executable, "-m", "ziglang", "cc", f"--target={platform.machine()}-linux-musl"),
-            *("-static", "-s", "-Os", "-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror"),
+            *("-static", "-s", "-Os", "-std=gnu2x", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror"),
+            "-Wno-missing-field-initializers",
             *sorted((root / "native").glob("*.c")),
+            *undo_sources(root, UNDO_RECORDER if UNDO_LOG else "absent"),
             *("-o", fresh),
         ],
         check=True,
@@ -61,14 +78,27 @@ def compile_native(root):
     fresh.replace(root / NATIVE)  # The old one may be running.
 
 
-def compile_library(root, library, *flags):
-    fresh = root / f"{library}.{os.getpid()}"
+def compile_undo_library(root):
+    """In two steps, since it takes glibc's headers and must link to nothing."""
+    flags = "-O2 -fno-builtin -fvisibility=hidden -fno-stack-protector -fasynchronous-unwind-tables"
+    sources = undo_sources(root, f"{UNDO_SHARED} libc library programs")
+    with tempfile.TemporaryDirectory() as folder:
+        whole = Path(folder, "whole.c")
+        whole.write_text("".join(f'#include "{source}"\n' for source in sources))
+        compiled = whole.with_suffix(".o")
+        compile_library(root, compiled, "-c", *flags.split(), source=whole)
+        compile_library(root, UNDO_LIBRARY, "-nostdlib", source=compiled)
+
+
+def compile_library(root, library, *flags, source=None):
+    fresh = (root / library).with_stem(f"{Path(library).stem}-{os.getpid()}")
     target = f"--target={platform.machine()}-linux-gnu.2.17"  # CRIU's glibc is at least that.
     subprocess.run(
         [
-            *(sys.executable, "-m", "ziglang", "cc", target, "-shared", "-fPIC", "-s", *flags),
+            *(sys.executable, "-m", "ziglang", "cc", target, "-fPIC", "-s", *flags),
+            *([] if "-c" in flags else ["-shared"]),
             *("-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Werror"),
-            (root / library).with_suffix(".c"),
+            source or (root / library).with_suffix(".c"),
             *("-o", fresh),
         ],
         check=True,

@@ -1,19 +1,15 @@
 /* Runs a program where a job is, as the job's user.
  *
  *     -c FD              join the cgroup whose cgroup.procs is open as FD
- *     -x                 the job is in a container; the program must be confined by an audit library
- *     -n FD              join the namespace open as FD
- *     -f                 one of them is a PID namespace, which only a child enters
- *     -r N:SOFT:HARD     set a resource limit
- *     -a CPU             allow this CPU
- *     -o SCORE           set oom_score_adj
- *     -u UID -g GID -G GROUP...    become this user
- *     -N                 let no program gain rights
- *     -U                 make a user namespace instead
- *     -C MASK            keep these capabilities
- *     -k LINK -i INIT -l LAST_PID -t OFFSETS    run it under a keeper, in fresh namespaces
- *     -p FOLDER          and mount a tmpfs of the user's there
- *     -m FOLDER//OLD//NEW    and show a folder of the user's under another name too
+ *     -x                 the job is in a container; the program must be confined by an audit
+ * library -n FD              join the namespace open as FD -f                 one of them is a PID
+ * namespace, which only a child enters -r N:SOFT:HARD     set a resource limit -a CPU allow this
+ * CPU -o SCORE           set oom_score_adj -u UID -g GID -G GROUP...    become this user -N let no
+ * program gain rights -U                 make a user namespace instead -C MASK            keep
+ * these capabilities -k LINK -i INIT -l LAST_PID -t OFFSETS    run it under a keeper, in fresh
+ * namespaces -J MASK            which, as the job's recorder, keeps these capabilities -p FOLDER
+ * and mount a tmpfs of the user's there -m FOLDER//OLD//NEW    and show a folder of the user's
+ * under another name too
  *
  * The steps from -c to -o, and -U, happen in the order given. */
 #include "native.h"
@@ -77,10 +73,10 @@ int enter_main(int argc, char **argv) {
     int group_count = 0, alias_count = 0;
     char **aliases = calloc(argc, sizeof *aliases);
     bool joined = false, forks = false;
-    uint64_t capabilities = 0;
+    uint64_t capabilities = 0, jobs_capabilities = 0;
     const char *last_pid = "1", *offsets = NULL, *private_folder = NULL;
     cpu_set_t *cpus = calloc(1, CPU_ALLOC_SIZE(8192));
-    for (int option; (option = getopt(argc, argv, "c:xn:fr:a:o:u:g:G:NUC:k:i:l:t:p:m:")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "c:xn:fr:a:o:u:g:G:NUC:J:k:i:l:t:p:m:")) != -1;) {
         switch (option) {
         case 'c': join_cgroup(atoi(optarg)); break;
         case 'x': own_root = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC); break;
@@ -95,6 +91,7 @@ int enter_main(int argc, char **argv) {
         case 'g': gid = atol(optarg); break;
         case 'G': groups[group_count++ % 65536] = atol(optarg); break;
         case 'C': capabilities = strtoull(optarg, NULL, 10); break;
+        case 'J': jobs_capabilities = strtoull(optarg, NULL, 10); break;
         case 'k': link = atol(optarg); break;
         case 'i': init = atol(optarg); break;
         case 'l': last_pid = optarg; break;
@@ -122,7 +119,7 @@ int enter_main(int argc, char **argv) {
     if (geteuid() != 0)
         limit_capabilities(capabilities);
     if (link >= 0)
-        start_criu_and_keep(link, init, contained);
+        start_criu_and_keep(link, init, jobs_capabilities, contained);
     else if (joined)
         prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (contained)

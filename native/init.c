@@ -1,6 +1,14 @@
 /* The root of what is dumped: a session leader and subreaper, so that orphans stay in the tree.
  *
- *     reprise-init [-u] [-s] [-i IGNORED_SIGNALS] -- COMMAND...
+ *     reprise-init [OPTION...] -- COMMAND...
+ *
+ *     -u            in a user namespace of its own
+ *     -s            under seccomp filters
+ *     -i MASK       with these signals ignored
+ *     -p            write init's pid to descriptor 5, and close that
+ *     -r LIBRARY    keep an undo log. Init is then a child of this process, its recorder
+ *     -t FILE       whose table is this new file
+ *     -w FOLDER     and which notes what the job makes in this shared folder
  *
  * Descriptors 0 to 2 are the job's streams. Each byte read from CONTROL is a signal to pass on,
  * and its end means that the shim is gone. STATUS gets a zero byte once the job runs, and
@@ -10,6 +18,7 @@
 #include "native.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -21,7 +30,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { CONTROL = 3, STATUS = 4, TO_GROUP = 0x80 };
+enum { CONTROL = 3, STATUS = 4, PID_REPORT = 5, FIRST_FREE = 7, TO_GROUP = 0x80 };
 
 static _Noreturn void start_job(char **command, unsigned long long ignored) {
     sigset_t none;
@@ -89,23 +98,35 @@ static int supervise(pid_t job) {
 
 int init_main(int argc, char **argv) {
     unsigned long long ignored = 0;
+    struct undo_options undo = {.watched = calloc(argc, sizeof(char *))};
+    bool filters = false, announces = false;
     sigset_t all;
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, NULL);
     signal(SIGCHLD, SIG_DFL);
-    for (int option; (option = getopt(argc, argv, "usi:")) != -1;) {
-        if (option == 'u')
-            enter_own_user_namespace(), limit_capabilities(0);
-        else if (option == 's')
-            deny_io_uring();
-        else if (option == 'i')
-            ignored = strtoull(optarg, NULL, 10);
-        else
-            return EXIT_REFUSED;
+    for (int option; (option = getopt(argc, argv, "usi:pr:t:w:")) != -1;) {
+        switch (option) {
+        case 'u': enter_own_user_namespace(), limit_capabilities(0); break;
+        case 's': filters = true; break;
+        case 'i': ignored = strtoull(optarg, NULL, 10); break;
+        case 'p': announces = true; break;
+        case 'r': undo.library = optarg; break;
+        case 't': undo.table_file = optarg; break;
+        case 'w': undo.watched[undo.watched_count++] = optarg; break;
+        default: return EXIT_REFUSED;
+        }
     }
     if (optind < 3 || optind == argc)
         return EXIT_REFUSED;
-    close_from(STATUS + 1, -1); /* CRIU cannot dump one from another mount namespace. */
+    int report = announces ? fcntl(PID_REPORT, F_DUPFD, FIRST_FREE) : -1;
+    close_from(STATUS + 1, report); /* CRIU cannot dump one from another mount namespace. */
+    if (undo.library)
+        start_under_recorder(&undo, filters);
+    if (announces)
+        dprintf(report, "%d\n", getpid());
+    close_from(FIRST_FREE, -1);
+    if (filters) /* Last, so that a restore can put it in the place of the recorder's. */
+        deny_io_uring();
     prctl(PR_SET_NAME, "reprise-init");
     if (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
         die("cannot lead a session");

@@ -1,8 +1,9 @@
 /* Process 1 of the namespaces in which a job is restored. When it ends, all in them ends.
  *
  * It is nobody's child, so that neither worker nor agent has to outlive the job. On its link it
- * sends a byte (the kernel adds its pid), later CRIU's status, and then waits for a byte that lets
- * the job stay. Until then, closing the link ends it. */
+ * sends a byte (the kernel adds its pid). Sent one while CRIU holds the job, it becomes the job's
+ * recorder and answers. Later it sends CRIU's status, and then waits for a byte that lets the job
+ * stay. Until then, closing the link ends it. */
 #include "native.h"
 
 #include <fcntl.h>
@@ -16,6 +17,9 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+static sigset_t awaited;
+static bool records;
 
 /* Returns in the keeper. */
 void start_keeper(const char *clock_offsets, const char *last_pid, bool contained) {
@@ -50,17 +54,32 @@ void mount_private(const char *folder, uid_t owner) {
         die("cannot mount %s for the job", folder);
 }
 
-static unsigned char await_criu(pid_t criu, int link) {
-    sigset_t child;
-    sigemptyset(&child);
-    sigaddset(&child, SIGCHLD);
-    sigprocmask(SIG_BLOCK, &child, NULL);
-    struct pollfd sources[] = {{link, POLLIN, 0}, {signalfd(-1, &child, 0), POLLIN, 0}};
-    int status;
+/* Meanwhile it takes the listener that init offers, and lets CRIU's own calls pass. */
+static unsigned char await_criu(pid_t criu, int link, pid_t init, uint64_t capabilities,
+                                bool contained) {
+    struct pollfd sources[] = {
+        {link, POLLIN, 0}, {signalfd(-1, &awaited, 0), POLLIN, 0}, {-1, POLLIN, 0}};
+    int status, listener = -1;
     while (waitpid(criu, &status, WNOHANG) != criu) {
-        struct signalfd_siginfo ignored;
-        if (poll(sources, 2, -1) > 0 &&
-            (sources[0].revents || read(sources[1].fd, &ignored, sizeof ignored) < 0))
+        struct signalfd_siginfo signal;
+        char order;
+        if (poll(sources, 3, -1) <= 0)
+            continue;
+        if (sources[1].revents && read(sources[1].fd, &signal, sizeof signal) > 0 &&
+            signal.ssi_signo == SIGUSR1 && signal.ssi_pid == (unsigned)init && listener < 0 &&
+            !records)
+            sources[2].fd = listener = take_listener(init, signal.ssi_int);
+        if (sources[2].revents & POLLIN)
+            answer_criu(listener);
+        else if (sources[2].revents)
+            sources[2].fd = -1;
+        if (!sources[0].revents)
+            continue;
+        if (read(link, &order, 1) != 1 || records)
+            _exit(1);
+        record_restored(init, listener, capabilities, contained);
+        records = true, sources[2].fd = -1;
+        if (write(link, "", 1) < 0)
             _exit(1);
     }
     return shell_status(status);
@@ -78,29 +97,39 @@ static void hide_own_memory(void) {
 }
 
 /* Returns in the child that is to become CRIU. */
-void start_criu_and_keep(int link, pid_t init, bool contained) {
+void start_criu_and_keep(int link, pid_t init, uint64_t jobs_capabilities, bool contained) {
     /* The keeper lacks the container's seccomp filter, so the job must not steer it. */
     if (contained)
         hide_own_memory(), prctl(PR_SET_DUMPABLE, 0);
     if (fcntl(link, F_SETFD, FD_CLOEXEC) < 0 || write(link, "", 1) < 0)
         die("cannot reach the worker");
+    sigemptyset(&awaited), sigaddset(&awaited, SIGCHLD), sigaddset(&awaited, SIGUSR1);
+    sigset_t before;
+    sigprocmask(SIG_BLOCK, &awaited, &before);
     pid_t criu = fork();
     if (criu < 0)
         die("cannot start CRIU");
     if (criu == 0) {
+        sigprocmask(SIG_SETMASK, &before, NULL);
         hide_own_memory();
         return;
     }
     close_from(0, link);
-    unsigned char byte = await_criu(criu, link);
-    limit_capabilities(0);
+    unsigned char byte = await_criu(criu, link, init, jobs_capabilities, contained);
+    if (!records)
+        limit_capabilities(0);
     if (write(link, &byte, 1) < 0 || byte || read(link, &byte, 1) != 1)
         _exit(1);
     close(link);
     /* What the job leaves running in the background may stay, unless init was killed. */
     int status;
-    for (pid_t pid; (pid = wait(&status)) > 0;)
-        if (pid == init && WIFSIGNALED(status))
-            break;
+    for (pid_t pid; (pid = wait(&status)) > 0;) {
+        if (pid != init)
+            continue;
+        if (WIFSIGNALED(status))
+            for (kill(-1, SIGKILL); wait(NULL) > 0;)
+                ;
+        stop_recording();
+    }
     _exit(0);
 }

@@ -44,9 +44,23 @@ int shell_status(int status) {
     return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
+/* Inside a job, a static program is handed the undo log's library. It must reach no other job. */
+static void drop_undo_library(void) {
+    char *list = getenv("LD_PRELOAD"), *last = list ? strrchr(list, ':') : NULL;
+    const char *name = last ? last + 1 : list;
+    int length = 0;
+    if (!name || sscanf(name, "/proc/%*d/fd/6%n", &length) < 0 || !length || name[length])
+        return;
+    if (last)
+        *last = '\0';
+    else
+        unsetenv("LD_PRELOAD");
+}
+
 int main(int argc, char **argv) {
     if (argc < 1)
         return EXIT_REFUSED;
+    drop_undo_library();
     if (strcmp(argv[0], "reprise-init") == 0)
         return init_main(argc, argv);
     if (strcmp(argv[0], "reprise-enter") == 0)

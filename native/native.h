@@ -29,6 +29,18 @@ void limit_capabilities(uint64_t capabilities);
 void enter_own_user_namespace(void);
 void deny_io_uring(void);
 
+/* undo/start.c and undo/recorder.c, or else undo/absent.c */
+struct undo_options {
+    const char *library, *table_file;
+    char **watched;
+    int watched_count;
+};
+void start_under_recorder(const struct undo_options *options, bool filters);
+int take_listener(pid_t init, int number);
+void answer_criu(int listener);
+void record_restored(pid_t init, int listener, uint64_t capabilities, bool contained);
+void stop_recording(void);
+
 /* alias.c */
 void alias_folder(char *order, uid_t owner, const char *stage);
 
@@ -50,4 +62,4 @@ int probe_main(char **words);
 /* keeper.c */
 void start_keeper(const char *clock_offsets, const char *last_pid, bool contained);
 void mount_private(const char *folder, uid_t owner);
-void start_criu_and_keep(int link, pid_t init, bool contained);
+void start_criu_and_keep(int link, pid_t init, uint64_t jobs_capabilities, bool contained);

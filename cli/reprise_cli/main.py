@@ -23,6 +23,7 @@ VERBS = {
     "ls": "List the jobs in a store.",
     "show": "Show a job and its checkpoints.",
     "verify": "Check every byte of a job's checkpoints.",
+    "undone": "List or remove what restores took out of a job's files.",
     "rm": "Remove a job's checkpoints.",
     "drill": "Prove that a job survives an eviction.",
     "calibrate": "Work out the grace period that a job needs.",

@@ -11,7 +11,7 @@ def rm(
     config: options.Config = None,
     as_json: options.Json = None,
 ) -> None:
-    """Remove a job that is not running, and its checkpoints."""
+    """Remove a job that is not running, with its checkpoints and what `undone` lists."""
     from reprise_proto.v1.agent_pb2 import RemoveRequest
     from reprise_shim import job_requests
 

@@ -12,11 +12,13 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from reprise_core import xdg
 from reprise_core.linux import processes, syscalls
-from reprise_core.linux.native import NATIVE, STATUS_FD
+from reprise_core.linux.native import NATIVE, PID_FD, UNDO_LIBRARY
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.v1.agent_pb2 import RegisterResponse
 from reprise_shim import job_env
 
 _DESCRIPTOR_PATH = re.compile(r"(?:^|=)/(?:dev|proc/self)/fd/([3-9]|\d\d+)$")
@@ -62,35 +64,54 @@ def refuse_extra_descriptors(command: Sequence[str]) -> None:
             )
 
 
-def start_init(
-    command: Sequence[str], descriptors: Mapping[int, int], *, rootless: bool, io_uring: bool
-) -> int:
-    # Above init's own numbers, so that putting one in its place cannot close another.
-    lifted = {
-        number: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, STATUS_FD + 1)
-        for number, fd in descriptors.items()
-    }
-    program = _lasting_copy() if rootless else NATIVE
-    try:
-        return os.posix_spawn(
-            program,
-            _init_arguments(command, rootless, io_uring),
-            job_env.job_environment(),
-            file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in lifted.items()],
-        )
-    except OSError as error:
-        raise RepriseError(f"cannot start the job's init: {error.strerror}.") from None
-    finally:
-        for fd in lifted.values():
-            os.close(fd)
+class Init(NamedTuple):
+    pid: int
+    child: int
+    """The one to wait for: init, or its recorder, which ends as it does."""
+
+
+def init_options(told: RegisterResponse, io_uring: bool) -> list[str]:
+    """For a job that is to be checkpointed."""
+    options = ["-u"] if told.rootless else [] if io_uring else ["-s"]
+    if told.HasField("undo_log"):
+        library = _lasting_copy(UNDO_LIBRARY, "undo") if told.rootless else UNDO_LIBRARY
+        options += ["-r", str(library)]
+        options += ["-t", os.fsdecode(table)] if (table := told.undo_log.table_file) else []
+        options += [f"-w{os.fsdecode(folder)}" for folder in told.undo_log.shared_scratch]
+    return options
+
+
+def start_init(command: Sequence[str], descriptors: Mapping[int, int], options: list[str]) -> Init:
+    program = _lasting_copy(NATIVE, "init") if "-u" in options else NATIVE
+    with contextlib.ExitStack() as stack:
+        reading, writing = os.pipe()
+        told = stack.enter_context(open(reading))
+        # Above init's own numbers, so that putting one in its place cannot close another.
+        lifted = {
+            number: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, PID_FD + 1)
+            for number, fd in {**descriptors, PID_FD: writing}.items()
+        }
+        try:
+            child = os.posix_spawn(
+                program,
+                _init_arguments(command, ["-p", *options]),
+                job_env.job_environment(),
+                file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in lifted.items()],
+            )
+        except OSError as error:
+            raise RepriseError(f"cannot start the job's init: {error.strerror}.") from None
+        finally:
+            for fd in (writing, *lifted.values()):
+                os.close(fd)
+        return Init(int(told.readline() or child), child)
 
 
 @contextlib.contextmanager
-def order_for_agent(command: Sequence[str], *, io_uring: bool) -> Iterator[int]:
+def order_for_agent(command: Sequence[str], options: list[str]) -> Iterator[int]:
     """What init would inherit from this process. Each character stands for a byte."""
     variables = job_env.job_environment().items()
     order = {
-        "arguments": [os.fsencode(word) for word in _init_arguments(command, False, io_uring)],
+        "arguments": [os.fsencode(word) for word in _init_arguments(command, options)],
         "variables": {name.decode("latin-1"): value for name, value in variables},
         "folder": os.getcwdb(),
         "umask": int(processes.status(os.getpid())["Umask"][0], 8),
@@ -103,19 +124,14 @@ def order_for_agent(command: Sequence[str], *, io_uring: bool) -> Iterator[int]:
         yield file.fileno()
 
 
-def _init_arguments(command: Sequence[str], rootless: bool, io_uring: bool) -> list[str]:
-    options = ["-i", str(job_env.ignored_signals())]
-    if rootless:
-        options.append("-u")
-    elif not io_uring and syscalls.kernel_offers_io_uring():
-        options.append("-s")
-    return ["reprise-init", *options, "--", *command]
+def _init_arguments(command: Sequence[str], options: list[str]) -> list[str]:
+    return ["reprise-init", "-i", str(job_env.ignored_signals()), *options, "--", *command]
 
 
-def _lasting_copy() -> Path:
-    """Without root, a checkpoint needs init's program at its old path even after an upgrade."""
-    program = NATIVE.read_bytes()
-    path = xdg.data_folder() / f"init-{hashlib.blake2s(program, digest_size=8).hexdigest()}"
+def _lasting_copy(original: Path, name: str) -> Path:
+    """Without root, a checkpoint needs what the job maps at its old path even after an upgrade."""
+    program = original.read_bytes()
+    path = xdg.data_folder() / f"{name}-{hashlib.blake2s(program, digest_size=8).hexdigest()}"
     try:
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)

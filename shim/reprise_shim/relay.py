@@ -19,7 +19,8 @@ class OutputRelay:
 
     def __init__(self, source: int, target: int, say: Callable[[str], None]) -> None:
         self._source = source
-        self._target = target
+        self.target = target
+        self.write: Callable[[int, bytes], int] = os.write
         self._say = say
         # A checkpoint takes an empty pipe to mean that the file has all the job's output.
         self._take_after_writing = _is(stat.S_ISREG, target) and _is(stat.S_ISFIFO, source)
@@ -60,13 +61,13 @@ class OutputRelay:
 
         if self._take_after_writing:
             data = syscalls.peek(self._source)
-            write_all(self._target, data)
+            write_all(self.target, data, self.write)
             return bool(data and os.read(self._source, len(data)))
         try:
             data = os.read(self._source, _BLOCK)
         except OSError:  # How a terminal says that its other side is closed.
             return False
-        write_all(self._target, data)
+        write_all(self.target, data, self.write)
         return bool(data)
 
     def _hand_over(self, events: "select.poll") -> None:
@@ -75,7 +76,7 @@ class OutputRelay:
             if events.poll(0) and not self._move():
                 return
         cat = shutil.which("cat", path=os.defpath) or "cat"
-        subprocess.Popen([cat], stdin=self._source, stdout=self._target, stderr=subprocess.DEVNULL)
+        subprocess.Popen([cat], stdin=self._source, stdout=self.target, stderr=subprocess.DEVNULL)
 
 
 def relay_input(sink: int, at_end: bytes = b"") -> None:
@@ -91,12 +92,11 @@ def relay_input(sink: int, at_end: bytes = b"") -> None:
     threading.Thread(target=run, daemon=True).start()
 
 
-def write_all(fd: int, data: bytes) -> None:
+def write_all(fd: int, data: bytes, write: Callable[[int, bytes], int] = os.write) -> None:
     """Also to a descriptor that somebody has made non-blocking."""
-    view = memoryview(data)
-    while view:
+    while data:
         try:
-            view = view[os.write(fd, view) :]
+            data = data[write(fd, data) :]
         except BlockingIOError:
             _wait(fd, select.POLLOUT)
 

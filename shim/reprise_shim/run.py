@@ -121,9 +121,9 @@ def _begin(
         if told.plan == api.RegisterResponse.PLAN_CONTINUE:
             session.restore(streams)
         elif settings.notify:  # It is never dumped, so it need give up nothing.
-            session.start(streams, rootless=False, io_uring=True)
+            session.start(streams, [])
         else:
-            session.start(streams, rootless=told.rootless, io_uring=settings.io_uring)
+            session.start(streams, launch.init_options(told, settings.io_uring))
     except RepriseError:
         with contextlib.suppress(RepriseError):  # The first error is the one to tell.
             session.release(None)

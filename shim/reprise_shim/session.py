@@ -38,7 +38,7 @@ class Session:
         self._agent = context.agent
         self._request = request
         self._id = request.run_id = str(uuid.uuid4())
-        self._init: int | None = None
+        self._init: launch.Init | None = None
         self._agent_starts = False
         self._notice: NotifyStop | None = None
         self._over = threading.Event()
@@ -54,7 +54,7 @@ class Session:
         self._agent_starts = told.agent_starts
         return told
 
-    def start(self, streams: Streams, *, rootless: bool, io_uring: bool) -> None:
+    def start(self, streams: Streams, options: list[str]) -> None:
         for path in self._request.process.carry:
             if not os.path.lexists(path):
                 self._context.say(
@@ -64,21 +64,20 @@ class Session:
         command = list(map(os.fsdecode, self._request.description.command))
         if self._request.HasField("group"):
             self._context.signals.catch_own()
-            with launch.order_for_agent(command, io_uring=io_uring) as order:
+            with launch.order_for_agent(command, options) as order:
                 fds = {str(number): fd for number, fd in streams.for_job.items()}
                 self._hand_to_agent(fds | {"order": order})
         self._context.signals.catch_all()
         if not self._agent_starts:
-            self._init = launch.start_init(
-                command, streams.for_job, rootless=rootless, io_uring=io_uring
-            )
+            self._init = launch.start_init(command, streams.for_job, options)
         streams.begin()
         if not os.read(streams.status, 1):
             raise RepriseError(
                 "the job could not be started.", "`reprise doctor` checks this node."
             )
+        streams.record_outputs()
         if self._init:
-            attach = api.AttachRequest(run_id=self._id, init_pid=self._init)
+            attach = api.AttachRequest(run_id=self._id, init_pid=self._init.pid)
             self._agent.call(self._agent.stub.Attach, attach)
         self._context.say("", "started", name=self._request.job.name)
 
@@ -102,6 +101,7 @@ class Session:
         )
         if restored.input_path == os.readlink(b"/proc/self/fd/0"):
             os.lseek(0, restored.input_offset, os.SEEK_SET)  # It has been opened anew.
+        streams.record_outputs()
         streams.begin(restored.input_ended)
 
     def stand_in(self, streams: Streams, terms: Terms, requeue: Callable[[], object]) -> Exit:
@@ -110,14 +110,14 @@ class Session:
         strategy: StopStrategy = CheckpointStop(self._agent, self._request, self._over, context.say)
         if notify and self._init:
             self._notice = NotifyStop(
-                self._request, self._init, context.scheduler, self._over, context.say, requeue
+                self._request, self._init.pid, context.scheduler, self._over, context.say, requeue
             )
             strategy = self._notice
         watch = DeadlineWatch(context.scheduler, strategy, self._over, context.say)
         watch.start(terms)
         return StandIn(
             streams, context.signals, context.scheduler, strategy, watch, self._over, notify
-        ).wait(self._init)
+        ).wait(self._init and self._init.child)
 
     def release(self, left: Exit | None) -> api.ReleaseResponse:
         self._over.set()

@@ -43,7 +43,7 @@ class StandIn:
     _stopping: threading.Thread | None = None
 
     def wait(self, child: int | None) -> Exit:
-        """Until the job is gone. `child` is init, unless it was restored."""
+        """Until the job is gone. `child` ends as init does, unless the job was restored."""
         events = select.poll()
         events.register(self.streams.status, select.POLLIN)
         events.register(self.signals.fd, select.POLLIN)

@@ -13,7 +13,9 @@ from collections.abc import Callable, Sequence
 
 from reprise_core.linux.native import CONTROL_FD, STATUS_FD
 from reprise_proto.v1.process_pb2 import Channel
+from reprise_shim.recorded_output import is_appended_to, recorded_write
 from reprise_shim.relay import OutputRelay, relay_input
+from reprise_shim.signal_targets import find_init
 
 _END_OF_INPUT = b"\x04\x04"  # The first may only end a line.
 
@@ -54,6 +56,13 @@ class Streams:
             else:
                 relay_input(self._input)
             self._input = None
+
+    def record_outputs(self) -> None:
+        """Once init is there. Others may append to the same files."""
+        relays = [relay for relay in self._relays if is_appended_to(relay.target)]
+        if relays and (init := find_init(self.status)) and (write := recorded_write(init)):
+            for relay in relays:
+                relay.write = write
 
     def close(self) -> None:
         """Ends a job that is still there, and delivers the rest of its output."""

@@ -27,8 +27,8 @@ JOBS = Path(__file__).with_name("jobs")
 _SIZES = (1, 2, 4, 8)
 _LATEST_MOMENT = 0.5
 """Leaves time for the evictions themselves, during much of which the job runs on."""
-_NOT_RESULTS = ("err-*", "*.reprise-*")
-"""Standard error, which has Reprise's messages, and what a rollback has cut off and saved."""
+_NOT_RESULTS = ("err-*",)
+"""Standard error, which has Reprise's messages."""
 
 
 @dataclass(frozen=True)
@@ -205,4 +205,4 @@ def _events(running, *kinds):
 
 def _assert_no_trouble(running):
     for event in _events(running, "notice", "not-stopped"):
-        assert "be checkpointed" not in event["text"], event["text"]
+        assert not re.search("be checkpointed|cannot be undone", event["text"]), event["text"]

@@ -157,7 +157,7 @@ def test_neither_a_link_nor_the_copys_open_files_reach_the_real_job(site, desk):
     desk.reach(running, 1)
     desk.shell('mv results moved; ln -s "$PWD/moved" results')
     before = snapshot(desk.folder)
-    assert "cut 6" in "".join(drilled(desk, "--run-for=0.1s")["notices"])
+    assert "undid later changes to" in "".join(drilled(desk, "--run-for=0.1s")["notices"])
     assert snapshot(desk.folder) == before
 
     desk.shell("rm results; mv moved results")

@@ -28,9 +28,9 @@ def forgotten_keeper():
 
 
 def no_rollback():
-    from reprise_agent.files.changes import Changes
+    from reprise_agent.files.undo.replay import Replay
 
-    Changes.cut = lambda _, path, *rest: path
+    Replay.run = lambda *_: None
 
 
 def no_thaw():
@@ -43,7 +43,7 @@ def unchecked_claim():
     from reprise_agent.history import records
     from reprise_agent.history.claim import Claim
 
-    Claim._own_record = lambda claim: records.newest(claim._folder)
+    Claim._own_record = lambda claim: records.newest(claim.folder)
 
 
 def unswept_packs():

@@ -25,7 +25,6 @@ from tests.gpu.standin import GpuNode
 _ALICE = User(USERS["alice"], USERS["alice"], ())
 _OWN_FILES = re.compile(r"out|log|large|starts|result-\d+")
 _MOST_RECORDS = 6
-_SAVED_BESIDE = "*.reprise-[0-9]*"
 
 
 def eventually(find_flaws, what):
@@ -216,27 +215,24 @@ class Rig:
         for job in (self.store.path / str(_ALICE.uid)).glob("job-*"):
             history = self.history(job.name)
             needed = {"key", "heartbeat"}
-            for checkpoint in history.read(flaws.append).checkpoints:
+            kept = history.read(flaws.append).checkpoints
+            for checkpoint in kept:
                 (part,) = load_manifest(history.folder, checkpoint.sequence).parts
                 needed |= {f"packs/{pack.name}" for pack in part.packs}
                 needed.add(manifest_path(checkpoint.sequence))
             files = {str(path.relative_to(job)) for path in job.rglob("*") if path.is_file()}
             needed |= {f"records/{n}" for n in records.numbers(history.folder)[:_MOST_RECORDS]}
+            needed |= {name for name in files if _is_of_a_kept_stretch(name, kept)}
             flaws += [f"{job.name}/{name}" for name in sorted(files - needed)]
         return flaws
 
     def tidy(self):
-        """Removes what rollbacks saved for the user. Nothing else may lie among their files.
+        """Nothing of Reprise's may lie among the user's files.
 
         The other host's /tmp is swept only when the job comes back to it.
         """
-        scratch = self.host.path("/tmp")
-        for folder in (self.folder, scratch):
-            for saved in folder.glob(_SAVED_BESIDE):
-                if not saved.name.startswith("."):
-                    saved.unlink()
         strays = [name for name in os.listdir(self.folder) if not _OWN_FILES.fullmatch(name)]
-        strays += scratch.glob(".reprise*")
+        strays += (p for p in self.host.path("/tmp").glob(".reprise*") if "-undo-" not in p.name)
         assert not strays, f"left among the user's files: {strays}"
         for host in self.hosts:
             log = host.agent.log.read_text()
@@ -291,3 +287,10 @@ class Rig:
         folder = self.home.folder / self.name
         self._started.append(self.host.popen(argv, user="alice", cwd=folder, env=env, **options))
         return self._started[-1]
+
+
+def _is_of_a_kept_stretch(name, kept):
+    """Or of what was undone, which stays until its user removes it."""
+    if found := re.fullmatch(r"(undo|files)/([0-9]{8})-[0-9a-f.-]+", name):
+        return bool(kept) and int(found[2]) >= kept[-1].sequence
+    return name.startswith(("files/undone/", "undo/undone-"))

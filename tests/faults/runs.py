@@ -108,8 +108,7 @@ def carry_out(rig, case):
 
     run = _Run(rig, case.operation)
     if case.fault == RIVAL:
-        # The hosts share one /proc, so the old copy would pass for another writer of its files.
-        rig.checkpoint()
+        rig.checkpoint()  # For the rival to continue from.
     with run.watched(at) as watcher, fault.inflicted(rig, watcher) as strike:
         run.begin()
         wait_until(

@@ -4,20 +4,22 @@ from itertools import islice
 
 import pytest
 
-from reprise_agent.files.rollback import saved_files
+from reprise_agent.files.copies import saved_files
 from tests.faults.rig import Rig
 from tests.faults.soak import grown, soak
 
 pytestmark = [pytest.mark.faults, pytest.mark.slow, pytest.mark.xdist_group("campaign")]
 
 
-def test_what_a_restore_saves_in_tmp_does_not_travel(kit):
+def test_the_log_in_tmp_does_not_travel(kit):
     with Rig(kit) as rig:
         list(islice(soak(rig, 4), 3))
         rig.checkpoint()
-        assert list(rig.host.path("/tmp").glob("*.scratch.reprise-1"))
+        assert list(rig.host.path("/tmp").glob(".reprise-undo-*/*/0*"))
         with rig.history().open_checkpoint(rig.sequences()[0]) as reader:
-            in_tmp = [file.path for file in saved_files(reader).files if b"scratch" in file.path]
+            in_tmp = [
+                file.path for file in saved_files(reader).files if file.path.startswith(b"/tmp/")
+            ]
         assert in_tmp == [f"/tmp/{rig.name}.scratch".encode()]
 
 

@@ -23,7 +23,12 @@ GO_ON, FAIL = b".", b"!"
 OTHER_CALL, FAILED_CALL = "store: another call", "store: a call failed"
 
 _IMAGES = ("inventory", "pstree", "core", "pages", "files")
-_KINDS = {"records": "a record", "packs": "a pack", "checkpoints": "a manifest"}
+_KINDS = {
+    "records": "a record",
+    "packs": "a pack",
+    "checkpoints": "a manifest",
+    "undo": "a stretch",
+}
 _thread = threading.local()
 
 
@@ -78,7 +83,7 @@ def _wire_store():
     @contextlib.contextmanager
     def calling(store, action, key):
         kind = _KINDS.get([*key.split("/"), "", ""][2])
-        routine = action == "list" or (action, kind) == ("read", "a record")
+        routine = action == "list" or (action == "read" and kind in ("a record", "a stretch"))
         _thread.written = kind if action == "write" else None
         with explained(store, action, key):
             trip(f"store: {action} {kind}" if kind and not routine else OTHER_CALL)
@@ -108,8 +113,10 @@ def _wire_store():
 def _wire_operations():
     from reprise_agent.criu import stream
     from reprise_agent.criu.invocation import Invocation
-    from reprise_agent.files import outputs
+    from reprise_agent.files import outputs, patches
     from reprise_agent.files.changes import Changes
+    from reprise_agent.files.undo import undoing
+    from reprise_agent.files.undo.table import Table
     from reprise_agent.files.view import View
     from reprise_agent.gpu.bindings import Bindings
     from reprise_agent.history.claim import Claim
@@ -136,7 +143,11 @@ def _wire_operations():
     _wire(Invocation, "hang_up", "hang up on CRIU")
     _wire(Writer, "close_pipes", "give the image up")
     _wire(Process, "kill_tree", lambda init: init.alive() and "end the job")
-    _wire(Changes, "cut", lambda _, path, *rest: f"cut {Path(os.fsdecode(path)).name}")
+    _wire(patches, "apply", lambda _, patch: f"patch {Path(os.fsdecode(patch.path)).name}")
+    _wire(View, "move", "move a file")
+    _wire(undoing, "remove_log", "use a log up")
+    _wire(Table, "begin", "begin a stretch", "the stretch has begun")
+    _wire(Table, "set_gate", after=lambda _, closed: closed and "the gate is closed")
     _wire(Changes, "stamp", "stamp a file")
     _wire(View, "write", after=lambda _, fd, *rest: is_draft(fd) and "wrote a file's draft")
     _wire(Changes, "_write_new", after="saved a file")

@@ -1,5 +1,6 @@
 """CRIU holds capabilities, so it runs and loads nothing that the job chooses."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -103,7 +104,8 @@ def test_criu_takes_nothing_from_the_jobs_environment_and_is_closed_to_its_user(
     job = desk.script("memory = os.urandom(100 << 20); print('one'); pause(0); print('two')")
     running = desk.reach(desk.start(job, "--max-bandwidth=20MB/s"), 0)
 
-    (init,) = processes.children(running.process.pid)
+    (recorder,) = processes.children(running.process.pid)
+    (init,) = processes.children(recorder)
     stop = desk.host.popen([REPRISE, "checkpoint", desk.name, "--stop"], user=desk.user)
     criu = wait_until(lambda: int(processes.status(init)["TracerPid"][0]), PATIENCE, "the freeze")
     status, variables = processes.status(criu), processes.environment(criu)
@@ -111,6 +113,7 @@ def test_criu_takes_nothing_from_the_jobs_environment_and_is_closed_to_its_user(
     assert "Permission denied" in desk.run(peek, check=False).stderr
     assert set(status["Uid"]) == {str(desk.folder.stat().st_uid)}
     assert int(status["CapPrm"][0], 16) == sum(1 << number for number in CAPABILITIES)
+    assert re.fullmatch(rb"/proc/self/fd/\d+", variables.pop(b"LD_PRELOAD"))  # The agent's own.
     assert set(filter(None, variables)) == {b"PATH", b"XDG_RUNTIME_DIR", b"REPRISE_HOLD"}
     assert variables[b"PATH"] == SEARCH_PATH.encode()
     assert stop.wait(PATIENCE) == 0

@@ -1,5 +1,6 @@
 """Files that move on after a checkpoint, and files that are local to a node."""
 
+import os
 import shutil
 import sysconfig
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.desk import PYTHON
+from tests.undo.crashes import undone
 
 pytestmark = pytest.mark.faults
 
@@ -36,21 +38,23 @@ def stopped(desk, job, *flags, **options):
 def test_a_file_and_stdout_go_back_and_what_is_cut_is_kept(desk, elsewhere, mode):
     job = desk.script(WRITER.format(mode=mode, repeat=1))
     moved_on(desk, job)
-    assert "data.reprise-1" in elsewhere.finish(job).said
+    assert "/data\n" in elsewhere.finish(job).said
     desk.assert_continued(job)
     assert desk.read("data") == "step 0\nstep 1\nstep 2\n"
-    assert desk.read("data.reprise-1") == desk.read("out.reprise-1") == "step 1\n"
+    assert all(undone(desk)[name].endswith(b"step 1\n") for name in ("data", "out"))
 
 
 def test_a_file_too_large_to_hold_is_cut_too_but_never_guessed_at(desk):
     job = desk.script(WRITER.format(mode="wb", repeat=10_000_000))
     moved_on(desk, job)
     assert desk.show()["checkpoints"][0]["logical_bytes"] < 150e6
+    left = (desk.folder / "data").stat()
     with (desk.folder / "data").open("r+b") as data:
         data.write(b"S")
-    assert "/data had 70000000 bytes" in desk.start(job).expect(125).said
+    assert "/data was changed by somebody else" in desk.start(job).expect(125).said
     with (desk.folder / "data").open("r+b") as data:
         data.write(b"s")
+    os.utime(desk.folder / "data", ns=(left.st_atime_ns, left.st_mtime_ns))
     desk.finish(job)
     assert (desk.folder / "data").stat().st_size == 210_000_000
     assert desk.read("starts") == "x"
@@ -74,17 +78,17 @@ def test_a_file_that_the_checkpoint_holds_comes_back(desk, fate):
     moved_on(desk, job)
     desk.finish(job)
     desk.assert_continued(job)
-    assert fate == "deleted" or desk.read("data.reprise-1") == "new"
+    assert fate == "deleted" or undone(desk)["data"] == b"new"
 
 
-def test_a_log_that_another_job_has_open_is_not_cut(desk):
+def test_a_log_that_another_program_has_open_has_each_line_once(desk):
     job = desk.script(WRITER.format(mode="ab", repeat=1))
     other = ["sh", "-c", "exec >>data; echo other; echo >&2; exec sleep 600"]
     desk.started.append(desk.host.popen(other, user=desk.user, cwd=desk.folder, stderr=-1))
     desk.started[-1].stderr.readline()
     moved_on(desk, job)
-    assert "others write to" in desk.finish(job).said
-    assert desk.read("data") == "other\nstep 0\nstep 1\nstep 1\nstep 2\n"
+    desk.finish(job)
+    assert desk.read("data") == "other\nstep 0\nstep 1\nstep 2\n"
 
 
 def test_a_restore_that_fails_takes_its_changes_back(desk):
@@ -95,7 +99,7 @@ def test_a_restore_that_fails_takes_its_changes_back(desk):
     assert "/place" in desk.start(job).expect(125).said
     assert (desk.folder / "data").stat().st_mtime_ns == written
     assert desk.read("data") == "step 0\nstep 1\n"
-    assert list(desk.folder.glob("*reprise*")) == []
+    assert (list(desk.folder.glob("*reprise*")), undone(desk)) == ([], {})
 
 
 def test_a_script_that_was_edited_meanwhile_stays_edited_and_the_job_reads_the_old(desk):
@@ -261,14 +265,14 @@ def test_logs_that_are_opened_for_each_line_go_back_but_a_strangers_does_not(des
     assert desk.read("slurm-7.out") == "0\n1\n"
 
 
-def test_such_a_log_is_not_cut_if_another_job_ran_in_the_folder(desk):
+def test_such_a_log_keeps_the_line_of_another_job_that_has_ended(desk):
     job = desk.script(CLOSED)
     running = desk.reach(desk.start(job), 0)
     desk.checkpoint()
     desk.reprise("run", "sh", "-c", "echo other >>log.txt")
     desk.crash(desk.reach(running, 1))
-    assert "log.txt has changed" in desk.finish(job).said
-    assert desk.read("log.txt") == "0\nother\n1\n1\n2\n"
+    desk.finish(job)
+    assert desk.read("log.txt") == "0\nother\n1\n2\n"
 
 
 def test_a_small_working_folder_in_tmp_travels_with_its_older_files(desk, elsewhere):

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.jobs.test_files import WRITER, moved_on, stopped
+from tests.undo.crashes import undone
 
 pytestmark = pytest.mark.faults
 
@@ -19,7 +20,7 @@ def test_a_carried_folder_loses_what_the_job_added_but_not_what_came_later(desk)
     moved_on(desk, job, "--carry", "work")
     desk.shell("sleep 0.2; echo >work/notes")
     desk.finish(job, "--carry", "work")
-    assert desk.read("work/log-1") == desk.read("work/log-1.reprise-1") == "once\n"
+    assert (desk.read("work/log-1"), undone(desk)["work/log-1"]) == ("once\n", b"once\n")
     assert (desk.read("work/notes"), desk.read("starts")) == ("\n", "x")
 
 
@@ -27,39 +28,6 @@ def test_a_carried_path_that_does_not_exist_is_named_at_the_start(desk):
     said = desk.finish(desk.script(""), "--carry", "/nope", "--carry", "job.py").said
     assert "--carry names /nope, which does not exist" in said
     assert "job.py" not in said
-
-
-def test_elsewhere_new_files_are_named_and_left(desk):
-    job = desk.script(STEPS.replace('}")\n', '}", exist_ok=True)\n', 1))
-    moved_on(desk, job)
-    said = desk.finish(job).said
-    assert "work/log-1" in said.partition("were left as they are")[2]
-    assert "work/log-0" not in said
-    assert list(desk.folder.glob("work/*reprise*")) == []
-
-
-def test_a_rotated_log_has_each_line_once(desk, new_desk):
-    job = desk.script("""
-        import logging.handlers
-        log = logging.getLogger()
-        log.addHandler(logging.handlers.RotatingFileHandler("r.log", maxBytes=50, backupCount=9))
-        for step in range(3):
-            for line in range(11):
-                log.warning(f"line {step} {line:02}")
-            pause(step)
-    """)
-    moved_on(desk, job)
-    desk.finish(job)
-    plain = new_desk(desk.host)
-    plain.write("go")
-    plain.write("job.py", desk.read("job.py"))
-    plain.run(job)
-    logs = [
-        {path.name: path.read_text() for path in one.folder.glob("r.log*") if "-" not in path.name}
-        for one in (desk, plain)
-    ]
-    assert logs[0] == logs[1]
-    assert (len(logs[0]), desk.read("starts")) == (9, "x")
 
 
 def test_what_a_job_on_another_node_appends_meanwhile_stays(desk, elsewhere, new_desk):
@@ -75,8 +43,8 @@ def test_what_a_job_on_another_node_appends_meanwhile_stays(desk, elsewhere, new
     desk.checkpoint()
     other.reach(other.start(twin), 1).evict()
     desk.crash(desk.reach(running, 1))
-    assert "others write to" in desk.finish(job).said
-    assert desk.read("data") == "step 0\nother\nstep 1\nstep 1\nstep 2\n"
+    desk.finish(job)
+    assert desk.read("data") == "step 0\nother\nstep 1\nstep 2\n"
 
 
 @pytest.mark.parametrize("any_desk", ["site", "rootless"], indirect=True)
@@ -145,5 +113,5 @@ def test_a_log_that_the_job_follows_goes_back_only_if_it_is_the_one_who_appends(
     desk.checkpoint()
     desk.shell("echo new >>tasks")
     desk.crash(desk.reach(running, 1))
-    assert "tasks has grown" in desk.finish(job).said
+    desk.finish(job)
     assert (desk.read("own.log"), desk.read("tasks")) == ("0\n1\n2\n", "new\n")

@@ -1,5 +1,6 @@
 """What travels from one container to the next, and the rights that do not."""
 
+import contextlib
 import subprocess
 
 from reprise_core.apiserver import names
@@ -90,6 +91,40 @@ def test_a_restored_pod_has_no_more_rights_and_no_more_of_proc_than_a_fresh_one(
 @together("baseline")
 def test_nor_has_one_that_is_root(space):
     assert_same_rights(space, as_root)
+
+
+@together("privileged")
+def test_a_volumes_files_go_back_after_a_crash_and_a_sidecars_stay_behind(space):
+    """Busybox is static, so it is the filter that sees these changes."""
+    text = """
+        cd /data; echo 0 >count; echo own >/work/own; until [ -e /work/theirs ]; do sleep 0.1; done
+        pause 0
+        echo $(($(cat count) + 1)) >next; mv next count; mkdir once; echo line >>log
+        echo result $(cat count log /work/own /work/theirs)
+        pause 1
+    """
+    spec = script(text, image=BUSYBOX, volumeMounts=[{"name": "data", "mountPath": "/data"}])
+    (volume := space.cluster.store / f".{space.name}").mkdir()
+    volume.chmod(0o777)
+    spec["volumes"].append({"name": "data", "hostPath": {"path": str(volume)}})
+    job = spec["containers"][0]
+    sidecar = "echo $HOSTNAME >/work/theirs; trap exit TERM; sleep 600 & wait"
+    spec["containers"].append(job | {"name": "sidecar", "command": ["sh", "-c", sidecar]})
+    space.create(lone_pod("first", spec, nodeName="node1"))
+    first = reach(space, "at 0")
+    space.kubectl("annotate", "pod", "first", f"{names.CHECKPOINT_REQUEST}=1")
+    annotation(space, first, names.CHECKPOINT_ANSWER)
+    release(space, first, 0)
+    reach(space, "at 1")
+    with contextlib.suppress(subprocess.CalledProcessError):  # It may end with the container.
+        space.exec(first, "sh", "-c", "kill -9 $(pidof _reprise)")
+    assert exit_code(space, first) == 137
+    delete(space, first)
+    space.create(lone_pod("second", spec, nodeName="node2"))
+    second = reach(space, "continuing", but=[first])
+    release(space, second, 0)
+    release(space, second, 1)
+    assert "result 1 line own second" in finish(space, first, second)
 
 
 @together()

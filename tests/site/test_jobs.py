@@ -107,4 +107,4 @@ def test_a_file_server_whose_clock_differs(vms, new_job, seconds):
     finally:
         node.run(f"date --set='{-seconds} seconds'")
     own = "line\n"
-    assert job.read("log") == (own * 4 if seconds < 0 else f"{own * 2}other\n{own * 3}")
+    assert job.read("log") == (own * 4 if seconds < 0 else f"{own}other\n{own * 3}")

@@ -91,14 +91,12 @@ def test_the_manual_is_enough_to_read_the_sample():
     assert seen == {(0, 1), (1, 0), (2, 1), (3, 1)}
 
 
-def test_a_newer_format_is_refused_not_skipped(scene, monkeypatch):
+def test_a_newer_format_is_refused_not_skipped(scene):
     scene.claim()
-    with monkeypatch.context() as patch:
-        patch.setattr(sealing, "FORMAT", 2)
-        job_folder(scene).put(manifest_path(1), Manifest())
-        job_folder(scene).put("records/2", JobRecord())
+    job_folder(scene).put(manifest_path(1), Manifest(), sealing.FORMAT + 1)
+    job_folder(scene).put("records/2", JobRecord(), sealing.FORMAT + 1)
     for read in (scene.record, lambda: scene.reader(1)):
-        with refused(Cause.FAILED_PRECONDITION, "format 2", "Upgrade"):
+        with refused(Cause.FAILED_PRECONDITION, "format 3", "Upgrade"):
             read()
 
 

@@ -11,18 +11,17 @@ ALTERING = (Action.CUT, Action.REWRITE)
 
 
 def cases():
-    for role, found, *facts in itertools.product(ROLES, Found, *[(False, True)] * 7):
-        held, local, appending, shared, *since = facts
+    for role, found, *facts in itertools.product(ROLES, Found, *[(False, True)] * 9):
+        held, local, scratch, appending, shared, *since = facts
         file = SavedFile(role=role, mode=stat.S_IFREG, local=local, shared=shared and appending)
-        file.stream = "copy" if held or local else ""
-        file.relative_path = b"name"
+        file.stream, file.in_shared_scratch = "copy" if held or local else "", local and scratch
+        file.in_use = role != SavedFile.ROLE_NEARBY
         file.at_end = file.appending = appending and role == SavedFile.ROLE_OWN
         yield file, found, Since(*since), decide(file, found, Since(*since))
 
 
 def test_a_file_that_the_job_only_reads_is_never_altered():
-    read = [c for c in cases() if c[0].role == SavedFile.ROLE_READ and not c[2].is_jobs]
-    assert not [c for c in read if c[3] in ALTERING]
+    assert not [c for c in cases() if c[0].role == SavedFile.ROLE_READ and c[3] in ALTERING]
 
 
 def test_contents_come_only_from_a_copy():
@@ -31,13 +30,20 @@ def test_contents_come_only_from_a_copy():
 
 
 def test_what_others_appended_is_never_cut():
+    for file, found, since, action in cases():
+        if file.appending and found is Found.GROWN and (file.shared or not since.unlogged):
+            assert action is Action.LEAVE
+
+
+def test_nothing_is_put_over_what_another_wrote_later():
     for file, _, since, action in cases():
-        if file.appending or file.role != SavedFile.ROLE_OWN:
-            others = since.others_wrote or not since.job_ran_on or (file.appending and file.shared)
-            assert not (others and action is Action.CUT)
+        is_others = since.is_newer and not (since.unlogged or since.is_empty or since.accepts)
+        if is_others and (file.in_shared_scratch or not file.local):
+            assert action not in ALTERING
 
 
 def test_a_file_in_use_that_contradicts_the_job_is_never_passed_over():
-    for file, found, _, action in cases():
-        if file.role != SavedFile.ROLE_NEARBY and found in (Found.CHANGED, Found.MISSING):
+    for file, found, since, action in cases():
+        contradicts = found is Found.MISSING or (found is Found.CHANGED and not file.appending)
+        if file.in_use and contradicts and not since.accepts:
             assert action is not Action.LEAVE

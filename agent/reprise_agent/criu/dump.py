@@ -13,7 +13,7 @@ from typing import Protocol
 
 from reprise_agent.criu import stream
 from reprise_agent.criu.images import FILES, REMAPS
-from reprise_agent.criu.invocation import CriuFailed, Invocation, Toolkit, invoked
+from reprise_agent.criu.invocation import CriuFailed, Invocation, Preload, Toolkit, invoked
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import ALL_NAMESPACES, Entry
 from reprise_agent.store.background import Background
@@ -80,7 +80,8 @@ def dumped(
     with Entry(user) as entry:
         entry.join_namespaces(init, ALL_NAMESPACES)
         own = [f"--tree={processes.inner_pid(init.pid)}", f"--timeout={_FREEZE_SECONDS}"]
-        with invoked(toolkit, entry, "dump", [*own, "--leave-running", *arguments]) as started:
+        own += ["--leave-running", *arguments]
+        with invoked(toolkit, entry, "dump", own, preload=Preload("preload.so", {})) as started:
             criu, listener = started
             held, casualties = False, _Casualties(init, criu, sink)
             try:

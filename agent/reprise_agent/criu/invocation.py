@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from reprise_agent.criu import plugins, stream
 from reprise_agent.criu.features import kernel_features
@@ -26,7 +27,6 @@ _LONGEST_LOG = 4 << 20
 _LONGEST_READ = 1 << 18
 """More than the log's socket holds, so that no message is read in halves."""
 _SOCKETS = {"dump": "streamer-capture.sock", "restore": "streamer-serve.sock"}
-_PRELOAD = Path(__file__).with_name("preload.so")
 _LINK_REMAP = re.compile(rb"link_remap\.(\d+)\n\Z")
 
 
@@ -36,6 +36,11 @@ class Toolkit:
     folder: Path
     """Private to the agent, and kept between operations."""
     workdir: Callable[[Entry, Contents], AbstractContextManager[Workdir]]
+
+
+class Preload(NamedTuple):
+    name: str
+    environment: dict[str, str]
 
 
 class CriuFailed(RepriseError):
@@ -138,7 +143,12 @@ class Invocation:
 
 @contextmanager
 def invoked(
-    toolkit: Toolkit, entry: Entry, verb: str, arguments: Sequence[str], fds: Sequence[int] = ()
+    toolkit: Toolkit,
+    entry: Entry,
+    verb: str,
+    arguments: Sequence[str],
+    fds: Sequence[int] = (),
+    preload: Preload | None = None,
 ) -> Iterator[tuple[Invocation, socket.socket]]:
     """Starts CRIU, and gives the socket on which it will ask for image files."""
     with ExitStack() as stack:
@@ -167,9 +177,12 @@ def invoked(
         ]
         environment = {"PATH": SEARCH_PATH, "XDG_RUNTIME_DIR": workdir.folder}
         environment |= workdir.environment | {"REPRISE_HOLD": word}
-        if verb == "dump":  # By descriptor, since the job's mounts decide what a path means.
-            preload = stack.enter_context(_PRELOAD.open("rb")).fileno()
-            environment["LD_PRELOAD"], fds = f"/proc/self/fd/{preload}", [*fds, preload]
+        if preload:  # By descriptor, since the job's mounts decide what a path means.
+            library = stack.enter_context(
+                Path(__file__).with_name(preload.name).open("rb")
+            ).fileno()
+            environment |= {"LD_PRELOAD": f"/proc/self/fd/{library}", **preload.environment}
+            fds = [*fds, library]
         entry.keep_capabilities(workdir.capabilities)
         with criu_log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": criu_log, "stderr": criu_log}

@@ -11,7 +11,14 @@ from dataclasses import dataclass
 
 from reprise_agent.criu import stream
 from reprise_agent.criu.images import ImageSource
-from reprise_agent.criu.invocation import STALL_SECONDS, CriuFailed, Invocation, Toolkit, invoked
+from reprise_agent.criu.invocation import (
+    STALL_SECONDS,
+    CriuFailed,
+    Invocation,
+    Preload,
+    Toolkit,
+    invoked,
+)
 from reprise_agent.linux import clocks
 from reprise_agent.linux.entry import Entry
 from reprise_core.linux import processes
@@ -29,13 +36,23 @@ class Restored:
     init: Process
     _criu: Invocation
     _link: socket.socket
+    _logged: bool
 
     def resume(self) -> None:
+        if self._logged and not self._start_recorder():
+            raise CriuFailed("the job's recorder could not be started.", self._criu.log)
         self._criu.release()
         status = self._link.recv(1)
         if status != b"\0":
             self._criu.hang_up(1)
             raise CriuFailed("CRIU failed.", self._criu.log)
+
+    def _start_recorder(self) -> bool:
+        try:
+            self._link.send(b"\0")
+            return self._link.recv(1) == b"\0"
+        except ConnectionError:  # The keeper ends when CRIU dies.
+            return False
 
 
 @contextmanager
@@ -60,7 +77,9 @@ def restored(
     entry.start_keeper(keepers_link.fileno(), state.init_pid, state.spare_pid, offsets)
     arguments = ["--restore-detached", *arguments]
     feeders = _Feeders(source, report)
-    with link, keepers_link, invoked(toolkit, entry, "restore", arguments, fds) as (criu, listener):
+    trap = Preload("trap.so", {"REPRISE_INIT": str(state.init_pid)}) if state.trapped else None
+    invocation = invoked(toolkit, entry, "restore", arguments, fds, trap)
+    with link, keepers_link, invocation as (criu, listener):
         keepers_link.close()
         criu.process.wait(STALL_SECONDS)
         keeper = _meet_keeper(link, criu)
@@ -68,7 +87,7 @@ def restored(
             furnish(keeper)
             criu.serve_until_held(listener, feeders.serve, feeders.progress)
             feeders.progress()
-            yield Restored(keeper, _find_init(keeper, state), criu, link)
+            yield Restored(keeper, _find_init(keeper, state), criu, link, state.logged)
             link.send(b"\0")
         except BaseException:
             link.close()

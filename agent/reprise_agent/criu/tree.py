@@ -22,9 +22,9 @@ def describe_tree(pids: list[int], shim: Process, state: ProcessState) -> None:
     state.monotonic_ns, state.boottime_ns = clocks["monotonic"], clocks["boottime"]
     state.gid = int(init["Gid"][0])
     state.groups.extend(map(int, init["Groups"]))
-    # Init may have added one, and may have more from an earlier shim than this one has.
+    # Init may have added its own, and may have more from an earlier shim than this one has.
     filters = processes.seccomp_filters
-    state.seccomp_filters = max(filters(shim.pid), filters(pids[0]) - 1)
+    state.seccomp_filters = max(filters(shim.pid), filters(pids[0]) - 1 - state.trapped)
 
 
 def spare_pid(taken: set[int]) -> int:

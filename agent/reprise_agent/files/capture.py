@@ -4,31 +4,21 @@ import contextlib
 import os
 import stat
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 
-from reprise_agent.files.authorship import appends_to, scripts, working_files
-from reprise_agent.files.other_writers import OtherWriters
-from reprise_agent.files.places import (
-    Places,
-    closed_files,
-    inside,
-    is_system,
-    lineage,
-    rotated_from,
-    small_folder,
-)
+from reprise_agent.files.copies import STREAM, add_copy
+from reprise_agent.files.places import Places, closed_files, inside, is_system, small_folder
 from reprise_agent.files.usage import Use
-from reprise_agent.files.view import View, sample, shown
+from reprise_agent.files.view import View, lineage, sample, shown
 from reprise_agent.image.writer import Writer
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.process_pb2 import SavedFile, SavedFiles
 
-STREAM = "reprise-files"
 LARGEST_OPEN = 64 << 20
-"""Of a file that the job has open on shared storage. A larger one is only noted."""
+"""Of a file that the job has open on shared storage. A larger one is left to the undo log."""
 ALL_OPEN = 512 << 20
+_MOST_GONE = 10_000
 LARGEST_LIBRARY = 256 << 20
 DRIVER_LIBRARIES = (b"libcuda.", b"libnvidia-")
 """They must match the node's kernel module, so an old copy is of no use."""
@@ -39,18 +29,17 @@ class FrozenFiles:
     view: View
     places: Places
     uses: Mapping[bytes, Use]
-    other_writers: OtherWriters
-    commands: list[tuple[bytes, list[bytes]]]
-    """Each process's folder and arguments."""
+    working_folders: set[bytes]
     since_ns: int
     """When this run began."""
     earlier: Mapping[bytes, SavedFile]
-    """Of the last checkpoint."""
+    """Of the last checkpoint, as is the next."""
+    gone: Sequence[SavedFile]
     supplied: set[bytes]
     """What Reprise gave the job to read or run. An upgrade may replace it, and a drill has no shim
     to make it again, so it is copied wherever it is."""
-    private: bytes
-    """The folder of the private copies that an earlier restore gave the job."""
+    private: set[bytes]
+    """What no other job may share: the copies that a restore gave it, and its log's table."""
 
 
 def capture(frozen: FrozenFiles, writer: Writer) -> SavedFiles:
@@ -58,13 +47,12 @@ def capture(frozen: FrozenFiles, writer: Writer) -> SavedFiles:
         taken_ns=time.time_ns(),
         own_folders=sorted(frozen.places.own),
         scratch_folders=sorted(frozen.places.scratch),
-        working_folders=sorted({folder for folder, _ in frozen.commands}),
         excluded=frozen.places.excluded,
         removed=frozen.places.removed,
     )
     copier = _Copier(frozen, writer)
-    for file in _all_described(frozen):
-        path = file.path
+    for path, status in sorted(dict(_candidates(frozen)).items()):
+        file = _described(frozen, path, status)
         try:
             if stat.S_ISREG(file.mode):
                 copier.add(file)
@@ -80,32 +68,25 @@ def capture(frozen: FrozenFiles, writer: Writer) -> SavedFiles:
                 "Make it readable, or leave it out with --exclude.",
             ) from None
         saved.files.append(file)
+    saved.gone.extend(_gone(frozen)[:_MOST_GONE])
     writer.add_bytes(STREAM, saved.SerializeToString())
     return saved
 
 
-def _all_described(frozen: FrozenFiles) -> list[SavedFile]:
-    files = {path: _described(frozen, path, status) for path, status in _candidates(frozen)}
-    folders = {folder for folder, _ in frozen.commands}
-    known = {step for path in frozen.earlier for step in lineage(path)}
-    found = working_files(frozen.view, frozen.places, folders, frozen.since_ns, known)
-    text = cache(lambda: scripts(frozen.view, frozen.commands))
-    for path, status, relative in found:
-        file = files.setdefault(path, _described(frozen, path, status))
-        if file.role == SavedFile.ROLE_NEARBY and path not in frozen.other_writers.used:
-            file.relative_path, file.in_script = relative, relative in text()
-        elif file.role == SavedFile.ROLE_READ and path not in frozen.other_writers.written:
-            file.relative_path, file.in_script = relative, appends_to(text(), relative)
-    return [file for _, file in sorted(files.items())]
+def _gone(frozen: FrozenFiles) -> list[SavedFile]:
+    """The latest first."""
+    own = (f for f in frozen.earlier.values() if f.in_shared_scratch and f.role == f.ROLE_OWN)
+    noted = [SavedFile(path=file.path, mode=file.mode, mtime_ns=file.mtime_ns) for file in own]
+    with contextlib.suppress(PermissionError):
+        return [file for file in (*noted, *frozen.gone) if not frozen.view.status(file.path)]
+    return list(frozen.gone)
 
 
 def _candidates(frozen: FrozenFiles) -> Iterator[tuple[bytes, os.stat_result]]:
     view, places = frozen.view, frozen.places
-    used = {step for path in frozen.uses for step in lineage(path)}
-    foreign = {step for path in frozen.other_writers.used for step in lineage(path)} - used
-    working = {folder for folder, _ in frozen.commands}
-    known = set(frozen.earlier).union(*(small_folder(view, places, top) for top in working))
-    found = dict(closed_files(view, places, frozen.since_ns, known, foreign))
+    known = set().union(*(small_folder(view, places, top) for top in frozen.working_folders))
+    known |= {p for p, file in frozen.earlier.items() if file.local and places.is_local(p)}
+    found = dict(closed_files(view, places, frozen.since_ns, known))
     yield from found.items()
     folders = {step for path in (*found, *frozen.uses) for step in lineage(os.path.dirname(path))}
     for path in {*frozen.uses, *filter(places.is_local, folders)} - set(found):
@@ -115,11 +96,11 @@ def _candidates(frozen: FrozenFiles) -> Iterator[tuple[bytes, os.stat_result]]:
 
 
 def _described(frozen: FrozenFiles, path: bytes, status: os.stat_result) -> SavedFile:
-    use = frozen.uses.get(path)
+    use, places = frozen.uses.get(path), frozen.places
     file = SavedFile(
         path=path,
         role=_role(frozen, path, use),
-        local=frozen.places.is_local(path),
+        local=places.is_local(path),
         mode=status.st_mode,
         size=status.st_size,
         mtime_ns=status.st_mtime_ns,
@@ -128,22 +109,19 @@ def _described(frozen: FrozenFiles, path: bytes, status: os.stat_result) -> Save
         inode=status.st_ino,
         in_use=use is not None,
     )
+    file.in_shared_scratch = file.local and not (path in places.layer or inside(path, places.own))
     if use and use.written:
         file.at_end, file.appending = use.at_end(file.size), use.appending
+        file.mapped_for_writing = use.mapped_for_writing
         # After an append the position is the end, until somebody else appends.
         overtaken = 0 < max((writer.position for writer in use.writers), default=0) < file.size
         before = path in frozen.earlier and frozen.earlier[path].shared
-        file.shared = file.appending and (
-            overtaken or before or path in frozen.other_writers.written
-        )
-    elif file.role == SavedFile.ROLE_NEARBY and path not in frozen.other_writers.used:
-        log = frozen.uses.get(rotated_from(path) or b"")
-        file.rotated = bool(log and log.written)
+        file.shared = file.appending and (overtaken or before)
     return file
 
 
 def _role(frozen: FrozenFiles, path: bytes, use: Use | None) -> SavedFile.Role.ValueType:
-    if use and (path in frozen.view.nameless or inside(path, [frozen.private])):
+    if use and (path in frozen.view.nameless or inside(path, frozen.private)):
         return SavedFile.ROLE_PRIVATE
     if (use and use.written) or frozen.places.is_own(path):
         return SavedFile.ROLE_OWN
@@ -160,18 +138,18 @@ class _Copier:
     def add(self, file: SavedFile) -> None:
         twin = self._by_inode.get((file.device, file.inode))
         if twin and twin.stream:
-            file.stream, file.sample = twin.stream, twin.sample
+            file.stream = twin.stream
+            _take_over(file, twin)
             return
         stream = f"reprise-file-{file.device:x}-{file.inode:x}" if self._is_held(file) else ""
-        earlier = self._unchanged(file)
+        file.stream, earlier = stream, self._unchanged(file)
         if earlier and (not stream or self._writer.reuse(stream, earlier.stream)):
-            file.sample = earlier.sample
+            _take_over(file, earlier)
         else:
             with self._frozen.view.opened(file.path) as fd:
                 file.sample = sample(fd, file.size)
                 if stream:
-                    self._writer.add_file(stream, fd, file.size)
-        file.stream = stream
+                    add_copy(self._writer, file, fd)
         self._by_inode[file.device, file.inode] = file
 
     def _unchanged(self, file: SavedFile) -> SavedFile | None:
@@ -188,9 +166,10 @@ class _Copier:
         frozen = self._frozen
         if file.local or file.role == SavedFile.ROLE_PRIVATE or file.path in frozen.supplied:
             return True
-        closed = file.role == SavedFile.ROLE_NEARBY and not file.rotated
-        if closed or frozen.places.is_excluded(file.path):
+        if frozen.places.is_excluded(file.path):
             return False
+        if file.mapped_for_writing:  # No log sees its changes. Only its new chunks take room.
+            return True
         if file.role == SavedFile.ROLE_READ and frozen.uses[file.path].mapped:
             driver = os.path.basename(file.path).startswith(DRIVER_LIBRARIES)
             updatable = is_system(file.path) and frozen.places.updatable
@@ -199,3 +178,9 @@ class _Copier:
             return False
         self._allowance -= file.size
         return True
+
+
+def _take_over(file: SavedFile, same: SavedFile) -> None:
+    file.sample = same.sample
+    if same.HasField("extents"):
+        file.extents.CopyFrom(same.extents)

@@ -2,23 +2,24 @@
 
 import contextlib
 import hashlib
-import itertools
 import os
-import re
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Self
 
-from reprise_agent.files.view import View, blocks
+from reprise_agent.files import patches
+from reprise_agent.files.copies import Pieces, differences, write_pieces
+from reprise_agent.files.undone import Undone
+from reprise_agent.files.view import View
 from reprise_proto.v1.process_pb2 import SavedFile
-
-_LONGEST_STEM = 230
+from reprise_proto.v1.undo_pb2 import Patch
 
 
 class Changes:
-    def __init__(self, view: View, author: str) -> None:
+    def __init__(self, view: View, author: str, undone: Undone) -> None:
         """`author` is the same at each restore of a job's part, and no other's."""
         self._view = view
+        self._undone = undone
         self._drafts = b".reprise-%s-" % hashlib.sha256(author.encode()).hexdigest()[:12].encode()
         self._swept: set[bytes] = set()
         self._undo: list[Callable[[], object]] = []
@@ -28,10 +29,12 @@ class Changes:
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         while error and self._undo:
-            with contextlib.suppress(OSError):  # The bytes are then still in the file beside.
+            try:
                 self._undo.pop()()
+            except OSError:  # The bytes are then still among the undone.
+                self._undone.is_needed = True
 
-    def create(self, file: SavedFile, path: bytes, chunks: Iterable[memoryview]) -> None:
+    def create(self, file: SavedFile, path: bytes, content: Pieces) -> None:
         """Under a draft's name first, or a crash would leave half a file that passes for whole."""
         view, place = self._view, self._view.at(path)
         if stat.S_ISDIR(file.mode):
@@ -43,7 +46,7 @@ class Changes:
         elif stat.S_ISFIFO(file.mode):
             view.do(os.mkfifo, place)
         else:
-            self._write_new(path, chunks)
+            self._write_new(path, content, file.size)
         self._undo.append(lambda: view.do(os.unlink, place))
         self.stamp(file, path)
 
@@ -58,41 +61,43 @@ class Changes:
             self._view.do(os.chmod, place, stat.S_IMODE(file.mode))
         self._view.do(os.utime, place, ns=(file.mtime_ns, file.mtime_ns), follow_symlinks=False)
 
-    def move_aside(self, path: bytes) -> bytes:
-        view, beside = self._view, self._beside(path)
-        view.do(os.rename, view.at(path), view.at(beside))
-        self._undo.append(lambda: view.do(os.rename, view.at(beside), view.at(path)))
-        return beside
+    def set_aside(self, path: bytes) -> None:
+        kept = self._undone.place_for(path)
+        self._view.move(path, kept)
+        self._undo.append(lambda: self._view.move(kept, path))
 
-    def overwrite(self, path: bytes, chunks: Iterable[memoryview]) -> bytes:
-        """In place, for the sake of its other names and of those who have it open."""
-        self._keep_time(path)
-        beside = self._save(path, 0, None)
-        self._undo.append(lambda: self._return(beside, path, 0))
-        with self._view.opened(path, os.O_WRONLY) as fd:
-            self._view.do(os.ftruncate, fd, self._view.write(fd, 0, chunks))
-        return beside
+    def overwrite(self, file: SavedFile, content: Pieces) -> None:
+        """Only where it differs."""
+        view, after = self._view, Patch.Side(size=file.size, mode=file.mode, mtime_ns=file.mtime_ns)
+        draft = self.new_draft(self._undone.folder_for(file.path))
+        with view.opened(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as staged:
+            try:
+                with view.opened(file.path) as fd:
+                    for start, end, data in differences(fd, content, file.size):
+                        extent = after.extents.add(offset=start, size=end - start)
+                        extent.source, extent.source_offset = draft if data else b"", start
+                        view.write(staged, start, [data])
+                self._patch(file.path, after, shared=False)
+            finally:
+                self.discard(draft)
 
-    def cut(self, path: bytes, start: int, end: int) -> bytes:
+    def cut(self, path: bytes, start: int, end: int) -> None:
         """What follows `end` moves up."""
-        self._keep_time(path)
-        view, beside = self._view, self._save(path, start, end)
-        with view.opened(path, os.O_RDWR) as fd:
-            later = b"".join(blocks(fd, end))
-            self._undo.append(lambda: self._return(beside, path, start, later))
-            view.do(os.ftruncate, fd, view.write(fd, start, [later]))
-        return beside
+        status = self._view.do(os.lstat, self._view.at(path))
+        after = Patch.Side(size=start + status.st_size - end, mode=status.st_mode)
+        if end < status.st_size:
+            after.extents.add(offset=start, size=after.size - start, source=path, source_offset=end)
+        self._patch(path, after, shared=True)
 
-    def discard(self, beside: bytes) -> None:
-        """Only once nothing is to be taken back."""
-        self._view.do(os.unlink, self._view.at(beside))
+    def discard(self, draft: bytes) -> None:
+        self._view.do(os.unlink, self._view.at(draft))
 
-    def _keep_time(self, path: bytes) -> None:
-        """The next try tells by it whether the job could have been the last to write."""
-        view, place = self._view, self._view.at(path)
-        status = view.do(os.lstat, place)
-        times = (status.st_atime_ns, status.st_mtime_ns)
-        self._undo.append(lambda: view.do(os.utime, place, ns=times, follow_symlinks=False))
+    def _patch(self, path: bytes, after: Patch.Side, *, shared: bool) -> None:
+        view, kept = self._view, self._undone.place_for(path)
+        status = view.do(os.lstat, view.at(path))
+        patch = patches.prepare(view, path, after, status, kept, shared=shared)
+        self._undo.append(lambda: patches.apply(view, patch, forward=False))
+        patches.apply(view, patch)
 
     def _make_folder(self, path: bytes) -> None:
         view = self._view
@@ -101,26 +106,11 @@ class Changes:
             view.do(os.mkdir, view.at(path), 0o700)
             self._undo.append(lambda: view.do(os.rmdir, view.at(path)))
 
-    def _save(self, path: bytes, start: int, end: int | None) -> bytes:
-        beside = self._beside(path)
-        with self._view.opened(path) as fd:
-            self._write_new(beside, blocks(fd, start, end))
-        return beside
-
-    def _return(self, beside: bytes, path: bytes, start: int, later: bytes = b"") -> None:
-        view = self._view
-        with view.opened(beside) as source, view.opened(path, os.O_WRONLY) as fd:
-            view.do(os.ftruncate, fd, view.write(fd, start, [*blocks(source), later]))
-            os.fsync(fd)
-        view.do(os.unlink, view.at(beside))
-
-    def _write_new(self, path: bytes, chunks: Iterable[bytes | memoryview]) -> None:
+    def _write_new(self, path: bytes, content: Pieces, size: int) -> None:
         view, draft = self._view, self.new_draft(os.path.dirname(path))
         try:
             with view.opened(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as fd:
-                view.write(fd, 0, chunks)
-                if is_beside(path):
-                    os.fsync(fd)  # It is about to be the only copy.
+                write_pieces(view, fd, content, size)
             view.do(os.rename, view.at(draft), view.at(path))
         except BaseException:
             with contextlib.suppress(OSError):
@@ -137,14 +127,3 @@ class Changes:
                     if name.startswith(self._drafts):
                         view.do(os.unlink, view.at(os.path.join(folder, name)))
         return os.path.join(folder, self._drafts + os.urandom(6).hex().encode())
-
-    def _beside(self, path: bytes) -> bytes:
-        folder, name = os.path.split(path)
-        stem = os.path.join(folder, name[:_LONGEST_STEM])
-        names = (b"%s.reprise-%d" % (stem, number) for number in itertools.count(1))
-        return next(free for free in names if not self._view.status(free))
-
-
-def is_beside(path: bytes) -> bool:
-    """Or a draft."""
-    return bool(re.search(rb"(\.reprise-\d+|/\.reprise-[0-9a-f-]+)\Z", path))

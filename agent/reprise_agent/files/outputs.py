@@ -12,12 +12,12 @@ import stat
 import termios
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import BinaryIO
 
 from reprise_agent.criu.channels import opened_pipe
 from reprise_agent.files.changes import Changes
-from reprise_agent.files.other_writers import OtherWriters
-from reprise_agent.files.rollback import LastRun
+from reprise_agent.files.last_run import LastRun
 from reprise_agent.files.view import shown, view_of
 from reprise_agent.image.reader import Reader
 from reprise_agent.image.writer import Writer
@@ -30,7 +30,7 @@ LARGEST_KEPT = 256 << 20
 _RELAY_SECONDS = 10
 
 
-def capture(job: Job, writer: Writer, state: ProcessState, other_writers: OtherWriters) -> None:
+def capture(job: Job, writer: Writer, state: ProcessState) -> None:
     for fd in (1, 2):
         with _output(job, fd, "rb") as file:
             if file is None or any(_path(file) == output.path for output in state.outputs):
@@ -38,13 +38,14 @@ def capture(job: Job, writer: Writer, state: ProcessState, other_writers: OtherW
             if state.channels[fd].kind == Channel.KIND_PIPE:
                 _await_relay(job, fd)
             output = state.outputs.add(path=_path(file), size=os.fstat(file.fileno()).st_size)
-            output.shared = output.path in other_writers.written
             if output.size <= LARGEST_KEPT:
                 output.stream = f"reprise-output-{fd}"
                 writer.add_file(output.stream, file.fileno(), output.size)
 
 
-def put_back(job: Job, reader: Reader, before: LastRun) -> list[str]:
+def put_back(
+    job: Job, reader: Reader, before: LastRun, changes: Changes | None = None, logged: bool = False
+) -> list[str]:
     """Returns what the user should know. Trouble here is no reason to lose the job."""
     saved = {output.path: output for output in reader.manifest.parts[0].process.outputs}
     notices = []
@@ -53,29 +54,31 @@ def put_back(job: Job, reader: Reader, before: LastRun) -> list[str]:
             if file is None or (output := saved.pop(_path(file), None)) is None:
                 continue
             try:
-                if _begins_with(file, output, reader):
-                    notices += _cut_repeats(job, output, before)
-                elif output.stream:
-                    _prepend(job, file, reader.read_bytes(output.stream))
-                else:
-                    notices.append(_too_large(output))
+                if not _begins_with(file, output, reader):
+                    if output.stream:
+                        _prepend(job, file, reader.read_bytes(output.stream))
+                    else:
+                        notices.append(_too_large(output))
+                elif changes and before.ran_on and not (logged and _appends(job, fd)):
+                    _cut_repeats(job, output, before, changes)
             except OSError as error:
                 notices.append(f"cannot put {shown(output.path)} in order: {error.strerror}.")
     return notices
 
 
-def _cut_repeats(job: Job, output: OutputFile, before: LastRun) -> list[str]:
+def _appends(job: Job, fd: int) -> bool:
+    """Then the shim has the undo log note each write, since others may append too."""
+    flags = Path(f"/proc/{job.shim.pid}/fdinfo/{fd}").read_text().split()[3]
+    return bool(int(flags, 8) & os.O_APPEND)
+
+
+def _cut_repeats(job: Job, output: OutputFile, before: LastRun, changes: Changes) -> None:
     """The job is about to print again what it printed after the checkpoint."""
     found = next((f for f in job.run.request.process.outputs if f.path == output.path), None)
-    if not before.ran_on or found is None or found.size <= output.size:
-        return []
-    name = shown(output.path)
-    with view_of(job.shim.pid, job.user) as view, Changes(view, job.author) as changes:
-        if output.shared or before.others_wrote(view, output.path, found.mtime_ns):
-            return [f"others write to {name} too, so it was not cut: lines may repeat."]
-        beside = changes.cut(output.path, output.size, found.size)
-    size = format_size(found.size - output.size)
-    return [f"cut {size} of later writing off {name}, into {shown(beside)}."]
+    if found and found.size > output.size and not output.shared:
+        with view_of(job.shim.pid, job.user) as view:
+            if not before.ended_before(view, output.path, found.mtime_ns):
+                changes.cut(output.path, output.size, found.size)
 
 
 @contextlib.contextmanager

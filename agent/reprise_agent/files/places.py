@@ -1,9 +1,4 @@
-"""Which folders a job's closed files are looked for in, and which files there are the job's.
-
-The kernel does not record who made a file. In a folder that jobs share, a file counts as the
-job's if its user owns it, no other process is using it, and it changed during the run or is in a
-small working folder.
-"""
+"""Which files are local to a job's node, and which of those are the job's."""
 
 import fnmatch
 import os
@@ -15,12 +10,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from reprise_agent.files.changes import is_beside
-from reprise_agent.files.view import View
+from reprise_agent.files.view import View, lineage
 
 SHARED = (b"/tmp", b"/dev/shm")
 _SYSTEM = (b"/usr", b"/lib", b"/lib64", b"/bin", b"/sbin", b"/etc", b"/var/lib", b"/var/cache")
-_ROTATION = re.compile(rb"(.*?)[.-][0-9][-0-9_]*(\.(gz|bz2|xz|zst|zip))?", re.DOTALL)
+_OURS = re.compile(rb"/\.reprise-(undo-[0-9]+|[0-9a-f-]+)(/|\Z)")
+"""The undo log's folders, and drafts."""
 _SMALL_BYTES, _SMALL_ENTRIES = 256 << 20, 5000
 _MOST_OLD_ENTRIES = 50_000
 """The job is frozen while folders are searched, and a user's old files can be countless."""
@@ -46,12 +41,23 @@ class Places:
     """Those of its own folders that a scheduler made."""
     updatable: bool = False
     """The system's libraries may be replaced while the job waits, as an image's are not."""
+    unlogged: tuple[bytes, ...] = ()
+    """Folders that need no undo log. "/" stands for its mount alone."""
+    made: frozenset[bytes] = frozenset()
+    """What it made in the shared folders, with all that is in them."""
+    written: frozenset[bytes] = frozenset()
+    """What was there already, and it opened for writing."""
+    is_exact: bool = False
+    """Otherwise nobody saw what it made, and all that its user has changed there must travel."""
 
     def is_own(self, path: bytes) -> bool:
-        return (path in self.layer or inside(path, self.own)) and not self.is_excluded(path)
+        made = not self.made.isdisjoint(lineage(path)) and inside(path, self.shared)
+        listed = made or path in self.layer or inside(path, self.own)
+        return listed and not self.is_excluded(path)
 
     def is_excluded(self, path: bytes) -> bool:
-        return inside(path, self.excluded) or any(map(self._pattern.match, lineage(path)))
+        listed = inside(path, self.excluded) or any(map(self._pattern.match, lineage(path)))
+        return listed or bool(_OURS.search(path))
 
     @cached_property
     def _pattern(self) -> "re.Pattern[bytes]":
@@ -63,21 +69,8 @@ class Places:
         return listed and not self.is_excluded(path)
 
 
-def lineage(path: bytes) -> Iterator[bytes]:
-    """The path, and each folder above it but the root."""
-    while path.strip(b"/"):
-        yield path
-        path = os.path.dirname(path)
-
-
 def inside(path: bytes, folders: Iterable[bytes]) -> bool:
     return any(path == folder or path.startswith(folder + b"/") for folder in folders)
-
-
-def rotated_from(path: bytes) -> bytes | None:
-    """The log of which it would be an earlier part, as `log.1` and `log.2031-05-17.gz` are."""
-    match = _ROTATION.fullmatch(path)
-    return match[1] if match else None
 
 
 def is_system(path: bytes) -> bool:
@@ -86,20 +79,26 @@ def is_system(path: bytes) -> bool:
 
 
 def closed_files(
-    view: View, places: Places, since_ns: int, known: set[bytes], foreign: set[bytes]
+    view: View, places: Places, since_ns: int, known: set[bytes]
 ) -> Iterator[tuple[bytes, os.stat_result]]:
-    """`known` are the job's whatever their age. `foreign` are in use by others alone."""
-    roots = {root for root in places.own | places.shared if not places.is_excluded(root)}
-    singles = {*(roots & places.own), *filter(places.is_own, places.layer)}
-    yield from ((path, status) for path in singles if (status := view.status(path)))
+    """Those that travel. `known` do whatever their age."""
+    tops = {top for top in places.own | places.made if places.is_own(top)}
+    singles = {
+        *tops,
+        *filter(places.is_own, places.layer),
+        *filter(places.is_local, places.written),
+    }
+    singles |= known if places.is_exact else set()
+    found = [(path, status) for path in singles if (status := view.status(path))]
+    yield from found
+    folders = [path for path, status in found if path in tops and stat.S_ISDIR(status.st_mode)]
+    roots = set(folders) if places.is_exact else {*folders, *filter(places.is_local, places.shared)}
     old_entries, pending = 0, deque(sorted(roots))
     while pending:
         folder = pending.popleft()
-        entries, own = view.entries(folder), inside(folder, places.own)
+        entries, own = view.entries(folder), places.is_own(folder)
         for path, status in () if _is_in_a_store(entries) else entries:
-            # What a restore saved stays on its node, or each restore would enlarge the image.
-            not_the_jobs = status.st_uid != view.user.uid or path in foreign or is_beside(path)
-            others = not own and not_the_jobs
+            others = not own and status.st_uid != view.user.uid
             if others or path in roots or places.is_excluded(path):
                 continue
             if own or path in known or view.changed_since(path, status, since_ns):

@@ -2,16 +2,25 @@
 
 import contextlib
 import os
+import shlex
 import stat
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 from reprise_agent.criu.images import REMAPS, Edited, Image
-from reprise_agent.files import scratch, usage
-from reprise_agent.files.carry import Folders
+from reprise_agent.files import outputs, scratch, usage
 from reprise_agent.files.changes import Changes
-from reprise_agent.files.places import lineage
-from reprise_agent.files.rollback import LastRun, Rollback, saved_files
-from reprise_agent.files.view import View, shown, view_of
+from reprise_agent.files.copies import pieces, saved_files
+from reprise_agent.files.folders import Folders
+from reprise_agent.files.last_run import LastRun
+from reprise_agent.files.rollback import Rollback, naming
+from reprise_agent.files.undo.recording import begin, hearing, new_stretch
+from reprise_agent.files.undo.stretches import Stretches
+from reprise_agent.files.undo.table import table_of
+from reprise_agent.files.undo.undoing import Undoing
+from reprise_agent.files.undone import Undone
+from reprise_agent.files.view import View, few, lineage, shown, view_of
 from reprise_agent.image.reader import Reader
 from reprise_agent.job import Job
 from reprise_agent.linux import cgroups
@@ -28,26 +37,96 @@ class RestoredFiles:
     """
 
     def __init__(
-        self, job: Job, folders: Folders, reader: Reader, view: View, before: LastRun
+        self, job: Job, folders: Folders, reader: Reader, view: View, stretches: Stretches
     ) -> None:
         self._job = job
+        self._folders = folders
         self._reader = reader
         self._view = view
+        self._stretches = stretches
         self._private = bytes(folders.private_folder)
         self._saved = saved_files(reader)
         present = folders.scratch([]).own
         self.moved = view.moved = scratch.moves(view, self._saved.scratch_folders, present)
-        self.rollback = Rollback(view, reader, self._saved, before)
-        self._copies = {
-            file.path: (file, b"%s/%d/%s" % (self._private, number, os.path.basename(file.path)))
-            for number, file in enumerate(self.rollback.private)
-        }
+        self._undone = Undone(view, partial(stretches.folder_for, view), stretches.register_undone)
+        self._undoing = Undoing(job, view, stretches, self._undone, reader.manifest.sequence)
+        self._copies: dict[bytes, tuple[SavedFile, bytes]] = {}
         self._named: dict[bytes, bytes] = {}
+        self._notices: list[str] = []
+        self._logged = reader.manifest.parts[0].process.logged
+
+    @contextlib.contextmanager
+    def rolled_back(self, before: LastRun) -> Iterator[None]:
+        """First by the undo log, and then by the image. Taken back if the block fails."""
+        job, view, undoing = self._job, self._view, self._undoing
+        is_drill = self._stretches.read_only  # The live job has gone on since its log was read.
+        with contextlib.ExitStack() as stack:
+            stack.push(lambda error, *_: self._undone.discard() if error else None)
+            with naming(b"the job's files"):
+                undoing.finish_earlier()
+                self._before = before = undoing.bounded(before)
+                # One that was copied from another job's has no log until it has run.
+                self._logged &= self._reader.manifest.reason != "from" or undoing.has_log
+                if self._logged:
+                    stack.enter_context(undoing.applied(self._saved, before))
+            logged = self._logged and not is_drill
+            accepts = job.run.request.process.accept_changed_files
+            rollback = Rollback(
+                view, self._reader, self._saved, before, logged=logged, accepts=accepts
+            )
+            rollback.apply(stack.enter_context(self._changes(view)))
+            self._copies = {
+                file.path: (file, b"%s/%d/%s" % (self._private, n, os.path.basename(file.path)))
+                for n, file in enumerate(rollback.private)
+            }
+            self._notices = [*undoing.notices, *rollback.notices]
+            yield
+
+    @contextlib.contextmanager
+    def logging(self, init: Process) -> Iterator[None]:
+        """Entered while CRIU holds the job. From then on what the log has undone stays so."""
+        job, stretches, view = self._job, self._stretches, self._view
+        with table_of(init, job.user) as table:
+            if table:
+                table.reset()
+            if not stretches.read_only:
+                self._undoing.commit()
+            if stretches.read_only or not table:
+                yield
+                return
+            places = self._folders.places(view, pids := init.tree(), None)
+            places = replace(places, unlogged=(*places.unlogged, *self.moved))
+            sequence, left_behind = self._undoing.sequence, self._undoing.left_behind
+            begin(
+                table, stretches, new_stretch(view, stretches, sequence, left_behind), places, pids
+            )
+            with hearing(job, table, stretches, self._notices):
+                yield
+
+    def put_back_output(self) -> None:
+        changes = self._changes(self._view)
+        self._notices += outputs.put_back(
+            self._job, self._reader, self._before, changes, self._logged
+        )
+
+    def notices(self) -> list[str]:
+        """For the user."""
+        kept, said = self._undone.kept, list(self._notices)
+        if changed := [shown(path) for path in dict.fromkeys([*kept, *self._undoing.returned])]:
+            verb = shlex.join(["reprise", "undone", self._job.name])
+            hint = [f"`{verb}` lists what was taken out."] if kept else []
+            said.append("\n".join(["undid later changes to:", *few(changed), *hint]))
+        if self._before.ran_on and not self._logged and self._reader.manifest.reason != "from":
+            said.append("this job began without an undo log, so only its open files went back.")
+        return said
+
+    def _changes(self, view: View) -> Changes:
+        return Changes(view, self._job.author, self._undone)
 
     @contextlib.contextmanager
     def nameless_files_named(self) -> Iterator[None]:
         """For as long as CRIU needs to open them."""
-        changes = Changes(self._view, self._job.author)
+        changes = self._changes(self._view)
         with contextlib.ExitStack() as stack:
             for path in [path for path in self._copies if usage.is_nameless(path)]:
                 if folder := self._writable_folder(os.path.dirname(path)):
@@ -79,13 +158,13 @@ class RestoredFiles:
 
     def furnish(self, keeper: Process) -> None:
         job = self._job
-        with view_of(keeper.pid, job.user) as view, Changes(view, job.author) as changes:
+        with view_of(keeper.pid, job.user) as view, self._changes(view) as changes:
             for file, path in self._copies.values():
                 self._copy(changes, file, path)
 
     def _copy(self, changes: Changes, file: SavedFile, path: bytes) -> None:
-        copy = SavedFile(mode=stat.S_IFREG | 0o700, mtime_ns=file.mtime_ns)
-        changes.create(copy, path, self.rollback.content(file))
+        copy = SavedFile(mode=stat.S_IFREG | 0o700, mtime_ns=file.mtime_ns, size=file.size)
+        changes.create(copy, path, pieces(self._reader, file))
 
     def _writable_folder(self, former: bytes) -> bytes | None:
         """That one, or if it is gone the nearest above it."""
@@ -125,10 +204,10 @@ class RestoredFiles:
 
 @contextlib.contextmanager
 def rolled_back(
-    job: Job, folders: Folders, reader: Reader, before: LastRun
+    job: Job, folders: Folders, reader: Reader, stretches: Stretches, before: LastRun
 ) -> Iterator[RestoredFiles]:
     with view_of(job.place.pid, job.user) as view:
         folders.prepare_restore(view, reader)
-        restored_files = RestoredFiles(job, folders, reader, view, before)
-        with restored_files.rollback.applied(job.author):
-            yield restored_files
+        files = RestoredFiles(job, folders, reader, view, stretches)
+        with files.rolled_back(before):
+            yield files

@@ -1,206 +1,162 @@
-"""Making the files agree with a checkpoint. All is decided before anything is changed."""
+"""Making the files that a checkpoint lists agree with it. All is decided before any is changed."""
 
 import contextlib
 import os
 import stat
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Iterable, Iterator
 
-from reprise_agent.files.authorship import remembered
-from reprise_agent.files.capture import STREAM
+from reprise_agent.files.capture import LARGEST_OPEN
 from reprise_agent.files.changes import Changes
-from reprise_agent.files.newcomers import Newcomers
-from reprise_agent.files.places import inside, rotated_from
+from reprise_agent.files.copies import differences, pieces
+from reprise_agent.files.last_run import LastRun
+from reprise_agent.files.places import Places, inside
+from reprise_agent.files.undo.undoing import ACCEPT
 from reprise_agent.files.verdict import Action, Found, Since, decide
-from reprise_agent.files.view import View, sample, shown
+from reprise_agent.files.view import View, few, sample, shown
 from reprise_agent.image.reader import Reader
 from reprise_proto.errors import RepriseError
-from reprise_proto.units import format_size
 from reprise_proto.v1.process_pb2 import SavedFile, SavedFiles
-
-_MOST_NAMED = 10
-
-
-class OtherJobs(Protocol):
-    """The user's other work since the checkpoint. Asking can be slow."""
-
-    def shares_folder(self) -> bool: ...
-    def writes(self, path: bytes) -> bool: ...
-
-
-@dataclass(frozen=True)
-class LastRun:
-    ran_on: bool
-    """It may have written after this checkpoint."""
-    ended_by: float = 0
-    """By this node's clock."""
-    other_jobs: OtherJobs | None = None
-
-    def others_wrote(self, view: View, path: bytes, mtime_ns: int) -> bool:
-        status, ended_ns = view.status(path) if self.ended_by else None, int(1e9 * self.ended_by)
-        if status and view.skew(path, status.st_dev).is_after(mtime_ns, ended_ns):
-            return True
-        return bool(self.other_jobs and self.other_jobs.writes(path))
-
-
-def saved_files(reader: Reader) -> SavedFiles:
-    return SavedFiles.FromString(reader.read_bytes(STREAM))
 
 
 class Rollback:
-    def __init__(self, view: View, reader: Reader, saved: SavedFiles, last_run: LastRun) -> None:
-        """Raises if a file contradicts the job's memory and cannot be put right."""
+    def __init__(
+        self,
+        view: View,
+        reader: Reader,
+        saved: SavedFiles,
+        last_run: LastRun,
+        *,
+        logged: bool,
+        accepts: bool,
+    ) -> None:
+        """Raises if a file contradicts the job's memory and cannot be put right.
+
+        `logged` says that an undo log has taken back what the job did after the checkpoint.
+        """
         self._view = view
         self._reader = reader
+        self._saved = saved
         self._last_run = last_run
+        self._logged = logged
+        self._accepts = accepts
         self.notices: list[str] = []
-        self._disposable: list[bytes] = []
         by_place: dict[bytes, SavedFile] = {}
         for file in saved.files:  # A scratch folder that has moved has two paths.
             by_place.setdefault(view.at(file.path), file)
-        looked = [(file, *self._look(file)) for file in by_place.values()]
-        changed = [file for file, _, found in looked if found is not Found.SAME]
-        logs = {f.path for f, _, found in looked if f.at_end and found is Found.CHANGED}
-        jobs = self._known_to_job(changed, logs) if last_run.ran_on else set()
-        self._steps = [
-            (file, decide(file, found, self._since(file, status, found, file.path in jobs)), status)
-            for file, status, found in looked
-        ]
+        self._steps = [self._step(file) for file in by_place.values()]
         refusals = [_contradiction(f, s) for f, action, s in self._steps if action is Action.REFUSE]
         if refusals:
             raise RepriseError(
-                "\n".join(["files that the job was using have changed:", *_few(refusals)]),
-                "Put them back as they were. A checkpoint holds a copy only of small open files, "
-                "and of those that --carry names.",
+                "\n".join(["files that the job was using have changed:", *few(refusals)]),
+                f"Put them back as they were. Or risk a wrong result, and add {ACCEPT}.",
             )
-        self._unwanted: list[bytes] = []
-        if last_run.ran_on:
-            self._meet_newcomers(saved, logs)
+        whole = saved.scratch_folders if logged else saved.own_folders
+        self._unwanted = list(self._added(whole, set(by_place))) if last_run.ran_on else []
+        self._unwanted += self._left_over()
 
     @property
     def private(self) -> list[SavedFile]:
         return [file for file, action, _ in self._steps if action is Action.COPY_PRIVATELY]
 
-    @contextlib.contextmanager
-    def applied(self, author: str) -> Iterator[None]:
-        """Taken back if the block fails."""
-        with Changes(self._view, author) as changes:
-            by_stream = {f.stream: f.path for f, action, _ in self._steps if action is Action.LEAVE}
-            folders = []
-            for path in self._unwanted:
-                with _naming(path):
-                    beside = changes.move_aside(path)
-                self.notices.append(
-                    f"{shown(path)} is newer than the checkpoint; it is now {shown(beside)}."
-                )
-            for file, action, status in self._steps:
-                with _naming(file.path):
-                    if action is Action.CREATE:
-                        self._create(changes, file, by_stream)
-                        folders += [file] if stat.S_ISDIR(file.mode) else []
-                    else:
-                        self._mend(changes, file, action, status)
-            for folder in reversed(folders):
-                changes.stamp(folder, folder.path)
-            yield
-        for beside in self._disposable:
-            with contextlib.suppress(OSError):
-                changes.discard(beside)
-        self.notices = _few(self.notices)
+    def apply(self, changes: Changes) -> None:
+        by_stream = {f.stream: f.path for f, action, _ in self._steps if action is Action.LEAVE}
+        folders = []
+        for path in self._unwanted:
+            with naming(path):
+                changes.set_aside(path)
+        for file, action, status in self._steps:
+            with naming(file.path):
+                if action is Action.CREATE:
+                    self._create(changes, file, by_stream)
+                    folders += [file] if stat.S_ISDIR(file.mode) else []
+                elif status and action is Action.CUT:
+                    changes.cut(file.path, file.size, status.st_size)
+                elif status and action is Action.REWRITE:
+                    self._rewrite(changes, file, status)
+        for folder in reversed(folders):
+            changes.stamp(folder, folder.path)
+        self.notices = few(self.notices)
 
-    def content(self, file: SavedFile) -> Iterator[memoryview]:
-        if file.stream:
-            yield from self._reader.read(file.stream)
-
-    def _look(self, file: SavedFile) -> tuple[os.stat_result | None, Found]:
-        with _naming(file.path):
+    def _step(self, file: SavedFile) -> tuple[SavedFile, Action, os.stat_result | None]:
+        with naming(file.path):
             status = self._view.status(file.path)
-            return status, self._compare(file, status)
+            found = self._compare(file, status)
+        mtime, last_run = status.st_mtime_ns if status else 0, self._last_run
+        unseen = file.mapped_for_writing or inside(file.path, self._saved.scratch_folders)
+        unlogged = last_run.ran_on and found is not Found.SAME and (unseen or not self._logged)
+        since = Since(
+            unlogged=unlogged and not last_run.ended_before(self._view, file.path, mtime),
+            is_newer=mtime > file.mtime_ns
+            and not (file.in_shared_scratch and self._is_of_an_earlier_visit(file, mtime)),
+            is_empty=not (status and status.st_size),
+            accepts=self._accepts,
+        )
+        return file, decide(file, found, since), status
 
-    def _known_to_job(self, files: list[SavedFile], replaced_logs: set[bytes]) -> set[bytes]:
-        sure = {f.path for f in files if f.in_script or rotated_from(f.path) in replaced_logs}
-        closed = [file for file in files if not file.in_use and file.path not in sure]
-        names = remembered(self._reader, {file.relative_path for file in closed})
-        return sure | {file.path for file in closed if file.relative_path in names}
+    def _is_of_an_earlier_visit(self, file: SavedFile, mtime_ns: int) -> bool:
+        """The job may have run here before, and got further than this checkpoint."""
+        end = (
+            self._last_run if self._last_run.ran_on else LastRun(False, self._saved.taken_ns / 1e9)
+        )
+        return file.role == SavedFile.ROLE_OWN and not end.ended_before(
+            self._view, file.path, mtime_ns
+        )
 
-    def _since(
-        self, file: SavedFile, status: os.stat_result | None, found: Found, is_jobs: bool
-    ) -> Since:
-        last_run, others = self._last_run, False
-        if found is not Found.SAME and (file.appending or is_jobs):
-            mtime_ns = status.st_mtime_ns if status else 0
-            others = last_run.others_wrote(self._view, file.path, mtime_ns)
-        if is_jobs and not file.rotated and last_run.other_jobs:
-            others = others or last_run.other_jobs.shares_folder()
-        return Since(last_run.ran_on, others, is_jobs)
-
-    def _meet_newcomers(self, saved: SavedFiles, replaced_logs: set[bytes]) -> None:
-        def may_be_jobs(path: bytes, status: os.stat_result) -> bool:
-            return not self._last_run.others_wrote(self._view, path, status.st_mtime_ns)
-
-        new = Newcomers(self._view, saved, may_be_jobs)
-        unwanted = (*new.in_own_folders(), *new.rotations(replaced_logs))
-        self._unwanted = list({self._view.at(path): path for path in unwanted}.values())
-        if left := [shown(p) for p in new.in_working_folders() if not inside(p, self._unwanted)]:
-            self.notices.append(
-                "\n".join(
-                    [
-                        "these were written after the checkpoint, and were left as they are:",
-                        *_few(left),
-                        "If the job wrote them, it will meet them and their folders again. "
-                        "--carry makes a folder go back.",
-                    ]
+    def _left_over(self) -> list[bytes]:
+        """What it had here at an earlier visit, and has since removed elsewhere."""
+        view, found = self._view, set[bytes]()
+        for file in sorted(self._saved.gone, key=lambda file: file.path, reverse=True):
+            with contextlib.suppress(PermissionError):
+                status = view.status(file.path)
+                if not (status and status.st_uid == view.user.uid):
+                    continue
+                inner = (
+                    {path for path, _ in view.entries(file.path)}
+                    if stat.S_ISDIR(status.st_mode)
+                    else None
                 )
-            )
+                if status.st_mtime_ns <= file.mtime_ns if inner is None else inner <= found:
+                    found -= inner or set()
+                    found.add(file.path)
+        return sorted(found)
+
+    def _added(self, folders: Iterable[bytes], known: set[bytes]) -> Iterator[bytes]:
+        """What came into folders that are the job's alone, while it ran."""
+        view, spared = self._view, Places(frozenset(), frozenset(), tuple(self._saved.excluded))
+        pending = [(top, status) for top in sorted(folders) if (status := view.status(top))]
+        seen: set[bytes] = set()
+        for path, status in pending:
+            if view.at(path) in seen or spared.is_excluded(path) or stat.S_ISSOCK(status.st_mode):
+                continue
+            seen.add(view.at(path))
+            if view.at(path) in known:
+                pending += view.entries(path) if stat.S_ISDIR(status.st_mode) else []
+            elif not self._last_run.ended_before(view, path, status.st_mtime_ns):
+                yield path
 
     def _create(self, changes: Changes, file: SavedFile, by_stream: dict[str, bytes]) -> None:
         if file.stream and file.stream in by_stream:
             changes.link(by_stream[file.stream], file.path)
         else:
-            changes.create(file, file.path, self.content(file))
+            changes.create(file, file.path, pieces(self._reader, file))
             by_stream[file.stream] = file.path
         if not file.local:
             self.notices.append(f"{shown(file.path)} was gone, and is back as it was.")
 
-    def _mend(
-        self, changes: Changes, file: SavedFile, action: Action, status: os.stat_result | None
-    ) -> None:
-        name = shown(file.path)
-        if status and action is Action.CUT:
-            beside = changes.cut(file.path, file.size, status.st_size)
-            size = format_size(status.st_size - file.size)
-            self.notices.append(f"cut {size} of later writing off {name}, into {shown(beside)}.")
-        elif status and action is Action.REWRITE:
-            if stat.S_ISREG(file.mode) and stat.S_ISREG(status.st_mode):
-                beside = changes.overwrite(file.path, self.content(file))
-            else:
-                beside = changes.move_aside(file.path)
-                changes.create(file, file.path, self.content(file))
-            if file.path.startswith(b"/dev/shm/sem."):  # A counter, and nobody's data.
-                self._disposable.append(beside)
-            else:
-                self.notices.append(f"put {name} back as it was; it had become {shown(beside)}.")
-        elif action is Action.WARN_SHARED:
-            self.notices.append(f"others write to {name} too, so it was not cut: lines may repeat.")
-        elif action is Action.WARN_GROWN:
-            self.notices.append(f"{name} has grown. If the job appends to it, lines will repeat.")
-        elif action is Action.WARN_CHANGED:
-            self.notices.append(
-                f"{name} has changed since the checkpoint, and was left as it is.\n"
-                "If the job reads it, its results may be wrong. --carry makes a file go back."
-            )
+    def _rewrite(self, changes: Changes, file: SavedFile, status: os.stat_result) -> None:
+        if stat.S_ISREG(file.mode) and stat.S_ISREG(status.st_mode):
+            changes.overwrite(file, pieces(self._reader, file))
+        else:
+            changes.set_aside(file.path)
+            changes.create(file, file.path, pieces(self._reader, file))
 
     def _compare(self, file: SavedFile, status: os.stat_result | None) -> Found:
         if status is None or file.role == SavedFile.ROLE_PRIVATE:
             return Found.MISSING
         if stat.S_IFMT(status.st_mode) != stat.S_IFMT(file.mode):
             # A folder may be a link to one on this node.
-            return (
-                Found.SAME
-                if stat.S_ISDIR(file.mode) and stat.S_ISLNK(status.st_mode)
-                else Found.CHANGED
-            )
+            is_linked = stat.S_ISDIR(file.mode) and stat.S_ISLNK(status.st_mode)
+            return Found.SAME if is_linked else Found.CHANGED
         if stat.S_ISLNK(file.mode):
             same = self._view.do(os.readlink, self._view.at(file.path)) == file.target
             return Found.SAME if same else Found.CHANGED
@@ -220,12 +176,14 @@ class Rollback:
             if sample(fd, file.size) != file.sample:
                 return False
             if file.stream and (at_random or not untouched):
-                return all(os.read(fd, len(chunk)) == chunk for chunk in self.content(file))
-        return untouched or not at_random
+                return not any(differences(fd, pieces(self._reader, file), file.size))
+            is_program = os.pread(fd, 4, 0) == b"\x7fELF"  # Its build id is checked elsewhere.
+        large = file.size > LARGEST_OPEN and status.st_size == file.size and not is_program
+        return untouched or not (at_random or large)
 
 
 @contextlib.contextmanager
-def _naming(path: bytes) -> Iterator[None]:
+def naming(path: bytes) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -241,8 +199,3 @@ def _contradiction(file: SavedFile, status: os.stat_result | None) -> str:
     if status.st_size == file.size:
         return f"{shown(file.path)} was rewritten."
     return f"{shown(file.path)} had {file.size} bytes, and now has {status.st_size} others."
-
-
-def _few(lines: list[str]) -> list[str]:
-    more = len(lines) - _MOST_NAMED
-    return lines if more <= 0 else [*lines[:_MOST_NAMED], f"And likewise {more} more files."]

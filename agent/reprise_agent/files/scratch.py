@@ -4,8 +4,8 @@ import contextlib
 import os
 from collections.abc import Iterable
 
-from reprise_agent.files.places import inside, lineage
-from reprise_agent.files.view import View, shown
+from reprise_agent.files.places import inside
+from reprise_agent.files.view import View, lineage, shown
 from reprise_proto.errors import Again, RepriseError
 
 

@@ -41,7 +41,11 @@ class Use:
 
 
 def resolve_links(
-    view: View, files: list[File], remaps: list[Remap], link_remaps: Mapping[int, int]
+    view: View,
+    files: list[File],
+    remaps: list[Remap],
+    link_remaps: Mapping[int, int],
+    log_folders: list[bytes],
 ) -> None:
     """Renames files that lost the name they were opened by, as semaphores do, and have another.
 
@@ -57,6 +61,9 @@ def resolve_links(
                 silly[status.st_ino] += 1
             else:
                 names.setdefault(status.st_ino, path)
+    # Nor does the name count under which the undo log keeps a file that the job has removed.
+    for folder in log_folders if linked else ():
+        silly.update(status.st_ino for _, status in view.entries(folder))
     for remap in linked:
         file, link = by_id[remap.file], by_id[remap.stand_in].name
         status = view.do(os.fstat, link_remaps[remap.stand_in])

@@ -4,6 +4,7 @@ import enum
 import stat
 from dataclasses import dataclass
 
+from reprise_agent.files.capture import LARGEST_OPEN
 from reprise_proto.v1.process_pb2 import SavedFile
 
 
@@ -21,20 +22,20 @@ class Action(enum.Enum):
     CUT = enum.auto()
     REWRITE = enum.auto()
     COPY_PRIVATELY = enum.auto()
-    WARN_SHARED = enum.auto()
-    WARN_GROWN = enum.auto()
-    WARN_CHANGED = enum.auto()
     REFUSE = enum.auto()
 
 
 @dataclass(frozen=True)
 class Since:
-    """What is known of the time since the checkpoint."""
+    """What is known of the time since the checkpoint, once the job's undo log has been undone."""
 
-    job_ran_on: bool
-    others_wrote: bool
-    is_jobs: bool = False
-    """Said of a file that it does not have open for writing: there is good reason to think so."""
+    unlogged: bool
+    """The job may have changed this file since, and no log tells how."""
+    is_newer: bool
+    """Than the checkpoint's."""
+    is_empty: bool = False
+    accepts: bool = False
+    """Its user wants to go on whatever has changed."""
 
 
 def decide(file: SavedFile, found: Found, since: Since) -> Action:
@@ -46,39 +47,41 @@ def decide(file: SavedFile, found: Found, since: Since) -> Action:
     if found is Found.MISSING and file.local:
         return Action.CREATE
     if file.role == SavedFile.ROLE_NEARBY:
-        return _for_nearby(file, found, since)
-    if file.role == SavedFile.ROLE_READ:
-        return _for_read(file, found, since)
-    return _for_own(file, found, since, held)
+        action = _for_nearby(file, since)
+    elif file.role == SavedFile.ROLE_READ:
+        action = _for_read(file, found)
+    else:
+        action = _for_own(file, found, since, held)
+    if action is not Action.REFUSE or not since.accepts:
+        return action
+    if file.in_use and found is Found.MISSING:
+        return action  # CRIU must open it.
+    return Action.REWRITE if file.role == SavedFile.ROLE_OWN and held else Action.LEAVE
 
 
-def _for_read(file: SavedFile, found: Found, since: Since) -> Action:
-    if found is not Found.GROWN:
-        return Action.COPY_PRIVATELY if file.stream else Action.REFUSE
-    if not (since.job_ran_on and file.relative_path):
-        return Action.LEAVE
-    return Action.CUT if since.is_jobs and not since.others_wrote else Action.WARN_GROWN
+def _for_read(file: SavedFile, found: Found) -> Action:
+    if found is Found.GROWN:  # Without a copy, only samples say that its beginning is the same.
+        return Action.LEAVE if file.stream or file.size <= LARGEST_OPEN else Action.REFUSE
+    return Action.COPY_PRIVATELY if file.stream else Action.REFUSE
 
 
-def _for_nearby(file: SavedFile, found: Found, since: Since) -> Action:
-    if not since.job_ran_on or not (file.local or since.is_jobs):
-        return Action.LEAVE
-    if since.is_jobs and not since.others_wrote:
-        if found is Found.GROWN:
-            return Action.CUT
-        if file.rotated and file.stream:
-            return Action.CREATE if found is Found.MISSING else Action.REWRITE
-    return Action.WARN_CHANGED
+def _for_nearby(file: SavedFile, since: Since) -> Action:
+    """Only format 1 lists any that is not local: one that was changed in the job's folder."""
+    if file.local and file.stream and not since.is_newer:
+        return Action.REWRITE
+    return Action.REFUSE if since.unlogged and not file.local else Action.LEAVE
 
 
 def _for_own(file: SavedFile, found: Found, since: Since, held: bool) -> Action:
-    shared = file.appending and (file.shared or since.others_wrote)
-    if found is Found.GROWN and (file.at_end or held):
-        if file.appending and not since.job_ran_on:
-            return Action.LEAVE
-        return Action.WARN_SHARED if shared else Action.CUT
-    if not held:
-        return Action.REFUSE
     if found is Found.MISSING:
-        return Action.CREATE
-    return Action.WARN_CHANGED if file.appending and file.shared else Action.REWRITE
+        return Action.CREATE if held else Action.REFUSE
+    if file.appending and found is Found.GROWN:
+        return Action.CUT if since.unlogged and not file.shared else Action.LEAVE
+    alone = file.local and not file.in_shared_scratch
+    if since.unlogged or alone or since.is_empty or not since.is_newer:
+        if found is Found.GROWN and (file.at_end or held):
+            return Action.CUT
+        return Action.REWRITE if held else Action.REFUSE
+    # Somebody else has written to it. In a log that is their business.
+    is_log = file.appending or (found is Found.GROWN and not file.in_use)
+    return Action.LEAVE if is_log else Action.REFUSE

@@ -6,11 +6,13 @@ Rights are taken for one call at a time, since reading or writing the image star
 import contextlib
 import errno
 import hashlib
+import itertools
 import math
 import os
+import shutil
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import ParamSpec, TypeVar
 
@@ -25,6 +27,7 @@ Result = TypeVar("Result")
 _BLOCK = 1 << 20
 _SAMPLE_BLOCK = 16 << 10
 _SAMPLE_BLOCKS = 4
+_MOST_NAMED = 10
 
 
 class View:
@@ -83,6 +86,69 @@ class View:
         except OSError as error:
             return error.errno in (errno.EDQUOT, errno.ENOSPC)
         return True
+
+    def make_folders(self, path: bytes) -> None:
+        """Private ones."""
+        for folder in reversed([*itertools.takewhile(lambda p: not self.status(p), lineage(path))]):
+            with contextlib.suppress(FileExistsError):
+                self.do(os.mkdir, self.at(folder), 0o700)
+
+    def move(self, source: bytes, target: bytes) -> None:
+        """To a free path. Between file systems or quota trees, it is copied."""
+        self.make_folders(os.path.dirname(target))
+        try:
+            self._move(source, target)
+        except PermissionError:
+            with self.unlocked([os.path.dirname(source), os.path.dirname(target)]):
+                mode = self.do(os.lstat, self.at(source)).st_mode
+                if stat.S_ISDIR(mode):  # Its entry ".." changes.
+                    self.do(os.chmod, self.at(source), mode | stat.S_IRWXU)
+                self._move(source, target)
+                if stat.S_ISDIR(mode):
+                    self.do(os.chmod, self.at(target), mode)
+
+    def _move(self, source: bytes, target: bytes) -> None:
+        try:
+            self.do(os.rename, self.at(source), self.at(target))
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            self.remove_tree(draft := os.path.join(os.path.dirname(target), b".reprise-moving"))
+            self.do(shutil.move, os.fsdecode(self.at(source)), os.fsdecode(self.at(draft)))
+            self.do(os.rename, self.at(draft), self.at(target))
+
+    def remove_tree(self, path: bytes) -> None:
+        if (status := self.status(path)) and stat.S_ISDIR(status.st_mode):
+            if status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
+                self.do(os.chmod, self.at(path), stat.S_IRWXU)
+            for inner, _ in self.entries(path):
+                self.remove_tree(inner)
+            self.do(os.rmdir, self.at(path))
+        elif status:
+            self.do(os.unlink, self.at(path))
+
+    def remove_if_empty(self, folder: bytes) -> None:
+        with contextlib.suppress(OSError):
+            self.do(os.rmdir, self.at(folder))
+
+    @contextlib.contextmanager
+    def unlocked(self, paths: Iterable[bytes]) -> Iterator[None]:
+        """Inside, the user has all rights to those that are their own."""
+        with contextlib.ExitStack() as stack:
+            for place in map(self.at, paths):
+                with contextlib.suppress(OSError):
+                    mode = self.do(os.stat, place).st_mode
+                    self.do(os.chmod, place, mode | stat.S_IRWXU)
+                    stack.callback(self.do, os.chmod, place, mode)
+            yield
+
+    @contextlib.contextmanager
+    def opened_folder(self, path: bytes) -> Iterator[int]:
+        fd = self.do(os.open, self.at(path), os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            yield fd
+        finally:
+            os.close(fd)
 
     def changed_since(self, path: bytes, status: os.stat_result, moment_ns: int) -> bool:
         """Whether it may have. The moment is by this node's clock."""
@@ -159,6 +225,21 @@ def blocks(fd: int, start: int = 0, end: int | None = None) -> Iterator[bytes]:
         yield block
 
 
+def data_ranges(fd: int, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """Between those offsets, what is no hole."""
+    while start < end:
+        try:
+            start = os.lseek(fd, start, os.SEEK_DATA)
+            hole = min(end, os.lseek(fd, start, os.SEEK_HOLE))
+        except OSError as error:
+            if error.errno != errno.ENXIO:
+                raise
+            return
+        if start < hole:
+            yield start, hole
+        start = max(start, hole)
+
+
 def sample(fd: int, size: int) -> bytes:
     """Stands for the first `size` bytes of a file that is too large to read."""
     length, digest = min(size, _SAMPLE_BLOCK), hashlib.blake2b(digest_size=16)
@@ -171,3 +252,15 @@ def sample(fd: int, size: int) -> bytes:
 
 def shown(path: bytes) -> str:
     return path.decode(errors="backslashreplace")
+
+
+def few(lines: Sequence[str]) -> list[str]:
+    more = len(lines) - _MOST_NAMED
+    return [*lines[:_MOST_NAMED], *([f"And likewise {more} more."] if more > 0 else [])]
+
+
+def lineage(path: bytes) -> Iterator[bytes]:
+    """The path, and each folder above it but the root."""
+    while path.strip(b"/"):
+        yield path
+        path = os.path.dirname(path)

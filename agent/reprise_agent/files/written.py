@@ -6,10 +6,14 @@ and only once, so a failure is remembered for the rest of the run.
 
 import contextlib
 import errno
+import heapq
 import os
+import stat
+import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from reprise_agent.files.places import Places
 from reprise_agent.files.usage import is_nameless
 from reprise_agent.files.view import View, shown, view_of
 from reprise_agent.job import Job
@@ -19,6 +23,8 @@ from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.process_pb2 import OutputFile, SavedFile
 from reprise_proto.v1.worker_pb2 import FailedSync
 
+_SEARCH_SECONDS = 1.0
+"""The job is frozen meanwhile, and a folder on a parallel file system can be vast."""
 _FLUSHERS = 16
 """A file system commits at once all the syncs that wait together."""
 _NO_LOSS = (errno.EINVAL, errno.EROFS, errno.EOPNOTSUPP, errno.ENOSYS, errno.ESTALE)
@@ -72,6 +78,24 @@ class Written:
         if status is None or status.st_ino != failed.inode:
             return False
         return not failed.HasField("mtime_ns") or status.st_mtime_ns == failed.mtime_ns
+
+
+def recently_written(
+    view: View, places: Places, folders: set[bytes], since_ns: int, seconds: float = _SEARCH_SECONDS
+) -> Iterator[bytes]:
+    """The user's files under those folders. The newest folders are searched first."""
+    deadline, seen = time.monotonic() + seconds, set(folders)
+    pending = [(-time.time_ns(), folder, True) for folder in sorted(folders - {b"/"})]
+    while pending and time.monotonic() < deadline:
+        _, folder, is_top = heapq.heappop(pending)
+        for path, status in view.entries(folder, deadline):
+            if status.st_uid != view.user.uid or path in seen or places.is_excluded(path):
+                continue
+            fresh = view.changed_since(path, status, since_ns)
+            if stat.S_ISDIR(status.st_mode) and (fresh or is_top):
+                heapq.heappush(pending, (-status.st_mtime_ns, path, False))
+            elif stat.S_ISREG(status.st_mode) and fresh:
+                yield path
 
 
 @contextlib.contextmanager

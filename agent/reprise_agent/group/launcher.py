@@ -1,7 +1,7 @@
 """Starts a part's init for its shim, which has no right to enter the job's namespaces.
 
 It runs there as the user, with no other right: launcher.py PROGRAM ORDER FD0 ... FD4. ORDER is a
-descriptor from which it reads what the job would have inherited. It prints init's pid.
+descriptor from which it reads what the job would have inherited. Init prints its pid.
 """
 
 import fcntl
@@ -19,11 +19,12 @@ def main(program: str, order: int, descriptors: list[int]) -> None:
     os.umask(told["umask"])
     os.nice(max(0, told["niceness"] - os.nice(0)))
     descriptors[0] = _opened_here(descriptors[0])
+    descriptors.append(sys.stdout.fileno())
     lifted = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, len(descriptors)) for fd in descriptors]
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(told["open_files"], hard), hard))
     moves = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(lifted)]
-    print(os.posix_spawn(program, arguments, variables, file_actions=moves))
+    os.posix_spawn(program, [arguments[0], b"-p", *arguments[1:]], variables, file_actions=moves)
 
 
 def _opened_here(fd: int) -> int:

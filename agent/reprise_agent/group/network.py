@@ -66,7 +66,7 @@ def start(job: Job, network: JobNetwork, descriptors: Mapping[str, int]) -> Proc
     except subprocess.TimeoutExpired:
         process.kill()
         raise RepriseError(f"the job did not start within {_START_SECONDS} s.") from None
-    if process.returncode:
+    if process.returncode or not inner:
         raise RepriseError(f"cannot start the job: {complaint.decode(errors='replace').strip()}.")
     pid = processes.outer_pid(int(inner), job.shim.pid)
     if (init := Process.find(pid)) is None:

@@ -1,11 +1,12 @@
 """One user's jobs in a store."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import unquote
 
 from reprise_agent.history.heartbeat import CLOCK_SKEW, HEARTBEAT, last_beat, next_beat
-from reprise_agent.history.history import GROUP, KEY, LARGEST_KEY, History, stop_command
+from reprise_agent.history.history import GROUP, KEY, LARGEST_KEY, UNDO, History, stop_command
 from reprise_agent.history.records import RECORDS
 from reprise_agent.history.requests import REQUESTS
 from reprise_agent.image.folder import JobFolder, job_prefix
@@ -56,22 +57,23 @@ class Catalog:
         self._store.create(job_prefix(self._owner, name) + KEY, key)
         return self._unwrap(name)
 
-    def remove(self, name: str) -> None:
+    def remove(self, name: str, first: Callable[[], None] = lambda: None) -> None:
         """Delete a job that is not running, which can take one heartbeat to find out."""
         prefix = job_prefix(self._owner, name)
         if name not in self.names():
             raise RepriseError(
                 f'there is no job "{name}" in the store {self._store.location}.',
-                "Only your own count, which `reprise ls` lists; --store names another store.",
+                "`reprise ls` lists your own jobs; --store names another store.",
                 Cause.NOT_FOUND,
             )
         self._refuse_if_live(name)
+        first()
         # Records and key go last, so that a removal that is cut short never looks like a new job.
-        for place in (PACKS, MANIFESTS, REQUESTS, GROUP, RECORDS, ""):
+        for place in (PACKS, MANIFESTS, REQUESTS, GROUP, UNDO, RECORDS, ""):
             delete_all(self._store, prefix + place, self._store.list(prefix + place))
         self._store.delete(prefix)
 
-    def expire(self, spared: str) -> list[str]:
+    def expire(self, spared: str, then: Callable[[History], None] = lambda _: None) -> list[str]:
         """Drop the checkpoints of jobs that failed or were cancelled long ago, and name those."""
         names = [name for name in self.names() if name != spared]
         if len(names) > _FEW_JOBS and not self._is_first_today():
@@ -79,8 +81,9 @@ class Catalog:
         expired = []
         for name in names:
             with suppress(RepriseError):  # `reprise ls` reports a job that cannot be read.
-                if self._unwrap(name).expire():
+                if (history := self._unwrap(name)).expire():
                     expired.append(name)
+                then(history)
         return expired
 
     def rewrap(self, name: str) -> bool:

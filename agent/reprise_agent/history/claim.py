@@ -51,7 +51,7 @@ class Claim:
         record: JobRecord | None = None,
     ) -> None:
         self.id = claim_id
-        self._folder = folder
+        self.folder = folder
         self._was_removed = was_removed
         self._last_seen = record
         self._delivered: set[str] = set()
@@ -62,13 +62,13 @@ class Claim:
         Raises Superseded. Any other error is trouble with the store, and no reason to end the job.
         """
         record = self._in_force()
-        write_beat(self._folder.store, self._folder.key(HEARTBEAT), record.claim)
-        found = requests.waiting(self._folder, self.id, self._delivered)
+        write_beat(self.folder.store, self.folder.key(HEARTBEAT), record.claim)
+        found = requests.waiting(self.folder, self.id, self._delivered)
         self._delivered.update(request.id for request in found)
         return found
 
     def answer(self, request_id: str, outcome: int | RepriseError) -> None:
-        requests.answer(self._folder, request_id, outcome)
+        requests.answer(self.folder, request_id, outcome)
 
     def new_checkpoint(self, method: Method = _USUAL) -> Writer:
         """Begin an attempt. An earlier one that is still open can no longer commit."""
@@ -121,7 +121,7 @@ class Claim:
 
     def collect(self) -> None:
         """Delete what no kept checkpoint needs. Does nothing once another copy has claimed."""
-        folder = self._folder
+        folder = self.folder
         # Listed before the claim is checked, so that none of it is a successor's.
         listed = {place: folder.list(place) for place in (MANIFESTS, PACKS, REQUESTS)}
         try:
@@ -139,16 +139,14 @@ class Claim:
         records.prune(folder)
 
     def _writer(self, record: JobRecord, sequence: int, index: int, method: Method) -> Writer:
-        in_bucket = is_bucket(self._folder.store.location)
+        in_bucket = is_bucket(self.folder.store.location)
         method = replace(
             method,
             encrypt=record.policy.encrypt if record.policy.HasField("encrypt") else in_bucket,
             pack_size=BUCKET_PACK if in_bucket else method.pack_size,
         )
-        previous = newest_intact(
-            self._folder, [kept.sequence for kept in record.checkpoints], index
-        )
-        return Writer(self._folder, sequence, previous, method, self._commit)
+        previous = newest_intact(self.folder, [kept.sequence for kept in record.checkpoints], index)
+        return Writer(self.folder, sequence, previous, method, self._commit)
 
     def _commit(self, summary: CheckpointSummary) -> None:
         def committed(record: JobRecord) -> None:
@@ -177,7 +175,7 @@ class Claim:
 
         self._change(ended)
         with suppress(RepriseError):  # One that stays only makes `rm` wait if the key is lost too.
-            self._folder.delete(HEARTBEAT)
+            self.folder.delete(HEARTBEAT)
 
     def _without_dead_attempt(self) -> JobRecord:
         """A record, not the pid, is what keeps a writer from committing packs that are gone."""
@@ -199,14 +197,14 @@ class Claim:
             and not _is_alive(attempt.pid)
             and self._own_record().attempt == attempt
         ):
-            delete_attempt(self._folder, attempt.sequence)
+            delete_attempt(self.folder, attempt.sequence)
         return self._change(give_up)
 
     def _needed_packs(self, record: JobRecord, present: list[str]) -> set[str]:
         needed: set[str] = set()
         for checkpoint in record.checkpoints:
             try:
-                parts = load_manifest(self._folder, checkpoint.sequence).parts
+                parts = load_manifest(self.folder, checkpoint.sequence).parts
                 needed.update(pack.name for part in parts for pack in part.packs)
             except RepriseError:
                 # It may yet be mended, and can use any pack up to its own.
@@ -219,11 +217,11 @@ class Claim:
             current, changed = self._own_record(), JobRecord()
             changed.CopyFrom(current)
             edit(changed)
-            if changed == current or records.append(self._folder, changed):
+            if changed == current or records.append(self.folder, changed):
                 self._last_seen = changed
                 return changed
         raise RepriseError(
-            f'the record of "{self._folder.name}" keeps changing under its claimant.',
+            f'the record of "{self.folder.name}" keeps changing under its claimant.',
             "Check that every node sees the same store.",
             Cause.UNAVAILABLE,
         )
@@ -236,7 +234,7 @@ class Claim:
     def _own_record(self) -> JobRecord:
         damage: list[str] = []
         try:
-            record = records.newest(self._folder, damage.append)
+            record = records.newest(self.folder, damage.append)
         except RepriseError as error:
             if error.cause is not Cause.DATA_LOSS:
                 raise
@@ -246,7 +244,7 @@ class Claim:
         if record is None or damage:
             record = self._mended() or record
         if record is None:
-            raise self._folder.damaged(records.RECORDS, "no record can be used")
+            raise self.folder.damaged(records.RECORDS, "no record can be used")
         if record.claim.id != self.id:
             raise self._superseded(f"another copy has taken over on {record.claim.node}")
         self._last_seen = record
@@ -255,11 +253,11 @@ class Claim:
     def _mended(self) -> JobRecord | None:
         """Write the newest record again if this process read it before it was damaged."""
         known = self._last_seen
-        if known is None or records.numbers(self._folder)[:1] != [known.number]:
+        if known is None or records.numbers(self.folder)[:1] != [known.number]:
             return None
         again = JobRecord()
         again.CopyFrom(known)
-        return again if records.append(self._folder, again) else records.newest(self._folder)
+        return again if records.append(self.folder, again) else records.newest(self.folder)
 
     def _require_running(self, record: JobRecord) -> None:
         if record.state != JobRecord.RUNNING:
@@ -267,7 +265,7 @@ class Claim:
 
     def _superseded(self, why: str) -> Superseded:
         return Superseded(
-            f'this copy of "{self._folder.name}" may not go on: {why}.',
+            f'this copy of "{self.folder.name}" may not go on: {why}.',
             "Only one copy of a job runs at a time; give others their own --name.",
             Cause.ABORTED,
         )

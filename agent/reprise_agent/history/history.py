@@ -24,6 +24,7 @@ from reprise_proto.v1.storage_pb2 import StoragePolicy
 
 KEY = "key"
 GROUP = "group/"
+UNDO = "undo/"
 LARGEST_KEY = 4000
 
 _LONGEST_BEAT = 5.0

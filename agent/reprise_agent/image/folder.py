@@ -18,7 +18,8 @@ from reprise_proto.errors import Cause, RepriseError
 
 M = TypeVar("M", bound=Message)
 
-FORMAT = 1
+FORMAT = 2
+"""The latest. A message is sealed as the earliest that can hold it."""
 _MAGIC = b"RPRS-MSG"
 _HEADER = struct.Struct("<8sI")
 _BODY_AT = _HEADER.size + 12
@@ -59,11 +60,11 @@ class JobFolder:
     def delete(self, path: str) -> None:
         self.store.delete(self.key(path))
 
-    def put(self, path: str, message: Message) -> None:
-        self.store.put(self.key(path), self._seal(path, message))
+    def put(self, path: str, message: Message, version: int = 1) -> None:
+        self.store.put(self.key(path), self._seal(path, message, version))
 
     def create(self, path: str, message: Message) -> bool:
-        return self.store.create(self.key(path), b"".join(self._seal(path, message)))
+        return self.store.create(self.key(path), b"".join(self._seal(path, message, 1)))
 
     def get(self, path: str, kind: type[M], limit: int) -> M:
         """Raises Missing, or DATA_LOSS. Nothing is parsed before it is authenticated."""
@@ -79,7 +80,7 @@ class JobFolder:
             raise self.damaged(path, "it was altered or cut short, or belongs elsewhere") from None
         del data  # A manifest can be large.
         _, version = _HEADER.unpack(header)
-        if version != FORMAT:
+        if not 1 <= version <= FORMAT:
             raise too_new(self.shown(path), f"format {version}")
         try:
             return kind.FromString(body)
@@ -89,10 +90,10 @@ class JobFolder:
     def damaged(self, path: str, how: str) -> RepriseError:
         return damaged(self.store, self.key(path), how)
 
-    def _seal(self, path: str, message: Message) -> tuple[bytes, bytes]:
+    def _seal(self, path: str, message: Message, version: int) -> tuple[bytes, bytes]:
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-        header, nonce = _HEADER.pack(_MAGIC, FORMAT), os.urandom(_BODY_AT - _HEADER.size)
+        header, nonce = _HEADER.pack(_MAGIC, version), os.urandom(_BODY_AT - _HEADER.size)
         bound = self._binding(path, header)
         body = AESGCM(self.keys.sealing).encrypt(nonce, message.SerializeToString(), bound)
         return header + nonce, body

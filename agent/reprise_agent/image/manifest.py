@@ -49,7 +49,7 @@ def store_part(folder: JobFolder, sequence: int, index: int, part: Part) -> Part
     listed = Part(names=part.names, packs=part.packs, detail=f"{sequence:08}-part-{index}")
     listed.detailed_bytes = sum(stream.size for stream in part.streams)
     listed.packs.add(name=listed.detail, size=part.ByteSize())
-    folder.put(PACKS + listed.detail, part)
+    folder.put(PACKS + listed.detail, part, part.format or 1)
     return listed
 
 
@@ -60,7 +60,7 @@ def store_manifest(folder: JobFolder, manifest: Manifest) -> None:
             "Images can hold about 4 TB.",
             Cause.RESOURCE_EXHAUSTED,
         )
-    folder.put(manifest_path(manifest.sequence), manifest)
+    folder.put(manifest_path(manifest.sequence), manifest, manifest.parts[0].format or 1)
 
 
 def delete_attempt(folder: JobFolder, sequence: int) -> None:

@@ -47,6 +47,7 @@ def describe(pod: Pod, spec: ContainerSpec, id_: str, process: Process) -> Conta
         pod_uid=pod.metadata.uid,
         bounds=int(_status(process)["CapBnd"][0], 16),
         scratch=map(os.fsencode, _scratch_folders(pod, spec)),
+        shared_scratch=map(os.fsencode, _shared_scratch(pod, spec)),
         retried=pod.spec.restart_policy != "Always",
     )
 
@@ -92,6 +93,16 @@ def _scratch_folders(pod: Pod, container: ContainerSpec) -> list[str]:
     folders = [m.mount_path for m in mounts if m.name in empty and not m.read_only]
     shared = pod.spec.host_ipc or any(m.mount_path.rstrip("/") == "/dev/shm" for m in mounts)
     return folders if shared else [*folders, "/dev/shm"]
+
+
+def _shared_scratch(pod: Pod, container: ContainerSpec) -> list[str]:
+    """Those of its scratch folders that another container can write to while it runs."""
+    sidecars = [other for other in pod.spec.init_containers if other.restart_policy == "Always"]
+    others = [other for other in (*pod.spec.containers, *sidecars) if other.name != container.name]
+    used = {m.name for other in others for m in other.volume_mounts if not m.read_only}
+    volumes = {mount.mount_path: mount.name for mount in container.volume_mounts}
+    folders = _scratch_folders(pod, container)
+    return [path for path in folders if (volumes[path] in used if path in volumes else others)]
 
 
 def _status(process: Process) -> dict[str, list[str]]:

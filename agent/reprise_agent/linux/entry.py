@@ -18,6 +18,7 @@ from reprise_proto.errors import Cause, RepriseError
 # A restored job's own PID namespace lies inside its shim's, to end with it and be seen from it.
 SHARED_NAMESPACES = ("user", "pid", "cgroup", "ipc", "uts", "net", "mnt")
 ALL_NAMESPACES = ("user", "pid", "cgroup", "ipc", "uts", "net", "time", "mnt")
+_ALL_CAPABILITIES = (1 << 64) - 1
 
 CONTAINER_CURE = (
     "Put Reprise inside the container, without /etc/reprise: `apptainer exec --underlay --bind "
@@ -127,6 +128,10 @@ class Entry:
 
     def start_keeper(self, link: int, init_pid: int, spare_pid: int, offsets: str | None) -> None:
         self._options += ["-k", link, "-i", init_pid, "-l", spare_pid]
+        self._options += [
+            "-J",
+            _ALL_CAPABILITIES if self.user.all_powerful else self.user.capabilities,
+        ]
         self._options += ["-t", offsets] if offsets else []
         self._lent.append(link)
 

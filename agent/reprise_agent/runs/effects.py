@@ -10,7 +10,7 @@ from functools import partial
 import structlog
 
 from reprise_agent.history.claim import Superseded
-from reprise_agent.runs import membership
+from reprise_agent.runs import membership, undo_log
 from reprise_agent.runs import messages as m
 from reprise_agent.runs.results import flush_results
 from reprise_agent.runs.run import Run
@@ -201,6 +201,7 @@ class Effects:
                 run.claim.release(stopped=still, requeued=ending.requeue)
             elif own and told is not None and _finishes(told):
                 run.claim.finish(told.exit_status)
+                undo_log.prune(run)
             else:
                 never_ran = not run.entry.HasField("init")
                 stopped = never_ran and still and run.entry.request.process.was_stopped

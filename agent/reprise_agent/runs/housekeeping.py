@@ -2,11 +2,13 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 
 import structlog
 
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.linux.credentials import User
+from reprise_agent.runs import undo_log
 from reprise_agent.runs.admission import Admission
 from reprise_agent.store.room import lack_of_room
 from reprise_proto.errors import Cause, RepriseError
@@ -40,12 +42,12 @@ def prepare_store(
     needed = kept[0].stored_bytes if kept and continues else _SMALLEST_IMAGE
     if lack := lack_of_room(request.job.store, user, needed):
         say(str(lack))
-    threading.Thread(target=_expire, args=(catalog, name), daemon=True).start()
+    threading.Thread(target=_expire, args=(catalog, user, name), daemon=True).start()
 
 
-def _expire(catalog: Catalog, spared: str) -> None:
+def _expire(catalog: Catalog, user: User, spared: str) -> None:
     try:
-        for name in catalog.expire(spared):
+        for name in catalog.expire(spared, then=partial(undo_log.prune_stored, user)):
             structlog.get_logger().info("checkpoints expired", job=name)
     except RepriseError as error:
         structlog.get_logger().warning("not tidied", why=error.what)

@@ -17,7 +17,7 @@ from reprise_agent.history.claim import Claim
 from reprise_agent.history.history import History
 from reprise_agent.journal import Journal, identity_of
 from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, check_owned, privileged
-from reprise_agent.runs import membership, slices
+from reprise_agent.runs import membership, slices, undo_log
 from reprise_agent.runs.admission import admit
 from reprise_agent.runs.drain import Drained
 from reprise_agent.runs.effects import Effects
@@ -166,7 +166,8 @@ class Registry:
 
     def attach(self, caller: Caller, run_id: str, init_pid: int) -> None:
         run = self.get(caller, run_id)
-        for pid in processes.children(run.shim.pid):
+        children = processes.children(run.shim.pid)  # One may be init's recorder.
+        for pid in (pid for child in children for pid in [child, *processes.children(child)]):
             if processes.inner_pid(pid) == init_pid and (init := Process.find(pid)):
                 run.attach(init)  # If there is none, the job has already ended.
 
@@ -277,6 +278,7 @@ class Registry:
             state.container.CopyFrom(caller.container)
         journal = Journal(self._folder / f"{caller.user.uid}-{state.request.run_id}")
         journal.folder.mkdir(exist_ok=True)
+        undo_log.offer(state, journal, self.node)
         journal.save_run(state)
         run = Run(self.node, state, journal, claim)
         self._adopt(run)

@@ -8,10 +8,9 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from reprise_agent.files.authorship import working_files
 from reprise_agent.files.places import Places
 from reprise_agent.files.view import View, view_of
-from reprise_agent.files.written import Written
+from reprise_agent.files.written import Written, recently_written
 from reprise_agent.job import Job
 from reprise_agent.store.background import Background
 from reprise_core.linux import syscalls
@@ -60,5 +59,4 @@ def _synced(view: View, folder: bytes) -> bool:
 
 def _changed(view: View, job: Job, folders: set[bytes]) -> Iterator[bytes]:
     nowhere = Places(frozenset(), frozenset(), (os.fsencode(job.run.request.job.store),))
-    for path, _, _ in working_files(view, nowhere, folders, job.began_ns, set(), _SECONDS / 2):
-        yield path
+    return recently_written(view, nowhere, folders, job.began_ns, _SECONDS / 2)

@@ -17,7 +17,7 @@ from reprise_agent.group.barrier import show_life
 from reprise_agent.history.claim import Superseded
 from reprise_agent.history.requests import CheckpointRequest
 from reprise_agent.linux.entry import check_owned
-from reprise_agent.runs import membership
+from reprise_agent.runs import membership, undo_log
 from reprise_agent.runs import messages as m
 from reprise_agent.runs.inspection import obstacles_of
 from reprise_agent.runs.planner import Planner
@@ -71,6 +71,7 @@ class RunTimers:
             run.forecaster.note_time()
             self._planner.unbook()
             run.claim.collect()
+            undo_log.prune(run)
         except RepriseError as error:
             structlog.get_logger().warning("not tidied", job=run.name, why=error.what)
         finally:
@@ -100,6 +101,7 @@ class RunTimers:
             yield Timer("warn", self._have_shim_warn, timing.latest_start(end, needed=0))
         elif run.running:
             self._running_since = self._running_since or time.monotonic()
+            yield Timer("undo log", partial(undo_log.listen, run))
             yield Timer("survey", self._survey, self._running_since + _SURVEY_WAITS[0])
             yield from self._planned_timers()
 
@@ -190,6 +192,7 @@ class RunTimers:
         self._collected = sequence
         with contextlib.suppress(RepriseError):  # The next collection finds the same garbage.
             self._run.claim.collect()
+        undo_log.prune(self._run)
 
     def _survey(self) -> float:
         self._surveys += 1

@@ -5,12 +5,15 @@ import os
 import pwd
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from reprise_agent.compat.misfit import Misfit
 from reprise_agent.criu.install.locate import find_criu
+from reprise_agent.files.undo.stretches import Stretches
 from reprise_agent.gpu.rules import stranded_by
 from reprise_agent.history.history import History
 from reprise_agent.linux.credentials import User
+from reprise_agent.runs import undo_log
 from reprise_agent.runs.node import Caller, Node
 from reprise_agent.store.protocol import Store
 from reprise_agent.worker.compatibility import all_misfits
@@ -69,6 +72,8 @@ class StoredJobs:
     ) -> StatusResponse:
         """Of a job on several nodes, `part` is the one that this node is judged for."""
         response = StatusResponse(job=self._with_known_damage(name))
+        with contextlib.suppress(RepriseError):
+            response.undone_folders.extend(Stretches(self._history(name).folder).undone_folders())
         if response.job.checkpoints:
             try:
                 misfits = self._misfits(self._newest_part(response.job, part), caller, devices)
@@ -96,7 +101,8 @@ class StoredJobs:
         return response
 
     def remove(self, name: str) -> None:
-        self._catalog.remove(name)
+        files = partial(undo_log.remove, self._catalog, self._store, self._user, name)
+        self._catalog.remove(name, first=files)
 
     def checkpoint(self, name: str, stop: bool, wanted: Callable[[], bool]) -> CheckpointResponse:
         """Asks whichever node runs the job, through the store."""
@@ -142,7 +148,7 @@ class StoredJobs:
     def _missing(self, name: str) -> RepriseError:
         return RepriseError(
             f'there is no job "{name}" in the store {self._store}.',
-            "Only your own count, which `reprise ls` lists; --store names another store.",
+            "`reprise ls` lists your own jobs; --store names another store.",
             Cause.NOT_FOUND,
         )
 

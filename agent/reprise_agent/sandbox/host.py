@@ -15,6 +15,7 @@ from reprise_agent.files.view import View
 from reprise_agent.group import addresses, overlay
 from reprise_agent.group.egress import close_egress, find_egress, open_egress
 from reprise_agent.group.network import Names
+from reprise_agent.image.folder import job_prefix
 from reprise_agent.image.reader import Reader
 from reprise_agent.job import Job
 from reprise_agent.linux import namespaces
@@ -44,18 +45,25 @@ class Host:
         real = (map(os.path.realpath, folders) for folders in found)
         return Scratch(*({p for p in paths if looks_local(os.fsdecode(p))} for paths in real))
 
-    def places(self, view: View, pids: list[int], known: Container[bytes]) -> Places:
+    def places(self, view: View, pids: list[int], known: Container[bytes] | None) -> Places:
         request, (own, shared) = self._job.run.request, self.scratch(pids)
         spool = xdg.scratch_folder(self._job.user.uid)
-        ours = map(
-            os.fsencode, [os.path.realpath(request.job.store), str(spool), self._node.key_file]
-        )
+        store = os.path.realpath(request.job.store)
+        ours = [*map(os.fsencode, [store, str(spool), self._node.key_file])]
+        in_store = os.fsencode(f"{store}/{job_prefix(self._job.user.uid, self._job.name)}"[:-1])
         return Places(
             own=frozenset({*own, *request.process.carry}),
             shared=frozenset(shared),
             excluded=(*request.process.exclude, *map(glob.escape, ours)),
             scratch=frozenset(own),
             updatable=True,
+            unlogged=(
+                *own,
+                bytes(self.private_folder),
+                bytes(spool),
+                in_store,
+                *request.process.exclude,
+            ),
         )
 
     def prepare_restore(self, view: View, reader: Reader) -> None:

@@ -7,10 +7,11 @@ files are read, and put back, through the job's view and with its rights.
 import contextlib
 import os
 import stat
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from reprise_agent.files.copies import Pieces, write_pieces
 from reprise_agent.files.places import inside
 from reprise_agent.files.skew import Skew
 from reprise_agent.files.view import View
@@ -68,7 +69,7 @@ class Layer:
         view: View,
         removed: Iterable[bytes],
         files: Iterable[SavedFile],
-        read: Callable[[str], Iterator[memoryview]],
+        read: Callable[[SavedFile], Pieces],
     ) -> None:
         """Does to the image's own files what the job had done. They are nobody's data, so unlike
         a rollback this keeps no copy. What it cannot do is left for the rollback to report.
@@ -76,7 +77,7 @@ class Layer:
         for path in removed:
             with contextlib.suppress(OSError):
                 if self._is_the_images(view, path):
-                    _remove(view, path)
+                    view.remove_tree(path)
         for file in files:
             with contextlib.suppress(OSError):
                 if file.local and self._is_the_images(view, file.path):
@@ -96,23 +97,13 @@ def _is_opaque(folder: int, name: bytes) -> bool:
         return False
 
 
-def _remove(view: View, path: bytes) -> None:
-    status = view.status(path)
-    if status and stat.S_ISDIR(status.st_mode):
-        for inner, _ in view.entries(path):
-            _remove(view, inner)
-        view.do(os.rmdir, view.at(path))
-    else:
-        view.do(os.unlink, view.at(path))
-
-
-def _replace(view: View, file: SavedFile, read: Callable[[str], Iterator[memoryview]]) -> None:
+def _replace(view: View, file: SavedFile, read: Callable[[SavedFile], Pieces]) -> None:
     status = view.status(file.path)
     if status and stat.S_ISREG(status.st_mode) and stat.S_ISREG(file.mode):
         # In place, since the job may be allowed to write to the file and not to its folder.
         with view.opened(file.path, os.O_WRONLY | os.O_TRUNC) as fd:
-            view.write(fd, 0, read(file.stream))
+            write_pieces(view, fd, read(file), file.size)
             view.do(os.fchmod, fd, stat.S_IMODE(file.mode))
             view.do(os.utime, fd, ns=(file.mtime_ns, file.mtime_ns))
     elif status and not (stat.S_ISDIR(status.st_mode) and stat.S_ISDIR(file.mode)):
-        _remove(view, file.path)
+        view.remove_tree(file.path)

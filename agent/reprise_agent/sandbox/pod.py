@@ -9,11 +9,12 @@ import socket
 from collections.abc import Container, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from reprise_agent.criu.workdir import Contents, Workdir, detached
+from reprise_agent.files.copies import pieces, saved_files
 from reprise_agent.files.places import Places, Scratch, inside
-from reprise_agent.files.rollback import saved_files
 from reprise_agent.files.view import View
 from reprise_agent.group import addresses
 from reprise_agent.group.network import Names
@@ -44,25 +45,35 @@ class Pod:
         return []
 
     def scratch(self, pids: list[int]) -> Scratch:
-        return Scratch(set(), set())
+        container = self._job.run.container
+        shared = set(container.shared_scratch)
+        return Scratch(set(container.scratch) - shared, shared)
 
-    def places(self, view: View, pids: list[int], known: Container[bytes]) -> Places:
-        job = self._job
-        told, layer = job.run.request.process, Layer.of(job.shim.pid)
-        scratch = {view.do(os.path.realpath, folder) for folder in job.run.container.scratch}
-        points = {bytes(mount.point) for mount in mounts(process=job.shim.pid)} - scratch
+    def places(self, view: View, pids: list[int], known: Container[bytes] | None) -> Places:
+        job, told = self._job, self._job.run.request.process
+        own, shared = ({view.do(os.path.realpath, p) for p in kind} for kind in self.scratch(pids))
+        points = {bytes(mount.point) for mount in mounts(process=job.shim.pid)} - own - shared
         # A lasting volume may be mounted inside one that ends.
-        lasting = [glob.escape(point) for point in points if inside(point, scratch)]
-        written, removed = layer.changes(job.began_ns, known) if layer else (set(), [])
-        own, excluded = frozenset({*scratch, *told.carry}), (*told.exclude, *lasting, b"/proc")
-        found = Places(own, frozenset(), excluded, frozenset(written))
-        return replace(found, removed=tuple(p for p in removed if not found.is_excluded(p)))
+        lasting = {point for point in points if inside(point, own | shared)}
+        whole = [folder for folder in own if not any(inside(p, [folder]) for p in lasting)]
+        found = Places(
+            own=frozenset({*own, *told.carry}),
+            shared=frozenset(shared),
+            excluded=(*told.exclude, *map(glob.escape, lasting), b"/proc"),
+            scratch=frozenset(own),
+            unlogged=(b"/", os.fsencode(PRIVATE_FOLDER), *whole, *told.exclude),
+        )
+        if known is None or not (layer := Layer.of(job.shim.pid)):
+            return found
+        written, removed = layer.changes(job.began_ns, known)
+        gone = tuple(path for path in removed if not found.is_excluded(path))
+        return replace(found, layer=frozenset(written), removed=gone)
 
     def prepare_restore(self, view: View, reader: Reader) -> None:
         """Repeats the job's changes to the files that came with the image."""
         if layer := Layer.of(self._job.shim.pid):
             saved = saved_files(reader)
-            layer.repeat(view, saved.removed, saved.files, reader.read)
+            layer.repeat(view, saved.removed, saved.files, partial(pieces, reader))
 
     def criu_workdir(self, entry: Entry, contents: Contents) -> AbstractContextManager[Workdir]:
         return detached(entry.user, contents)

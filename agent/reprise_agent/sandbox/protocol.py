@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from reprise_agent.criu.workdir import Contents, Workdir
-from reprise_agent.files.carry import Folders
+from reprise_agent.files.folders import Folders
 from reprise_agent.group.network import Namespaces
 from reprise_agent.linux.entry import Entry
 from reprise_proto.errors import RepriseError

@@ -13,7 +13,8 @@ from reprise_agent.criu.images import FILES, Image
 from reprise_agent.criu.invocation import CriuFailed
 from reprise_agent.criu.tree import describe_tree
 from reprise_agent.files import carry
-from reprise_agent.files.rollback import saved_files
+from reprise_agent.files.copies import saved_files
+from reprise_agent.files.undo.recording import Recording, recording
 from reprise_agent.files.written import Written, written_by
 from reprise_agent.gpu.errors import RetryCheckpoint, Wrecked
 from reprise_agent.image.writer import Writer
@@ -31,7 +32,7 @@ from reprise_proto.errors import Again, Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import ReleaseResponse
 from reprise_proto.v1.criu_pb2 import File
 from reprise_proto.v1.image_pb2 import Part
-from reprise_proto.v1.process_pb2 import SavedFile
+from reprise_proto.v1.process_pb2 import SavedFile, SavedFiles
 
 _PAUSES = (0.0, 0.1, 0.3, 1.0)
 """Before each try. A process that is starting, or connecting, can spoil one."""
@@ -58,14 +59,19 @@ def _checkpoint(task: Task) -> None:
     with (
         peers.new_writer(claim, method_of(task.request), reason) as writer,
         written_by(job) as written,
+        recording(job, task.sandbox, task.stretches, writer.sequence, part.process) as log,
         contextlib.ExitStack() as rescue,
     ):
         commit = partial(_commit, task, writer, part, written)
         with task.gpus.suspended(job.init.tree, task.journal_gpus, task.phase, devices) as gpus:
             part.gpu.CopyFrom(gpus.state)
-            with peers.link_down(), _frozen(task, writer, part, gpus.criu_arguments) as dump:
+            with (
+                log.gate_closed(),
+                peers.link_down(),
+                _frozen(task, writer, part, gpus.criu_arguments) as dump,
+            ):
                 peers.barrier("frozen")  # Files that the parts share are now at rest.
-                written.add(_capture(task, writer, part, dump), part.process.outputs)
+                written.add(_capture(task, writer, part, dump, log), part.process.outputs)
                 if stop := peers.agree(job.journal.stop()):
                     commit(stop)  # Durable, and only then
                     _end(task, part)
@@ -149,7 +155,7 @@ def _frozen(task: Task, writer: Writer, part: Part, for_gpus: list[str]) -> Iter
         yield dump
 
 
-def _capture(task: Task, writer: Writer, part: Part, dump: Dump) -> list[SavedFile]:
+def _capture(task: Task, writer: Writer, part: Part, dump: Dump, log: Recording) -> list[SavedFile]:
     """What CRIU leaves out, as it is at the moment of the image. Returns the files to flush."""
     job, images = task.job, dump.images
     with task.phase("capture"), _whole_throughout(job) as pids:
@@ -159,20 +165,21 @@ def _capture(task: Task, writer: Writer, part: Part, dump: Dump) -> list[SavedFi
         sockets.settle(job.init, task.peers.is_peer, listed.entries, images)
         channels.capture_input(job.init, job.shim, part.process)
         earlier = _earlier_files(task)
-        written = carry.carry(job, task.sandbox, writer, part, listed.entries, dump, earlier)
+        written = carry.carry(job, task.sandbox, log, writer, part, listed.entries, dump, earlier)
+        log.begin()
         for name, data in (images | {FILES: bytes(listed)}).items():
             writer.add_bytes(name, data)
     return written
 
 
-def _earlier_files(task: Task) -> dict[bytes, SavedFile]:
+def _earlier_files(task: Task) -> SavedFiles:
     for summary in task.job.run.checkpoints[:1]:
         with (
             contextlib.suppress(RepriseError),  # Then every file is read again.
             task.open_checkpoint(summary.sequence) as reader,
         ):
-            return {file.path: file for file in saved_files(reader).files}
-    return {}
+            return saved_files(reader)
+    return SavedFiles()
 
 
 @contextlib.contextmanager

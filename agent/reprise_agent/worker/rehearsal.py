@@ -18,8 +18,10 @@ from reprise_agent.compat.fingerprint import node_fingerprint
 from reprise_agent.compat.misfit import describe
 from reprise_agent.compat.rules import misfits
 from reprise_agent.files.capture import DRIVER_LIBRARIES
+from reprise_agent.files.copies import saved_files
+from reprise_agent.files.last_run import LastRun
 from reprise_agent.files.restored import RestoredFiles, rolled_back
-from reprise_agent.files.rollback import LastRun, saved_files
+from reprise_agent.files.undo.stretches import Stretches
 from reprise_agent.files.view import view_of
 from reprise_agent.gpu import leftovers, room
 from reprise_agent.image.reader import Reader
@@ -127,11 +129,16 @@ def _rehearse_part(task: Task, record: JobRecord, reader: Reader, number: int | 
         isolated(task.job, task.toolkit, stage, size, number) as place,
         contextlib.closing(Streams(part.process.channels, task.job.user)) as streams,
     ):
-        task.job.place, task.descriptors = place.visitor, streams.for_job
+        task.job.place, task.job.part, task.descriptors = (
+            place.visitor,
+            number or 0,
+            streams.for_job,
+        )
         with (
             _rolled_back(task, reader, place, written, record) as restored_files,
             contextlib.suppress(_Over),
             held(task, reader, restored_files, place.network, plugins, []) as tree,
+            restored_files.logging(tree.init),
         ):
             told.processes += len(tree.init.tree()) - 1
             if seconds:
@@ -140,7 +147,7 @@ def _rehearse_part(task: Task, record: JobRecord, reader: Reader, number: int | 
                     told.exit_status = status
             raise _Over
         told.output += streams.output
-        told.notices.extend(map(printable, restored_files.rollback.notices))
+        told.notices.extend(map(printable, restored_files.notices()))
     with task.phase("verify"):  # Another node would need the files that this one still has.
         for name in (name for name in reader.names() if name.startswith("reprise-")):
             sum(map(len, reader.read(name)))
@@ -182,7 +189,7 @@ def _written_files(task: Task, reader: Reader, caller: Process) -> dict[bytes, i
 def _room_to_write(reader: Reader, written: dict[bytes, int], caller: Process) -> int:
     """Half of the spare memory is left alone, for the live job."""
     image, free = sum(map(reader.size, reader.names())), room.left_for(caller.pid)
-    # A rollback keeps what it removes beside the file.
+    # A rollback keeps what it removes.
     if (needed := room.with_margin(image + 2 * sum(written.values()))) > free:
         raise Unfit(
             f"a copy of the job and of the files that it writes needs {format_size(needed)} of "
@@ -199,6 +206,7 @@ def _rolled_back(
 ) -> Iterator[RestoredFiles]:
     """As if the job had just died."""
     before = LastRun(ran_on=record.state != JobRecord.STOPPED)
+    stretches = Stretches(task.history.folder, task.job.part, read_only=True)
     needed = [file.path for file in reader.manifest.parts[0].fingerprint.mapped_files]
     needed += [file.path for file in saved_files(reader).files]
     for path in needed:
@@ -208,7 +216,7 @@ def _rolled_back(
         try:
             _detach(task, written)
             restored_files = stack.enter_context(
-                rolled_back(task.job, task.sandbox, reader, before)
+                rolled_back(task.job, task.sandbox, reader, stretches, before)
             )
         except RepriseError as error:
             raise error if isinstance(error, Unfit) else Again.of(error) from None

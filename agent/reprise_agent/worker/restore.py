@@ -9,11 +9,12 @@ from reprise_agent.criu.images import FILES, TREE, Edited, Image
 from reprise_agent.criu.invocation import CriuFailed
 from reprise_agent.criu.orphans import give_own_sessions
 from reprise_agent.criu.restore import Restored, restored
+from reprise_agent.criu.seccomp import drop_trap
 from reprise_agent.criu.tree import former_self
 from reprise_agent.files import carry, outputs
-from reprise_agent.files.other_jobs import last_run
+from reprise_agent.files.last_run import LastRun, last_run
 from reprise_agent.files.restored import RestoredFiles, rolled_back
-from reprise_agent.files.rollback import LastRun
+from reprise_agent.files.undo.undoing import FilesChanged
 from reprise_agent.gpu.errors import RetryRestore
 from reprise_agent.group.network import JobNetwork
 from reprise_agent.image.reader import Reader
@@ -21,7 +22,6 @@ from reprise_agent.journal import identity_of
 from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, privileged
 from reprise_agent.worker.compatibility import all_misfits
 from reprise_agent.worker.failures import explained
-from reprise_agent.worker.storage import open_catalog
 from reprise_agent.worker.task import Task
 from reprise_core.linux import processes
 from reprise_proto.errors import Again, Cause, RepriseError
@@ -51,8 +51,12 @@ def _restore_newest(task: Task) -> None:
                 _try(task, summary.sequence)
         except RepriseError as error:
             failures.append((summary.sequence, error))
-            # Going back in time is no cure for a store that is away for the moment.
-            if error.cause is Cause.UNAVAILABLE or not task.job.shim.alive():
+            # Going back in time is no cure for a store that is away, or for files that cannot.
+            if (
+                error.cause is Cause.UNAVAILABLE
+                or isinstance(error, FilesChanged)
+                or not task.job.shim.alive()
+            ):
                 break
             continue
         task.outcome.restored.checkpoint.CopyFrom(summary)
@@ -79,23 +83,24 @@ def _try(task: Task, sequence: int) -> None:
 def _restore(task: Task, reader: Reader) -> None:
     job, peers, part = task.job, task.peers, reader.manifest.parts[0]
     _refuse_misfits(task, part)
-    before = last_run(job, reader.manifest, open_catalog(task.request), peers.stops_at_once)
+    before = last_run(job, reader.manifest.sequence, peers.stops_at_once)
     peers.await_files()
     with (
-        rolled_back(job, task.sandbox, reader, before) as files,
+        rolled_back(job, task.sandbox, reader, task.stretches, before) as files,
         peers.network(reader.part_names) as network,
         task.gpus.restoring(part.gpu, job.run.request.devices, task.journal_gpus) as gpus,
         held(task, reader, files, network, gpus.criu_arguments, gpus.descriptors) as tree,
     ):
         peers.barrier("restored")
-        job.journal.save_keeper(tree.keeper)
-        job.journal.save_may_have_run(True)
-        tree.resume()
-        gpus.resume({processes.inner_pid(pid): pid for pid in tree.init.tree()}, task.phase)
-        peers.connect(network)
-        notices = outputs.put_back(job, reader, before)
+        with files.logging(tree.init):
+            job.journal.save_keeper(tree.keeper)
+            job.journal.save_may_have_run(True)
+            tree.resume()
+            gpus.resume({processes.inner_pid(pid): pid for pid in tree.init.tree()}, task.phase)
+            peers.connect(network)
+        files.put_back_output()
     task.journal_gpus("")
-    _report(task.outcome, part, tree, [*files.rollback.notices, *notices, *gpus.notices])
+    _report(task.outcome, part, tree, [*files.notices(), *gpus.notices])
 
 
 def _report(outcome: Outcome, part: Part, tree: Restored, notices: list[str]) -> None:
@@ -131,6 +136,8 @@ def _adapted(task: Task, reader: Reader, files: RestoredFiles, rehome: bool) -> 
     give_own_sessions(tree.entries)
     image.replace(TREE, bytes(tree))
     channels.disown_terminals(reader, image)
+    if reader.manifest.parts[0].process.trapped:
+        drop_trap(reader, image)
     return image
 
 

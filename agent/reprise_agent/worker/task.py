@@ -10,6 +10,7 @@ from pathlib import Path
 
 from reprise_agent.criu.invocation import Toolkit
 from reprise_agent.criu.program import criu_of
+from reprise_agent.files.undo.stretches import Stretches
 from reprise_agent.gpu.steps import Gpus
 from reprise_agent.group.coordinator import Coordinator, Solo
 from reprise_agent.group.peers import Group
@@ -64,6 +65,12 @@ class Task:
     def open_checkpoint(self, sequence: int) -> Reader:
         """This node's part of it."""
         return self.history.open_checkpoint(sequence, self.job.part)
+
+    @cached_property
+    def stretches(self) -> Stretches:
+        """Never paced, since the job may be frozen while they are written."""
+        folder = open_history(self.request, open_catalog(self.request)).folder
+        return Stretches(folder, self.job.part)
 
     def journal_gpus(self, undo: str) -> None:
         self.job.journal.save_undo("gpu", undo)

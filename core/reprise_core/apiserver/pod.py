@@ -88,6 +88,7 @@ class Container(Named):
     security_context: SecurityContext = SecurityContext()
     liveness_probe: Probe | None = None
     startup_probe: Probe | None = None
+    restart_policy: str = ""
 
 
 class PodSpec(View):

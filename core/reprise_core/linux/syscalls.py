@@ -13,7 +13,6 @@ from contextlib import ExitStack, contextmanager, suppress
 _libc = ctypes.CDLL(None, use_errno=True)
 
 _SETGROUPS = {"x86_64": 116, "aarch64": 159, "ppc64le": 81}
-_IO_URING_SETUP = 425
 _PIDFD_OPEN = 434
 _MEMFD_CLOEXEC = 1
 _QUOTACTL_FD, _GET_USER_QUOTA = 443, 0x800007 << 8
@@ -30,10 +29,15 @@ _SET_FLAGS, _UP = 0x8914, 1
 _SET_TUN, _BARE_TAP = 0x400454CA, 0x1002
 _ADD_PORT, _REMOVE_PORT = 0x89A2, 0x89A3
 _MMAP_THRESHOLD = -3
+_PUNCH_HOLE = 3
 
 
 def sync_file_system(fd: int) -> None:
     _checked(_libc.syncfs(fd))
+
+
+def punch_hole(fd: int, offset: int, size: int) -> None:
+    _checked(_libc.fallocate(fd, _PUNCH_HOLE, ctypes.c_int64(offset), ctypes.c_int64(size)))
 
 
 def lend_to_pipe(pipe: int, address: int, size: int) -> int:
@@ -122,12 +126,6 @@ def quota_left(fd: int, uid: int) -> int | None:
     if _libc.syscall(_QUOTACTL_FD, fd, *asked, quota) or not quota[0]:
         return None
     return max(0, int(quota[0]) * 1024 - int(quota[2]))
-
-
-def kernel_offers_io_uring() -> bool:
-    """A call with no arguments fails with EFAULT only if it was let through."""
-    _libc.syscall(_IO_URING_SETUP, ctypes.c_long(0), None)
-    return ctypes.get_errno() == errno.EFAULT
 
 
 def peer_groups(connection: int) -> tuple[int, ...]:

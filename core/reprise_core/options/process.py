@@ -17,6 +17,9 @@ class ProcessOptions(BaseModel):
     exclude: Annotated[
         Texts, PATH, Flag("A path or pattern that must not travel.", "PATH", repeatable=True)
     ] = ()
+    accept_changed_files: Annotated[
+        Switch, Flag("Continue although the job's files cannot all go back to its checkpoint.")
+    ] = False
     io_uring: Annotated[
         Switch, Flag("Allow io_uring and setuid programs. A ring cannot be saved.")
     ] = False
@@ -29,6 +32,7 @@ class ProcessOptions(BaseModel):
         return ProcessPolicy(
             carry=[os.fsencode(os.path.realpath(path)) for path in self.carry],
             exclude=[os.fsencode(os.path.realpath(path)) for path in self.exclude],
+            accept_changed_files=self.accept_changed_files,
             outputs=[
                 FoundFile(
                     path=os.readlink(b"/proc/self/fd/%d" % fd),

@@ -1,0 +1,1 @@
+"""The undo log, by which a job's files go back after a crash. `native/undo` writes it."""

@@ -1,0 +1,166 @@
+"""Taking a tree of files back through a job's records, from the newest. Nothing changes yet.
+
+A record was written before its call, which may have failed or never come. So each is undone only
+if the tree shows that it was made.
+"""
+
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from reprise_agent.files.undo.edits import Edits, Evidence
+from reprise_agent.files.undo.records import Kind, Log, Record
+from reprise_agent.files.undo.tree import Inode, Name, Tree
+
+_OF_NAMES = {Kind.CREATED, Kind.REMOVED, Kind.RENAMED, Kind.EXCHANGED, Kind.TOUCHED, Kind.LISTED}
+
+
+class Replay:
+    def __init__(self, tree: Tree, edits: Edits, evidence: Evidence) -> None:
+        self.conflicts: dict[bytes, str] = {}
+        """Why each of these paths cannot go back."""
+        self._tree = tree
+        self._edits = edits
+        self._evidence = evidence
+        self._by_id: dict[tuple[Log, int], list[Record]] = defaultdict(list)
+
+    def run(self, logs: Iterable[Log]) -> None:
+        ordered = sorted(
+            (record for log in logs for record in log.records),
+            key=lambda record: (record.log.sequence, record.time),
+        )
+        undo = {
+            Kind.CREATED: self._uncreate,
+            Kind.REMOVED: self._unremove,
+            Kind.RENAMED: self._unrename,
+            Kind.EXCHANGED: self._exchange,
+            Kind.TOUCHED: self._unchange,
+            Kind.LISTED: self._unlist,
+        }
+        for record in reversed(list(self._grouped(ordered))):
+            undo[Kind(record.kind)](record)
+
+    def _grouped(self, records: list[Record]) -> Iterator[Record]:
+        """Sorts those of a file under its id, which is one for all the parts that touched it."""
+        first: dict[tuple[int, bytes, int], Record] = {}
+        for record in records:
+            key = record.log, record.id
+            if record.kind == Kind.TOUCHED:
+                same = record.log.sequence, record.log.folder, record.inode
+                earlier = first.setdefault(same, record)
+                if earlier.log is not record.log and earlier.path == record.path:
+                    self._by_id[key] = self._by_id[earlier.log, earlier.id]
+                    self._by_id[key].append(record)
+                    continue
+                first[same] = record
+            self._by_id[key].append(record)
+            if record.kind == Kind.REMOVED:
+                first.pop((record.log.sequence, record.log.folder, record.inode), None)
+            if record.kind in _OF_NAMES:
+                yield record
+
+    def _unchange(self, record: Record) -> None:
+        name = self._tree.find(record.path)
+        if name and stat.S_IFMT(name.inode.mode) == stat.S_IFMT(record.mode):
+            why = self._edits.undo(name.inode, record.path, self._by_id[record.log, record.id])
+        else:
+            why = "" if record.fresh or record.path in self.conflicts else "is gone"
+        self._conflict(record.path, why)
+
+    def _uncreate(self, record: Record) -> None:
+        name, own = self._tree.find(record.path), self._by_id[record.log, record.id]
+        if not name or any(other.kind == Kind.CANCELLED for other in own):
+            return
+        inode = name.inode
+        if record.mode and stat.S_IFMT(inode.mode) != record.mode:
+            self._displace(name, record)
+            return
+        if stat.S_ISDIR(record.mode) and not self._emptied(name, record):
+            return
+        if stat.S_ISREG(record.mode) and inode.contents.size and not inode.is_passing:
+            if inode.is_past or inode.stays:  # What is left in it is others'.
+                return
+            if not self._evidence.may_be_unrecorded(inode, record.log):
+                self._conflict(record.path, "was written by somebody else")
+                return
+        is_alias = stat.S_ISREG(inode.mode) and inode.status and inode.status.st_nlink > 1
+        if not (record.mode or is_alias) and self._evidence.is_after_job(inode):
+            self._conflict(record.path, "was changed by somebody else")
+            return
+        inode.is_passing |= stat.S_ISREG(record.mode)
+        self._tree.take(name, record.log.folder)
+
+    def _emptied(self, folder: Name, record: Record) -> bool:
+        """Whether all that is left in a folder that the job made is the job's too."""
+        others = [
+            step
+            for step, name in self._tree.children(folder)
+            if name.inode.is_past or not self._evidence.may_be_unrecorded(name.inode, record.log)
+        ]
+        for step in others:
+            self._conflict(
+                os.path.join(record.path, step), "is another's, in a folder of the job's"
+            )
+        return not others
+
+    def _unlist(self, record: Record) -> None:
+        folder = self._tree.find(record.path)
+        if not (folder and record.check and record.log.lost_tail):
+            return
+        pieces = self._by_id[record.log, record.id]
+        listed = {step for piece in pieces for step in piece.data.split(b"\0")}
+        for step, name in self._tree.children(folder):
+            is_new = step not in listed and name.place == name.home and not name.inode.is_past
+            is_new &= name.inode.path not in self._evidence.outputs  # Opened for this very run.
+            if is_new and self._evidence.may_be_unrecorded(name.inode, record.log):
+                self._tree.take(name, record.log.folder)
+
+    def _unremove(self, record: Record) -> None:
+        if there := self._tree.find(record.path):
+            alike = stat.S_IFMT(there.inode.mode) == stat.S_IFMT(record.mode)
+            if alike and (there.inode.number == record.inode or stat.S_ISDIR(record.mode)):
+                return  # It failed.
+            if not self._displace(there, record):
+                return
+        inode = self._edits.removed(record, self._by_id[record.log, record.id])
+        if inode is None:
+            self._conflict(record.path, "was removed, and the link to it that was kept is gone")
+        elif not self._tree.put(Name(inode), record.path, record.log.folder) and not record.fresh:
+            self._conflict(record.path, "has lost its folder")
+
+    def _unrename(self, record: Record) -> None:
+        there = self._tree.find(record.path)
+        if there and (there.inode.number == record.inode or not self._displace(there, record)):
+            return
+        name = self._tree.find(record.data)
+        if not (name and stat.S_IFMT(name.inode.mode) == stat.S_IFMT(record.mode)):
+            if not record.fresh:
+                self._conflict(record.data, "is gone")
+                self.conflicts.setdefault(record.path, "")
+                return
+            name = Name(Inode(record.inode, record.mode, is_passing=True))
+        if not self._tree.put(name, record.path, record.log.folder) and not record.fresh:
+            self._conflict(record.path, "has lost its folder")
+
+    def _exchange(self, record: Record) -> None:
+        one, other = self._tree.find(record.path), self._tree.find(record.data)
+        if not (one and other):
+            self._conflict(record.data if one else record.path, "is gone")
+        elif one.inode.number != record.inode:
+            self._tree.take(other, record.log.folder)
+            self._tree.put(one, record.data, record.log.folder)
+            self._tree.put(other, record.path, record.log.folder)
+
+    def _displace(self, name: Name, record: Record) -> bool:
+        """Takes out what no record explains, if it may be the job's all the same."""
+        if is_jobs := self._evidence.may_be_unrecorded(name.inode, record.log):
+            self._tree.take(name, record.log.folder)
+        else:
+            self._conflict(record.path, "was made anew by somebody else")
+            name.inode.stays = True
+        return is_jobs
+
+    def _conflict(self, path: bytes, why: str) -> None:
+        if why:
+            self.conflicts.setdefault(path, why)

@@ -1,0 +1,21 @@
+/* The parts of the preloaded library. */
+#pragma once
+
+#include "undo.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+#define HIDDEN __attribute__((visibility("hidden")))
+
+/* library.c */
+HIDDEN long intercept(long number, const long *arguments, bool cancels);
+HIDDEN bool map_table(const char *path);
+HIDDEN bool take_lock(void);
+HIDDEN void tell_gap(const char *path, const char *why);
+
+/* libc.c */
+HIDDEN extern int (*set_cancel_type)(int type, int *before);
+
+/* programs.c */
+HIDDEN long execute(int folder, const char *path, char **argv, char **variables, int flags);
+HIDDEN bool is_go(const char *notes, size_t size);
+HIDDEN void hide_from(char **variables, const char *own);

@@ -1,0 +1,151 @@
+"""The real library and recorder under random programs, without CRIU, and so many times over.
+
+The tree is noted where a checkpoint would be, and must be the same again once the logs are undone:
+also if the undoing is cut short, or taken back.
+"""
+
+import contextlib
+import os
+import random
+import signal
+import sys
+import time
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from reprise_agent.files.last_run import LastRun
+from reprise_agent.files.undo.edits import Edits, Evidence
+from reprise_agent.files.undo.plan import STEPS, Planner, carry_out, take_step
+from reprise_agent.files.undo.records import Log, read_log
+from reprise_agent.files.undo.replay import Replay
+from reprise_agent.files.undo.table import table_of
+from reprise_agent.files.undo.tree import Tree
+from reprise_agent.files.undone import Undone
+from reprise_agent.files.view import View, view_of
+from reprise_agent.linux.credentials import User
+from reprise_core.linux.native import UNDO_LIBRARY
+from reprise_core.linux.processes import Process
+from reprise_proto.v1.undo_pb2 import UndoPlan
+from reprise_shim import launch
+from testbed import wait_until
+from tests.undo.crashes import PROGRAMS, give, tree
+
+KEY, PHASES = bytes(range(32)), 4
+
+
+class Cut(BaseException):
+    pass
+
+
+@pytest.fixture(scope="module")
+def bare(tmp_path_factory):
+    give(SimpleNamespace(folder=(folder := tmp_path_factory.mktemp("bare"))), "bare.c")
+    return folder / "bare"
+
+
+@contextlib.contextmanager
+def recorded(command, folder):
+    """Yields its init, and then its recorder."""
+    (control, kept), (_, status), null = os.pipe(), (reports := os.pipe()), os.open("/dev/null", 2)
+    with contextlib.chdir(folder):
+        fds = {0: null, 1: null, 2: 2, 3: control, 4: status}
+        init = launch.start_init(command, fds, ["-s", "-r", str(UNDO_LIBRARY)])
+    try:
+        yield Process.find(init.pid), init.child
+    finally:
+        for fd in (control, kept, *reports, null):
+            os.close(fd)
+        os.waitpid(init.child, 0)
+
+
+def crashed_program(top, seed, bare):
+    """Returns the logs, and the tree at the beginning of each."""
+    chance, case, home = random.Random(seed), top / f"case-{seed}", top / "log"
+    home.mkdir()
+    (top / "unmapped").touch()
+    program = [sys.executable, "-IS", PROGRAMS / "operations.py", seed, PHASES + 99, 0.0005]
+    trees, logs = [], []
+    with (
+        recorded(list(map(str, [bare] * (seed % 2) + program)), top) as (init, recorder),
+        table_of(init, User.current()) as table,
+    ):
+        for phase in range(PHASES):
+            (top / f"go-{phase}").touch()
+            wait_until((top / f"done-{seed}-{phase}").exists, 60, "a phase")
+            if phase == 1 or (phase and chance.random() < 0.5):
+                (home / str(phase)).touch()
+                texts = {"key": KEY, "name": b"%d" % phase, "home": bytes(home)}
+                table.begin(phase, texts, {"known": [bytes(home)], "ignored": []})
+                trees.append(tree(case))
+                logs.append(Log(bytes(home / str(phase)), phase, 0))
+        (top / f"go-{PHASES}").touch()
+        time.sleep(0.02 + chance.random() / 20)  # Not a wait: any moment will do.
+        if chance.random() < 0.5:  # The node is lost, and with it what the recorder has deferred.
+            victims = [psutil.Process(recorder), *psutil.Process(recorder).children(True)]
+            for number in (signal.SIGSTOP, signal.SIGKILL):
+                for victim in victims:
+                    victim.send_signal(number)
+            psutil.wait_procs(victims[2:], 0)
+            wait_until(
+                lambda: not any(Process.find(victim.pid) for victim in victims), 60, "the end"
+            )
+        assert table.report() is None
+    first = chance.randrange(len(logs))
+    return logs[first:], trees[first]
+
+
+def plan_for(view, logs):
+    for log in logs:
+        read_log(view, log, KEY)
+    files, evidence = Tree(view), Evidence(view, LastRun(True, time.time()), {}, {})
+    with Edits(files, evidence) as edits:
+        replay = Replay(files, edits, evidence)
+        replay.run(logs)
+    assert replay.conflicts == {}
+    plan = UndoPlan()
+    Planner(view, Undone(view, None, lambda _: None), plan, b"work").fill(files)
+    return plan
+
+
+@contextlib.contextmanager
+def cut_short(chance, monkeypatch):
+    """After a random number of the view's calls, as if the worker were killed."""
+    left, real = chance.randrange(300), View.do
+
+    def do(*arguments, **options):
+        nonlocal left
+        if (left := left - 1) < 0:
+            raise Cut
+        return real(*arguments, **options)
+
+    with monkeypatch.context() as patch, contextlib.suppress(Cut):
+        patch.setattr(View, "do", do)
+        yield
+
+
+def try_seed(top, seed, bare, monkeypatch):
+    logs, wanted = crashed_program(top, seed, bare)
+    chance, case = random.Random(seed), top / f"case-{seed}"
+    found = tree(case)
+    with view_of(os.getpid(), User.current()) as view:
+        plan = plan_for(view, logs)
+        assert tree(case) == found
+        with cut_short(chance, monkeypatch):
+            carry_out(view, plan, STEPS, lambda _: None)
+        if plan.steps_done < STEPS:
+            take_step(view, plan, forward=False)
+        carry_out(view, plan, 0, lambda _: None)
+        assert tree(case) == found
+        with cut_short(chance, monkeypatch):
+            carry_out(view, plan, STEPS, lambda _: None)
+        carry_out(view, plan, STEPS, lambda _: None)
+    assert tree(case) == wanted
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 300))]
+)
+def test_the_tree_goes_back(tmp_path, seed, bare, monkeypatch):
+    try_seed(tmp_path, seed, bare, monkeypatch)
