@@ -107,6 +107,14 @@ class Stretches:
             name = _STRETCH.match(os.fsdecode(os.path.basename(log)))
             if name and is_spent(int(name[1]), int(name[2])):
                 self.drop_log(view, log)
+        if over:
+            self.drop_drafts()
+
+    def drop_drafts(self) -> None:
+        """Those that this part's writers left as they died. None may be at work."""
+        for name in self._folder.list(UNDO):
+            if re.match(rf"\w+-{self.part}\.", name):
+                self._delete(UNDO + name)
 
     def plan(self, part: int) -> UndoPlan | None:
         with contextlib.suppress(Missing):

@@ -57,6 +57,7 @@ class Undoing:
         return (self.sequence, self.job.part) in self.stretches.listed()
 
     def finish_earlier(self) -> None:
+        self.stretches.drop_drafts()
         if self.lasts and (plan := self.stretches.plan(self.job.part)):
             carry_out(self.view, plan, STEPS, self.stretches.save_plan)
             self._use_up(plan)
