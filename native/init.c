@@ -24,8 +24,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -69,6 +71,18 @@ static _Noreturn void end_all(void) {
     _exit(128 + SIGKILL);
 }
 
+/* The undo log ends with init, and must first have the output that the shim is still to write. */
+static void await_relay(int fd) {
+    enum { MOST_MILLISECONDS = 10000 };
+    struct stat status;
+    struct pollfd without_reader = {fd, 0, 0};
+    if (fstat(fd, &status) < 0 || !S_ISFIFO(status.st_mode))
+        return;
+    for (int waits = 0, unread; waits < MOST_MILLISECONDS; waits++)
+        if (ioctl(fd, FIONREAD, &unread) < 0 || !unread || poll(&without_reader, 1, 1))
+            return;
+}
+
 static int supervise(pid_t job) {
     sigset_t child;
     sigemptyset(&child);
@@ -77,8 +91,10 @@ static int supervise(pid_t job) {
     for (;;) {
         int status;
         for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
-            if (pid == job)
+            if (pid == job) {
+                await_relay(1), await_relay(2);
                 return write(STATUS, &status, sizeof status) < 0;
+            }
         if (poll(sources, 2, -1) < 0)
             continue;
         struct signalfd_siginfo ignored;
