@@ -15,6 +15,7 @@
 enum { REPORT_SECONDS = 30 };
 
 struct stretch current;
+bool has_ended;
 static struct {
     int folder, file;
     struct stat status;
@@ -68,6 +69,9 @@ static void close_log(int root) {
 /* Waits until the agent has put it in the store. Failing that, a log that is missing tells. */
 void report(void) {
     for (int waits = 0; LOAD(table->raised) != LOAD(table->heard); waits++) {
+        /* Whoever was about to change a new file system has died first. */
+        if (LOAD(has_ended) && !table->report_is_gap && LOAD(table->lock) != OUTSIDER)
+            return;
         ADD(table->progress, 1);
         nanosleep(&(struct timespec){0, 2 * MILLISECOND}, NULL);
         if (waits < REPORT_SECONDS * 500)

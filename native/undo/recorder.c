@@ -241,6 +241,7 @@ void start_recording(int table_fd, int calls, pid_t init) {
 void stop_recording(void) {
     if (!table)
         return;
+    STORE(has_ended, true);
     /* A shim that was killed with the lock is the one holder whose death nobody can tell. */
     for (int waits = 0; LOAD(table->lock) == OUTSIDER; wait_on(&table->lock, OUTSIDER, MILLISECOND))
         if (LOAD(table->asked) == LOAD(table->served) && ++waits == 200)

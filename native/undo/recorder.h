@@ -11,6 +11,7 @@ enum { TAG_BYTES = 16 };
 void authenticate(const uint8_t key[32], const char *data, size_t size, uint8_t tag[TAG_BYTES]);
 
 /* log.c. All are done under the lock. */
+extern bool has_ended; /* The job has. */
 extern struct stretch current;
 int open_log(int root, const char *folder, bool is_new);
 int log_folder(int root);

@@ -47,6 +47,8 @@ ONCE_FAILED = [
     ("restore", "worker: wrote a file's draft #1", POWER),
     ("restore", "worker: the stretch has begun #1", "kill CRIU"),
     ("retention", "agent: garbage is collected #1", "kill the shim"),
+    ("finish", "agent: note run #1", POWER),
+    ("restore", "worker: note outcome #1", "kill the shim"),
     ("checkpoint", "CRIU: ptrace #1", "kill CRIU"),
     ("stop", "agent: store: write a record #1", "cut the store off"),
     ("finish", "agent: store: delete a manifest #1", POWER),
