@@ -82,6 +82,11 @@ static void unseen(int thread, const char *why) {
     unlock();
 }
 
+/* If a signal or a checkpoint has ended its wait, the call is made again or never. */
+static bool still_waits(int listener, struct seccomp_notif *call) {
+    return !ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id);
+}
+
 static void record(int listener, struct seccomp_notif *call) {
     static char path[PATH_BYTES], other[PATH_BYTES];
     struct change change = {.thread = call->pid};
@@ -94,17 +99,18 @@ static void record(int listener, struct seccomp_notif *call) {
         (epoch && LOAD(table->stalled) == epoch))
         return;
     change.own_fd = change.at.fd;
+    errno = 0;
     bool adopted = adopt(&change, &change.at, path);
     change.to.fd = change.kind == RENAME ? change.to.fd : -1;
     if (adopted && change.kind == RENAME)
         adopted = adopt(&change, &change.to, other);
     else if (change.kind == RENAME)
         change.to.fd = -1;
-    if (!adopted && (errno == EPERM || errno == EACCES))
+    /* One that is dying is closed to its user too. */
+    if (!adopted && (errno == EPERM || errno == EACCES) && still_waits(listener, call))
         unseen(call->pid, "it hides its memory from its user");
     if (adopted && matters(&change) && lock(OUTSIDER | 1)) {
-        /* If a signal or a checkpoint has ended its wait, the call will be made again. */
-        if (!ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id))
+        if (still_waits(listener, call))
             before(&change), after(&change, 0, false);
         unlock();
     }
