@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import obstore
 from obstore import exceptions
@@ -46,22 +46,27 @@ class BucketStore:
             gathered.write(buffer)
         body = memoryview(gathered)[: gathered.tell()]
         with self._explained("write", key):
-            obstore.put(self._client, key, body, use_multipart=False)
+            self._put(key, body, "overwrite")
 
     def create(self, key: str, data: bytes) -> bool:
-        patience = time.monotonic() + RETRY_SECONDS
         with self._explained("write", key), suppress(exceptions.AlreadyExistsError):
-            while True:
-                try:
-                    obstore.put(self._client, key, data, mode="create", use_multipart=False)
-                    return True
-                except exceptions.GenericError as error:
-                    # obstore does not repeat a creation that may have arrived. Our callers can
-                    # lose to their own first try, and a commit must not fail for a lost answer.
-                    if not _is_unreachable(error) or time.monotonic() > patience:
-                        raise
-                time.sleep(_PAUSE_SECONDS)
+            self._put(key, data, "create")
+            return True
         return False
+
+    def _put(self, key: str, body: Buffer, mode: Literal["create", "overwrite"]) -> None:
+        """obstore repeats neither a creation that may have arrived, nor every request that a server
+        breaks off. Our callers can lose to their own first try, and must not fail for either.
+        """
+        patience = time.monotonic() + RETRY_SECONDS
+        while True:
+            try:
+                obstore.put(self._client, key, body, mode=mode, use_multipart=False)
+                return
+            except exceptions.GenericError as error:
+                if not _is_unreachable(error) or time.monotonic() > patience:
+                    raise
+            time.sleep(_PAUSE_SECONDS)
 
     def get(self, key: str, offset: int, into: memoryview) -> int:
         done = 0
