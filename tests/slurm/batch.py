@@ -142,7 +142,15 @@ class Batch:
 
     def run_out_of_time(self, seconds=30):
         self._shortened = True
-        self.update(f"EndTime=now+{seconds}")
+        scontrol = ["scontrol", "update", f"JobId={self.id}", f"EndTime=now+{seconds}"]
+
+        def accepted():
+            """Slurm refuses "now" if the second is over when the request arrives."""
+            done = self.cluster.login.run(scontrol, check=False)
+            assert not done.returncode or "Invalid time" in done.stderr, done.stderr
+            return not done.returncode
+
+        wait_until(accepted, 60, "Slurm to take the new limit")
 
     def cancel(self, *options):
         self.desk.run(["scancel", *options, self.id])
