@@ -126,7 +126,9 @@ def test_a_liveness_probe_spares_a_job_that_is_waiting_or_frozen_but_not_a_sick_
     space.kubectl("exec", "old", "--", *stop, check=False)  # It ends with its container.
     assert exit_code(space, first) == 85
     second = reach(space, "continuing", but=[first])
-    assert "probe failed" not in str(space.list("events"))
+    told = (event.get("message", "") for event in space.list("events"))
+    # A probe that is killed with its container fails too, but gives no reason.
+    assert not [text for text in told if text.partition("probe failed:")[2].strip()]
     release(space, second, 0)
     assert exit_code(space, second) == 128 + 15
     assert not holds(now(space, second), names.INTERRUPTED)
