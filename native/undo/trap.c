@@ -12,7 +12,15 @@
 
 bool peek(const struct change *change, void *into, long address, size_t size) {
     struct iovec here = {into, size}, there = {(void *)address, size};
-    return process_vm_readv(change->thread, &here, 1, &there, 1, 0) == (ssize_t)size;
+    ssize_t count = process_vm_readv(change->thread, &here, 1, &there, 1, 0);
+    if (count < 0 && errno == EPERM) { /* Some runtimes' seccomp profiles deny that call. */
+        char path[32];
+        sprintf(path, "/proc/%d/mem", change->thread);
+        int memory = open(path, O_RDONLY | O_CLOEXEC);
+        if (memory >= 0)
+            count = pread(memory, into, size, address), close(memory);
+    }
+    return count == (ssize_t)size;
 }
 
 bool descriptor_state(const struct change *change, int *flags, int64_t *position) {
