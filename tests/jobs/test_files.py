@@ -23,11 +23,11 @@ WRITER = """
 MOVE = "os.mkdir('place'); os.chdir('place')\n    "
 
 
-def moved_on(desk, job, *flags):
+def moved_on(desk, job, *flags, printed=""):
     """A checkpoint at the first pause, and a SIGKILL at the second."""
     running = desk.reach(desk.start(job, *flags), 0)
     desk.checkpoint()
-    desk.crash(desk.reach(running, 1))
+    desk.crash(desk.reach(running, 1).wait_for(printed))
 
 
 def stopped(desk, job, *flags, **options):
@@ -37,7 +37,7 @@ def stopped(desk, job, *flags, **options):
 @pytest.mark.parametrize("mode", ["wb", "ab", "w+b", "a+b"])
 def test_a_file_and_stdout_go_back_and_what_is_cut_is_kept(desk, elsewhere, mode):
     job = desk.script(WRITER.format(mode=mode, repeat=1))
-    moved_on(desk, job)
+    moved_on(desk, job, printed="step 1\n")
     assert "/data\n" in elsewhere.finish(job).said
     desk.assert_continued(job)
     assert desk.read("data") == "step 0\nstep 1\nstep 2\n"
