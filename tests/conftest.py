@@ -1,9 +1,14 @@
 import contextlib
+import sys
 
 import pytest
+import structlog
 
 from testbed import Site
 from tests.desk import PRODUCT, REPRISE, Desk
+
+# An agent's thread that outlives its test must not write into the output that the next one reads.
+structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.__stderr__))
 
 
 def add_hosts(site):
