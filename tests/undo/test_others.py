@@ -96,7 +96,7 @@ def test_it_refuses_to_undo_what_another_has_changed_since(desk, when):
     before = {name: desk.read(name) for name in names}
     for _ in range(2):
         said = refused(desk, job)
-        assert [name for name in names if f"/{name.replace('away', 'moved')} " not in said] == []
+        assert [name for name in names if f"/{name} " not in said] == []
     assert {name: desk.read(name) for name in names} == before
     assert ACCEPT in desk.finish(job, ACCEPT).said
     assert (desk.read("folder/theirs"), desk.read("away")) == ("theirs\n", "theirs\n")
