@@ -8,7 +8,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from reprise_proto.errors import Cause, RepriseError
 STALL_SECONDS = 120.0
 """How long CRIU may go without asking for, or moving, a byte."""
 
+_LAST_WORDS_SECONDS = 5
 _LONGEST_LOG = 4 << 20
 _LONGEST_READ = 1 << 18
 """More than the log's socket holds, so that no message is read in halves."""
@@ -100,7 +101,8 @@ class Invocation:
 
     def release(self) -> None:
         """Let the hook succeed."""
-        self._log_socket.send(b"\n")
+        with suppress(ConnectionError):  # CRIU has died, which its status tells.
+            self._log_socket.send(b"\n")
 
     def hang_up(self, timeout: float) -> None:
         """Make any further request, or hold, fail. Then read the log to its end, for a while."""
@@ -125,9 +127,13 @@ class Invocation:
         self._connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, limit)
 
     def _serve_one(self, on_request: Callable[[socket.socket, str], None]) -> bool:
-        name = stream.next_name(self._requests)
-        if name is not None:
-            on_request(self._requests, name)
+        try:
+            name = stream.next_name(self._requests)
+            if name is not None:
+                on_request(self._requests, name)
+        except ConnectionError:
+            self.hang_up(_LAST_WORDS_SECONDS)
+            raise CriuFailed("CRIU failed.", self.log) from None
         return name is not None
 
     def _read_log(self) -> bool:

@@ -10,12 +10,15 @@ import struct
 from reprise_agent.criu.images import decoded
 from reprise_agent.store.protocol import LOAN, address_of
 from reprise_core.linux import syscalls
-from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.criu_pb2 import StreamReply, StreamRequest
 
 _LENGTH = struct.Struct("=I")
 _LONGEST_REQUEST = 4096
 _PAGES = "pages-"
+
+
+class BrokenOff(ConnectionError):
+    """CRIU has ended in the middle of a request."""
 
 
 def next_name(connection: socket.socket) -> str | None:
@@ -26,7 +29,7 @@ def next_name(connection: socket.socket) -> str | None:
     (length,) = _LENGTH.unpack(header)
     body = connection.recv(min(length, _LONGEST_REQUEST), socket.MSG_WAITALL)
     if len(body) != length:
-        raise RepriseError("CRIU broke off a request for an image file.", cause=Cause.INTERNAL)
+        raise BrokenOff
     name: str | bytes = decoded(body, StreamRequest).name  # Bytes, if it is not UTF-8.
     return os.fsdecode(name)
 
@@ -39,7 +42,7 @@ def answer(connection: socket.socket, exists: bool) -> None:
 def receive_pipe(connection: socket.socket, name: str) -> int:
     _, fds, _, _ = socket.recv_fds(connection, 1, 1, socket.MSG_CMSG_CLOEXEC)
     if not fds:
-        raise RepriseError(f"CRIU sent no pipe for {name}.", cause=Cause.INTERNAL)
+        raise BrokenOff
     if name.startswith(_PAGES):
         with contextlib.suppress(PermissionError):  # Past the user's allowance it is only slower.
             fcntl.fcntl(fds[0], fcntl.F_SETPIPE_SZ, LOAN)
