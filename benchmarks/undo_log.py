@@ -10,13 +10,20 @@ import sys
 import tarfile
 from io import BytesIO
 from pathlib import Path
+from typing import NamedTuple
 
 from testbed import Site, wait_until
 from tests.desk import REPRISE, WORKLOADS, Desk
 
 WORKER = """
-import os, subprocess, sys, time
+import contextlib, os, subprocess, sys, time
 import torch
+
+spent = []
+
+@contextlib.contextmanager
+def in_files():
+    began = time.perf_counter(); yield; spent.append(time.perf_counter() - began)
 
 def read():
     for _ in range(100_000):
@@ -29,8 +36,9 @@ def train():
     for step in range(60):
         loss = model(batch).square().mean(); loss.backward()
         optimizer.step(); optimizer.zero_grad()
-        with open("loss.csv", "a") as log: print(step, loss.item(), file=log)
-    torch.save(model.state_dict(), "draft.pt"); os.replace("draft.pt", "model.pt")
+        with in_files(), open("loss.csv", "a") as log: print(step, loss.item(), file=log)
+    with in_files():
+        torch.save(model.state_dict(), "draft.pt"); os.replace("draft.pt", "model.pt")
 
 def unpack():
     subprocess.run(["tar", "xf", "archive.tar", "-C", folder], check=True)
@@ -46,8 +54,8 @@ while True:
     while not os.path.exists("order"): time.sleep(0.05)
     folder = f"tree-{time.monotonic_ns()}"; os.mkdir(folder)
     work = globals()[open("order").read()]
-    began = time.perf_counter(); work(); seconds = time.perf_counter() - began
-    with open("seconds", "w") as answer: answer.write(str(seconds))
+    spent.clear(); began = time.perf_counter(); work(); seconds = time.perf_counter() - began
+    with open("seconds", "w") as answer: print(seconds, sum(spent), file=answer)
     os.unlink("order")
 """
 WRITER = """
@@ -68,6 +76,12 @@ WORKS = {
 }
 
 
+class Seconds(NamedTuple):
+    whole: float
+    in_files: float
+    """Of PyTorch, in whose whole time a machine's noise hides one percent."""
+
+
 def furnished(host):
     desk = Desk.new(host, "alice")
     desk.write("worker.py", WORKER)
@@ -85,7 +99,19 @@ def seconds(desk, work):
     subprocess.run(["sync"], check=True)
     order = desk.write("draft", work).rename(desk.folder / "order")
     wait_until(lambda: not order.exists(), 600, work)
-    return float(desk.read("seconds"))
+    return Seconds(*map(float, desk.read("seconds").split()))
+
+
+def row(words, stage, pairs, digits=2):
+    ratios = sorted(under / alone for alone, under in pairs)
+    alone, under = map(statistics.median, zip(*pairs, strict=True))
+    middle, low, high = (
+        f"{r:.{digits}f}" for r in (statistics.median(ratios), ratios[0], ratios[-1])
+    )
+    print(
+        f"| {words} | {stage} | {alone:.2f} s | {under:.2f} s | {middle} ({low} to {high}) |",
+        flush=True,
+    )
 
 
 def main(runs):
@@ -106,12 +132,10 @@ def main(runs):
                 for turn in range(runs):
                     found = {id(d): seconds(d, work) for d in (plain, job)[:: turn % 2 or -1]}
                     pairs.append((found[id(plain)], found[id(job)]))
-                ratios = sorted(under / alone for alone, under in pairs)
-                alone, under = map(statistics.median, zip(*pairs, strict=True))
-                spread = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-                print(
-                    f"| {words} | {stage} | {alone:.2f} s | {under:.2f} s | {spread} |", flush=True
-                )
+                row(words, stage, [(alone.whole, under.whole) for alone, under in pairs])
+                if work == "train":
+                    pairs = [(a.whole, a.whole + u.in_files - a.in_files) for a, u in pairs]
+                    row("The same, by the time in its log and its save alone", stage, pairs, 3)
         plain.clear(), job.clear()
 
 

@@ -113,16 +113,26 @@ void before(struct change *change) {
                 report_gap("a process", "it had no descriptor to spare"), perform(REPORT, 0);
             return;
         }
-        change->watched = is_watched(table->path);
+        if (change->kind != OPEN && (S_ISDIR(change->status.mode) || S_ISDIR(change->replaced.mode)))
+            distrust_folders();
+        if (!(change->watched = is_watched(table->path)) && !logs)
+            note_unwatched(table->path);
         if (change->kind == RENAME)
             own(table->other, MADE);
-        else if (change->kind != REMOVE)
+        else if (change->kind != REMOVE && change->watched)
             own(table->path, change->status.mode ? WRITTEN : MADE);
     }
     if (logs)
         note(change);
     if (logs && LOAD(table->raised) != LOAD(table->heard))
         perform(REPORT, 0);
+}
+
+/* Whether `after` has anything to do. */
+bool has_sequel(const struct change *change, long result) {
+    bool leaves = change->kind == REMOVE || change->kind == RENAME;
+    return change->entry || (change->kind == OPEN && change->name) || (change->watched && leaves) ||
+           (result < 0 && (change->created || change->watched || change->struck));
 }
 
 /* Under the lock. `is_done` is false for the recorder, which can only expect the call to succeed.
@@ -141,6 +151,8 @@ void after(struct change *change, long result, bool is_done) {
         return;
     if (change->entry)
         contents_changed(change, result, is_done);
+    if (is_done && result >= 0 && change->kind == OPEN && change->name)
+        touch_created(change, result);
     if (result < 0 && change->created) {
         add_note(change->root, CANCELLED, change->created, NULL, NULL, 0);
         must_write(change->root, false);

@@ -13,6 +13,8 @@ enum { NO_REPLACE = 1, EXCHANGE = 2 }; /* The flags of renameat2. */
 
 /* paths.c */
 bool resolve(struct target target, bool exists, char *into);
+void distrust_folders(void);
+const struct folder *folder_of(const char *path);
 bool is_deleted(const char *path);
 bool is_ignored(const char *path);
 int root_of(const char *path);
@@ -20,6 +22,7 @@ struct entry *name_entry(const char *path, size_t length, bool make);
 
 /* contents.c */
 struct entry *touch(struct change *change, struct target target, struct status *status, char *path);
+void touch_created(struct change *change, int fd);
 void keep(struct entry *file, const struct status *status, const char *path, int64_t from,
           int64_t length);
 void change_contents(struct change *change);

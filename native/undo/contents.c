@@ -17,18 +17,8 @@ static void set_task(struct entry *file, const struct status *status, const char
     append_text(table->task.path, table->task.path + PATH_BYTES, path);
 }
 
-static struct entry *first_touch(struct change *change, struct status *status, const char *path) {
-    int root = is_deleted(path) ? NO_LOG : root_of(path);
-    if (root == NO_PLACE && change->kind != RESTAMP && !CALL(SYS_access, path, W_OK))
-        report_gap(path, "its file system has no folder in which you can keep a log");
-    struct entry *name = name_entry(path, length_of(path), false), *file = file_entry(status, true);
-    if (!file || root < 0) {
-        if (file && !is_ignored(path) && root == NO_LOG) /* Or a rename could bring it out. */
-            file->flags = UNLOGGED;
-        else if (file)
-            file->key[1] = NAME_KEY;
-        return NULL;
-    }
+static void note_touched(struct entry *file, struct entry *name, int root,
+                         const struct status *status, const char *path) {
     bool is_new = name && name->flags & FRESH && (S_ISDIR(status->mode) || !status->size);
     file->root = root;
     file->flags = KNOWN | (is_new ? FRESH | SAVED : 0);
@@ -42,13 +32,45 @@ static struct entry *first_touch(struct change *change, struct status *status, c
     struct record *record = add_note(root, TOUCHED, file->id, path, NULL, 0);
     describe(record, status);
     record->fresh = is_new;
-    if (!is_new && S_ISREG(status->mode) && status->size && change->kind == WRITE) {
+    must_write(root, !is_new);
+}
+
+static struct entry *first_touch(struct change *change, struct status *status, const char *path) {
+    int root = is_deleted(path) ? NO_LOG : root_of(path);
+    if (root == NO_PLACE && change->kind != RESTAMP && !CALL(SYS_access, path, W_OK))
+        report_gap(path, "its file system has no folder in which you can keep a log");
+    struct entry *name = name_entry(path, length_of(path), false), *file = file_entry(status, true);
+    if (!file || root < 0) {
+        if (file && !is_ignored(path) && root == NO_LOG) /* Or a rename could bring it out. */
+            file->flags = UNLOGGED;
+        else if (file)
+            file->key[1] = NAME_KEY;
+        return NULL;
+    }
+    note_touched(file, name, root, status, path);
+    if (!(file->flags & FRESH) && S_ISREG(status->mode) && status->size && change->kind == WRITE) {
         set_task(file, status, path);
         table->task.offset = status->size;
         perform(READ_ANCHOR, root);
     }
-    must_write(root, !is_new);
     return file;
+}
+
+/* In a burst the note of its creation is still at hand, which spares its first write a search for
+ * its path. */
+void touch_created(struct change *change, int fd) {
+    struct entry *name = &table->entries[change->name % MOST_ENTRIES], *file;
+    struct root *root = &table->roots[change->root % MOST_ROOTS];
+    struct status status;
+    if (name->id != change->created || name->flags != FRESH || root->remote ||
+        name->original >> 32 != root->drains || change->renames != table->renames ||
+        look(fd, NULL, 0, &status) || !S_ISREG(status.mode) || status.size ||
+        file_entry(&status, false) || !(file = file_entry(&status, true)))
+        return;
+    struct record *created = (struct record *)(root->notes + (uint32_t)name->original % NOTES_BYTES);
+    size_t length = created->path_size % PATH_BYTES;
+    __builtin_memcpy(table->path, created + 1, length), table->path[length] = '\0';
+    note_touched(file, name, change->root, &status, table->path);
 }
 
 static bool is_as_left(const struct entry *file, const struct status *status) {

@@ -196,7 +196,8 @@ static void watch_scratch(char **variables) {
     for (; *variables; variables++) {
         const char *folder = *variables + length_of("TMPDIR=");
         if (begins_with(*variables, "TMPDIR=/") &&
-            !folder_holding(folder, table->watched, sizeof table->watched) && take_lock())
+            !folder_holding(folder, table->watched, sizeof table->watched) &&
+            take_lock(own_thread()))
             watch(folder), unlock();
     }
 }

@@ -26,10 +26,9 @@ bool descriptor_state(const struct change *change, int *flags, int64_t *position
     return *flags >= 0;
 }
 
-/* The job goes on without a log, until its next checkpoint. */
-static void give_up(void) {
+static void stalled(void) {
     report_gap("the log", "its file system has stopped answering");
-    STORE(table->stalled, LOAD(table->epoch));
+    give_up();
 }
 
 uint32_t perform(enum task_kind kind, int root) {
@@ -42,27 +41,32 @@ uint32_t perform(enum task_kind kind, int root) {
         if (!wait_on(&table->served, asked - 1, 1000 * MILLISECOND))
             idle = progress == LOAD(table->progress) ? idle + 1 : 0;
         if (idle == STALL_SECONDS)
-            return give_up(), 0;
+            return stalled(), 0;
     }
     return table->task.result;
 }
 
 /* With no signal handled until `leave`, which might jump out, or come back in. */
-static bool enter(uint64_t *mask) {
+static bool enter(uint32_t thread, uint64_t *mask) {
     uint64_t all = ~0ULL;
     CALL(SYS_rt_sigprocmask, SIG_SETMASK, &all, mask, sizeof all);
-    return take_lock();
+    return take_lock(thread);
 }
 
 static void leave(const uint64_t *mask) {
     CALL(SYS_rt_sigprocmask, SIG_SETMASK, mask, NULL, sizeof *mask);
 }
 
-bool take_lock(void) {
-    uint32_t epoch = LOAD(table->epoch);
-    if (epoch && LOAD(table->stalled) == epoch)
-        return false;
-    return lock(is_outsider ? OUTSIDER : CALL(SYS_gettid)) || (give_up(), false);
+uint32_t own_thread(void) {
+    return is_outsider ? OUTSIDER : CALL(SYS_gettid);
+}
+
+bool take_lock(uint32_t thread) {
+    if (!is_given_up() && lock(thread, STALL_SECONDS))
+        return true;
+    if (!is_given_up())
+        stalled();
+    return false;
 }
 
 void tell_gap(const char *path, const char *why) {
@@ -70,7 +74,7 @@ void tell_gap(const char *path, const char *why) {
     table->owned_lost = true;
     if (!LOAD(table->epoch))
         return;
-    if (enter(&mask)) {
+    if (enter(own_thread(), &mask)) {
         if (table->current != LOAD(table->epoch))
             perform(SWITCH, 0);
         report_gap(path, why);
@@ -112,10 +116,24 @@ static void missed(void) {
     tell_gap("a file", "it was being changed at the moment of the checkpoint");
 }
 
-/* Before the first checkpoint, only names matter. */
+/* It changes one name, follows no link there, and moves no folder. */
+static bool is_of_one_name(const struct change *change) {
+    return change->kind == CREATE || (change->kind == REMOVE && !change->flags) ||
+           (change->kind == OPEN && change->flags & O_CREAT && change->flags & O_EXCL);
+}
+
+/* Before the first checkpoint, only names in the shared scratch matter. A long write goes by the
+ * gate all the same, so that the checkpoint does not fall in the middle of it. */
+static bool needs_no_note(const struct change *change) {
+    if (is_of_one_name(change))
+        return is_unwatched(change->at);
+    return change->kind != OPEN && change->kind < CREATE && change->length < LONG_WRITE &&
+           !change->pieces;
+}
+
 static long unlogged(long number, const long *a, struct change *change, bool cancels) {
     long result = cancels ? blocking(number, a) : raw(number, a);
-    if (LOAD(table->epoch) && matters(change) && !is_outsider)
+    if (LOAD(table->epoch) && !is_outsider && (is_of_one_name(change) || matters(change)))
         missed();
     return result;
 }
@@ -137,14 +155,12 @@ long intercept(long number, const long *a, bool cancels) {
         if (!decode(number, a, &change))
             return cancels ? blocking(number, a) : raw(number, a);
         uint32_t epoch = LOAD(table->epoch);
-        bool brief = change.kind != OPEN && change.kind < CREATE && change.length < LONG_WRITE &&
-                     !change.pieces;
-        if (!epoch && brief && !LOAD(table->closed))
+        if (!epoch && needs_no_note(&change) && !LOAD(table->closed) && !LOAD(table->epoch))
             return unlogged(number, a, &change, cancels);
         if (!matters(&change))
             return cancels ? blocking(number, a) : raw(number, a);
         pass_gate();
-        if (!enter(&mask))
+        if (!enter(change.thread = own_thread(), &mask))
             return leave(&mask), raw(number, a);
         /* Counted first: the worker closes the gate, and then looks at the count. */
         ADD(table->in_flight, !is_outsider);
@@ -157,7 +173,7 @@ long intercept(long number, const long *a, bool cancels) {
         unlock();
         long result = raw(number, a);
         bool late = LOAD(table->epoch) != epoch, again = false;
-        if ((change.entry || change.created || change.watched || change.struck) && take_lock()) {
+        if (has_sequel(&change, result) && take_lock(change.thread)) {
             after(&change, result, true);
             again = !late && make_room(&change, result);
             unlock();

@@ -9,7 +9,8 @@
 /* library.c */
 HIDDEN long intercept(long number, const long *arguments, bool cancels);
 HIDDEN bool map_table(const char *path);
-HIDDEN bool take_lock(void);
+HIDDEN uint32_t own_thread(void);
+HIDDEN bool take_lock(uint32_t thread);
 HIDDEN void tell_gap(const char *path, const char *why);
 
 /* libc.c */

@@ -82,7 +82,7 @@ void report(void) {
         char path[FOLDER_BYTES + sizeof current.name];
         for (char *known = current.known; *known; known += strlen(known) + 1)
             snprintf(path, sizeof path, "%s/%s", known, current.name), unlink(path);
-        STORE(table->stalled, table->current);
+        give_up();
         return;
     }
 }

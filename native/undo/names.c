@@ -18,6 +18,7 @@ void create(struct change *change, const char *path, int type) {
         name->flags = type == S_IFDIR ? FRESH | COVERED : type ? FRESH : 0;
         name->id = type == S_IFREG ? record->id : 0;
         name->original = (int64_t)root->drains << 32 | ((char *)record - root->notes);
+        change->name = name - table->entries, change->renames = table->renames;
     }
     change->created = record->id, change->root = index;
     must_cover(index, path);

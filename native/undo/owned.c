@@ -10,12 +10,43 @@ bool is_watched(const char *path) {
     return folder && path[length_of(folder)];
 }
 
+static uint64_t mark_of(uint64_t device, uint64_t mount, uint64_t inode, uint64_t born) {
+    uint64_t identity[] = {device, mount, inode, born};
+    return hash_of((char *)identity, sizeof identity, LOAD(table->ticks));
+}
+
+/* Of the folder in which a name was last resolved, if that is this path's. */
+void note_unwatched(const char *path) {
+    const struct folder *folder = folder_of(path);
+    if (folder)
+        STORE(table->unwatched[folder->inode % MOST_FOLDERS],
+              mark_of(folder->device, folder->mount, folder->inode, folder->born));
+}
+
+/* Without the lock. False if it is not known. */
+bool is_unwatched(struct target target) {
+    char folder[256];
+    struct status found;
+    size_t length = length_of(target.path);
+    while (length && target.path[length - 1] == '/')
+        length--;
+    while (length && target.path[length - 1] != '/')
+        length--;
+    if (length + 2 > sizeof folder)
+        return false;
+    __builtin_memcpy(folder, target.path, length), folder[length] = '.', folder[length + 1] = '\0';
+    return !look(target.fd, folder, DONT_SYNC, &found) &&
+           LOAD(table->unwatched[found.inode % MOST_FOLDERS]) ==
+               mark_of(found.device, found.mount, found.inode, found.born);
+}
+
 /* By its path without links, as changes are known. */
 void watch(const char *folder) {
     char *at = table->watched, *end = at + sizeof table->watched - 1;
     if (!resolve((struct target){AT_FDCWD, folder, true}, true, table->path) || !table->path[1] ||
         folder_holding(table->path, at, end - at))
         return;
+    table->ticks++; /* No mark holds any more. */
     while (at < end && *at)
         at += length_of(at) + 1;
     if (at + length_of(table->path) + 1 < end)

@@ -3,6 +3,8 @@
 
 #include <unistd.h>
 
+enum { DISTRUSTED_TICKS = 20 };
+
 static bool path_of(int fd, char *into) {
     char link[48];
     append_number(append_text(link, link + 32, "/proc/thread-self/fd/"), fd);
@@ -23,6 +25,45 @@ static bool path_at(int folder, const char *path, char *into) {
     return found;
 }
 
+/* A folder that the job moves or removes may do so a moment after it was noted. */
+void distrust_folders(void) {
+    table->folders_from = table->ticks + DISTRUSTED_TICKS;
+}
+
+static bool is_current(const struct folder *folder) {
+    return folder->length && folder->tick == table->ticks && table->ticks >= table->folders_from;
+}
+
+/* Asking /proc costs a third as much as making a file, and most come several to a folder. Returns
+ * the path's length, or 0. */
+static size_t path_of_folder(int fd, const char *path, char *into) {
+    struct status status;
+    if (look(fd, *path ? path : ".", DONT_SYNC, &status))
+        return 0;
+    struct folder *known = &table->folders[table->last_folder = status.inode % MOST_FOLDERS];
+    if (is_current(known) && known->inode == status.inode && known->born == status.born &&
+        known->device == status.device && known->mount == status.mount) {
+        size_t length = known->length % FOLDER_BYTES;
+        return __builtin_memcpy(into, known->path, length + 1), length;
+    }
+    size_t length = (*path ? path_at(fd, path, into) : path_of(fd, into)) ? length_of(into) : 0;
+    known->length = 0;
+    if (status.born && length < FOLDER_BYTES) { /* Or the next to get its inode would pass for it. */
+        known->device = status.device, known->mount = status.mount;
+        known->inode = status.inode, known->born = status.born;
+        __builtin_memcpy(known->path, into, length + 1);
+        known->tick = table->ticks, known->length = length;
+    }
+    return length;
+}
+
+/* The last one that was found, or NULL if that is not the path's. */
+const struct folder *folder_of(const char *path) {
+    const struct folder *last = &table->folders[table->last_folder % MOST_FOLDERS];
+    bool is_it = is_current(last) && last->length == parent_length(path);
+    return is_it && begins_with(path, last->path) ? last : NULL;
+}
+
 /* No link is followed in the last step. */
 static bool path_of_name(int folder, const char *path, char *into) {
     char *copy = table->task.path, *end = append_text(copy, copy + PATH_BYTES, path), *name;
@@ -32,10 +73,11 @@ static bool path_of_name(int folder, const char *path, char *into) {
         name--;
     char first = *name;
     *name = '\0';
-    if (!(name == copy ? path_of(folder, into) : path_at(folder, copy, into)))
+    size_t length = path_of_folder(folder, copy, into);
+    if (!length)
         return false;
     *name = first;
-    char *at = into[1] ? append_text(into + length_of(into), into + PATH_BYTES, "/") : into + 1;
+    char *at = length > 1 ? append_text(into + length, into + PATH_BYTES, "/") : into + 1;
     return append_text(at, into + PATH_BYTES, name) < into + PATH_BYTES - 1;
 }
 
@@ -70,7 +112,7 @@ bool is_ignored(const char *path) {
     if (is_inside(path, "/dev") && !is_inside(path, "/dev/shm"))
         return true;
     for (const char *step = path; *step; step++)
-        if (*step == '/' && begins_with(step, "/.reprise-undo-"))
+        if (*step == '.' && step > path && begins_with(step - 1, "/.reprise-undo-"))
             return true;
     return folder_holding(path, stretch()->ignored, sizeof stretch()->ignored);
 }
@@ -90,8 +132,14 @@ uint32_t known_root(const char *folder, const struct status *status) {
 int root_of(const char *path) {
     struct status parent;
     char *folder = table->task.path;
-    append_text(folder, folder + parent_length(path) + 1, path);
-    if (is_ignored(path) || look(AT_FDCWD, folder, 0x4000 /* DONT_SYNC */, &parent))
+    size_t length = parent_length(path) % PATH_BYTES;
+    __builtin_memcpy(folder, path, length), folder[length] = '\0';
+    const struct folder *last = folder_of(path);
+    if (is_ignored(path))
+        return NO_LOG;
+    if (last)
+        parent.device = last->device, parent.mount = last->mount;
+    else if (look(AT_FDCWD, folder, DONT_SYNC, &parent))
         return NO_LOG;
     uint32_t index = known_root(folder, &parent);
     if (index == MOST_ROOTS)

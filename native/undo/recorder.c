@@ -26,6 +26,30 @@ static const long MOST_CREDIT = 50 * MILLISECOND, TICK = 50 * MILLISECOND;
 static int listener = -1;
 static bool is_over;
 
+/* By a signal or by a tracer, which may itself be waiting to write. */
+static bool is_stopped(uint32_t thread) {
+    char text[128] = "";
+    sprintf(text, "/proc/%u/stat", thread);
+    int file = table->foreign_proc ? -1 : open(text, O_RDONLY | O_CLOEXEC);
+    char *state = read(file, text, sizeof text - 1) > 0 ? strrchr(text, ')') : NULL;
+    close(file);
+    return state && (begins_with(state, ") t") || begins_with(state, ") T"));
+}
+
+/* Only its holder can finish what it has begun, so the job's other writers must do without it. */
+static void await_lock(void) {
+    while (!lock(RECORDER, 1)) {
+        uint32_t holder = LOAD(table->lock);
+        if (is_given_up() || LOAD(table->closed) || LOAD(table->asked) != LOAD(table->served) ||
+            holder & OUTSIDER || !is_stopped(holder))
+            continue;
+        report();
+        report_gap("a process", "it was stopped or traced while it wrote to the log");
+        report();
+        give_up();
+    }
+}
+
 static void note_settled(struct entry *file) {
     struct record *record = add_note(file->root % MOST_ROOTS, SETTLED, file->id, NULL, NULL, 0);
     record->size = file->size, record->mtime = file->mtime;
@@ -54,8 +78,8 @@ static bool look_at_unsettled(bool all) {
         if (!all) /* It has the file written back, which can take long. */
             unlock();
         bool same = !look(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, &status);
-        while (!all && !lock(OUTSIDER | 1))
-            ;
+        if (!all)
+            await_lock();
         if (generation != table->generation || changes != file->changes) {
             waits = true;
             continue;
@@ -87,7 +111,7 @@ static void switch_stretch(void) {
     close_logs();
     forget_entries();
     table->current = LOAD(table->epoch);
-    table->has_gap = false, table->credit = MOST_CREDIT;
+    table->credit = MOST_CREDIT;
     current = *stretch();
     /* The job can write to the table, so no string in it is sure to end. */
     current.name[sizeof current.name - 1] = current.job[sizeof current.job - 1] = '\0';
@@ -153,6 +177,7 @@ static void *take_calls(void *unused) {
  */
 static uint32_t tick(void) {
     uint32_t written = 0;
+    table->ticks++;
     if (table->current != LOAD(table->epoch))
         switch_stretch();
     bool waits = settle(false);
@@ -175,8 +200,7 @@ static void *take_ticks(void *unused) {
         int64_t time = now(CLOCK_MONOTONIC), earned = (time - last) / SHARE;
         ADD(table->credit, LOAD(table->credit) + earned > MOST_CREDIT ? 0 : earned);
         last = time;
-        if (!lock(OUTSIDER | 1))
-            continue;
+        await_lock();
         uint32_t written = LOAD(is_over) ? 0 : tick();
         int files[MOST_ROOTS];
         for (int root = 0; root < MOST_ROOTS; root++)
@@ -246,7 +270,7 @@ void stop_recording(void) {
     for (int waits = 0; LOAD(table->lock) == OUTSIDER; wait_on(&table->lock, OUTSIDER, MILLISECOND))
         if (LOAD(table->asked) == LOAD(table->served) && ++waits == 200)
             unlock();
-    if (!lock(OUTSIDER | 1))
+    if (!lock(RECORDER, STALL_SECONDS))
         return;
     if (table->current)
         settle(true), close_logs();

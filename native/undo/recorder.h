@@ -5,7 +5,7 @@
 
 #include <sys/types.h>
 
-enum { TAG_BYTES = 16 };
+enum { TAG_BYTES = 16, RECORDER = OUTSIDER | 1 };
 
 /* blake2s.c */
 void authenticate(const uint8_t key[32], const char *data, size_t size, uint8_t tag[TAG_BYTES]);

@@ -33,11 +33,21 @@ static bool is_dead(uint32_t thread) {
            (!table->foreign_proc && CALL(SYS_readlink, path, &byte, 1) == -ENOENT);
 }
 
+/* The job goes on unrecorded until its next checkpoint. The caller has reported the gap. */
+void give_up(void) {
+    table->owned_lost = true;
+    STORE(table->given_up_in, LOAD(table->epoch) + 1);
+}
+
+bool is_given_up(void) {
+    return LOAD(table->given_up_in) == LOAD(table->epoch) + 1;
+}
+
 /* `holder` is the caller's thread, with OUTSIDER if that is not the job's. A holder that was killed
- * leaves the table usable. False if the holder has made no progress for a long time. */
-bool lock(uint32_t holder) {
+ * leaves the table usable. False if the holder has made no progress for that long. */
+bool lock(uint32_t holder, int seconds) {
     uint32_t progress = LOAD(table->progress);
-    for (int idle = 0; idle < STALL_SECONDS * LOOKS_PER_SECOND;) {
+    for (int idle = 0; idle < seconds * LOOKS_PER_SECOND;) {
         uint32_t seen = 0;
         if (__atomic_compare_exchange_n(&table->lock, &seen, holder, 0, __ATOMIC_SEQ_CST,
                                         __ATOMIC_SEQ_CST))
@@ -45,12 +55,16 @@ bool lock(uint32_t holder) {
         ADD(table->waiters, 1);
         bool woken = wait_on(&table->lock, seen, 1000 * MILLISECOND / LOOKS_PER_SECOND);
         ADD(table->waiters, -1);
-        if (woken)
+        if (woken) {
+            idle = 0;
             continue;
+        }
         bool can_tell = holder != OUTSIDER && !(seen & OUTSIDER);
         if (can_tell && LOAD(table->asked) == LOAD(table->served) && is_dead(seen))
             __atomic_compare_exchange_n(&table->lock, &seen, 0, 0, __ATOMIC_SEQ_CST,
                                         __ATOMIC_SEQ_CST);
+        else if (is_given_up())
+            return false;
         idle = progress == LOAD(table->progress) ? idle + 1 : 0;
         progress = LOAD(table->progress);
     }
@@ -66,7 +80,7 @@ void unlock(void) {
 /* A NULL path means the descriptor, and then takes the kernel's word: asking a file server would
  * have the file written back first. */
 long look(int fd, const char *path, int flags, struct status *status) {
-    enum { BASIC = 0x7ff, BORN = 0x800, MOUNT = 0x1000, DONT_SYNC = 0x4000 };
+    enum { BASIC = 0x7ff, BORN = 0x800, MOUNT = 0x1000 };
     struct time {
         int64_t seconds;
         uint32_t nanoseconds, unused;
@@ -156,12 +170,13 @@ void describe(struct record *record, const struct status *status) {
 
 /* Only the first of a stretch, which is enough to have its restore refused. */
 void report_gap(const char *path, const char *why) {
-    if (table->has_gap)
+    uint32_t epoch = LOAD(table->epoch);
+    if (!epoch || table->gap_in == epoch)
         return;
-    table->has_gap = true;
+    table->gap_in = epoch;
     const char *end = table->report + sizeof table->report;
     append_text(append_text(append_text(table->report, end - 200, path), end, ": "), end, why);
-    table->report_sequence = table->stretches[LOAD(table->epoch) & 1].sequence;
+    table->report_sequence = table->stretches[epoch & 1].sequence;
     table->report_is_gap = true;
     ADD(table->raised, 1);
 }

@@ -1,7 +1,7 @@
 /* The memory that a job's processes share with their recorder. docs/undo-log.md has the design.
  *
  * The library travels in checkpoints, and meets later recorders and agents: this layout and the
- * numbers in it never change. reprise_agent/undo/table.py mirrors its first part. */
+ * numbers in it never change. files/undo/table.py mirrors its first part. */
 #pragma once
 
 #include <stdbool.h>
@@ -15,7 +15,8 @@
 #define OUTSIDER (1u << 30)
 
 enum { TABLE_FD = 5, LIBRARY_FD = 6 };
-enum { PATH_BYTES = 4096, FOLDER_BYTES = 1024, MOST_ROOTS = 16, MOST_UNSETTLED = 256 };
+enum { PATH_BYTES = 4096, FOLDER_BYTES = 1024, MOST_ROOTS = 16 };
+enum { MOST_UNSETTLED = 256, MOST_FOLDERS = 32 };
 enum { BUCKETS = 1 << 16, MOST_ENTRIES = 1 << 18, OWNED_BYTES = 12 << 20, NOTES_BYTES = 1 << 16 };
 /* What is kept of an old file at a time; what is looked at of an append; what is stored of it. */
 enum { BLOCK_BYTES = 1 << 16, CHECKED_BYTES = 4096, HEAD_BYTES = 32 };
@@ -125,6 +126,13 @@ struct unsettled {
     char path[FOLDER_BYTES];
 };
 
+/* The path of a folder in which a name was changed. It holds for one tick of the recorder's. */
+struct folder {
+    uint64_t device, mount, inode, born;
+    uint32_t tick, length;
+    char path[FOLDER_BYTES];
+};
+
 enum owned_kind { NOT_OWNED, WRITTEN, MADE };
 
 /* A path in the node's scratch folders. It takes `units` of 64 bytes. */
@@ -150,12 +158,16 @@ struct table {
 
     /* A new recorder clears all from here on. */
     _Alignas(4096) uint32_t current; /* The epoch that the rest is of. */
-    uint32_t waiters, asked, served, progress, awake, has_gap, stalled, foreign_proc;
+    uint32_t waiters, asked, served, progress, awake, foreign_proc;
+    uint32_t gap_in, given_up_in; /* Epochs, the second plus one. */
+    uint32_t ticks, folders_from, last_folder;
     uint32_t generation, renames, last_id, entries_used, roots_used, first_dirty;
     int64_t credit, last_time;
     struct task task;
     char path[PATH_BYTES], other[PATH_BYTES], spare[PATH_BYTES];
     uint32_t crc[256];
+    struct folder folders[MOST_FOLDERS];
+    uint64_t unwatched[MOST_FOLDERS]; /* Marks of folders outside the shared scratch. */
     struct unsettled unsettled[MOST_UNSETTLED];
     struct root roots[MOST_ROOTS];
     uint32_t buckets[BUCKETS];

@@ -78,7 +78,7 @@ static bool adopt(const struct change *change, struct target *target, char *path
 static void unseen(int thread, const char *why) {
     char link[64], program[FOLDER_BYTES] = "a process";
     table->owned_lost = true;
-    if (!LOAD(table->epoch) || !lock(OUTSIDER | 1))
+    if (!LOAD(table->epoch) || !lock(RECORDER, STALL_SECONDS))
         return;
     sprintf(link, "/proc/%d/exe", thread);
     ssize_t size = readlink(link, program, sizeof program - 1);
@@ -102,9 +102,7 @@ static void record(int listener, struct seccomp_notif *call) {
         return unseen(call->pid, "it is a 32-bit program");
     if (!decode(call->data.nr, (long *)call->data.args, &change))
         return;
-    uint32_t epoch = LOAD(table->epoch);
-    if ((!epoch && change.kind != OPEN && change.kind < CREATE) ||
-        (epoch && LOAD(table->stalled) == epoch))
+    if ((!LOAD(table->epoch) && change.kind != OPEN && change.kind < CREATE) || is_given_up())
         return;
     change.own_fd = change.at.fd;
     errno = 0;
@@ -117,7 +115,7 @@ static void record(int listener, struct seccomp_notif *call) {
     /* One that is dying is closed to its user too. */
     if (!adopted && (errno == EPERM || errno == EACCES) && still_waits(listener, call))
         unseen(call->pid, "it hides its memory from its user");
-    if (adopted && matters(&change) && lock(OUTSIDER | 1)) {
+    if (adopted && matters(&change) && lock(RECORDER, STALL_SECONDS)) {
         if (still_waits(listener, call))
             before(&change), after(&change, 0, false);
         unlock();

@@ -34,6 +34,8 @@ static inline long call6(long number, long a, long b, long c, long d, long e, lo
     call6(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)SEEN << 32)
 #define CALL(...) CALL_(__VA_ARGS__, 0, 0, 0, 0, 0, 0)
 
+enum { DONT_SYNC = 0x4000 }; /* For `look`: a file server is not asked. */
+
 struct status {
     uint64_t device, mount, inode, born;
     int64_t size, mtime;
@@ -56,10 +58,10 @@ struct change {
     int64_t offset, length; /* A WRITE's offset is -1 for the descriptor's own. */
     long data;              /* Where a WRITE's bytes are, or if `pieces` its iovecs. */
     int pieces;
-    int thread, own_fd; /* For the recorder: whose call it is, and `at.fd` as that has it. */
+    int thread, own_fd; /* Whose call it is, and for the recorder `at.fd` as that has it. */
 
     struct status status, replaced;
-    uint32_t entry, generation, created;
+    uint32_t entry, name, generation, renames, created;
     int root;
     bool watched, struck; /* It is in a shared scratch folder; its file's notes were struck out. */
     int64_t appended_at;
@@ -76,10 +78,13 @@ bool decode(long number, const long *arguments, struct change *change);
 /* changes.c */
 bool matters(struct change *change);
 void before(struct change *change);
+bool has_sequel(const struct change *change, long result);
 void after(struct change *change, long result, bool is_done);
 
 /* table.c */
-bool lock(uint32_t holder);
+void give_up(void);
+bool is_given_up(void);
+bool lock(uint32_t holder, int seconds);
 void unlock(void);
 bool wait_on(uint32_t *word, uint32_t seen, long nanoseconds);
 void wake(uint32_t *word);
@@ -98,6 +103,8 @@ uint32_t known_root(const char *folder, const struct status *status);
 
 /* owned.c */
 bool is_watched(const char *path);
+void note_unwatched(const char *path);
+bool is_unwatched(struct target target);
 void watch(const char *folder);
 void own(const char *path, enum owned_kind kind);
 void disown(const char *path);

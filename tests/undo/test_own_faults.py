@@ -97,3 +97,10 @@ def test_logs_go_with_their_checkpoints_and_the_undone_with_the_job(desk):
     folder = desk.stored("key")[0].parent
     desk.reprise("rm", desk.name)
     assert (set(disk.glob(".reprise-undo-*/*")), folder.exists()) == (others, False)
+
+
+def test_a_tracer_that_writes_is_not_held_up_by_the_process_that_it_has_stopped(desk):
+    job = shell(desk, "pause 0; strace -o trace mkdir made; pause 1")
+    said = crashed(desk, job).said
+    assert "it was stopped or traced" in said
+    assert "it was stopped or traced" in refused(desk, job)

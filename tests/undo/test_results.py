@@ -287,3 +287,23 @@ def test_scratch_that_an_earlier_visit_left_is_brought_up_to_date(desk, elsewher
     elsewhere.reach(elsewhere.start(job), 1).evict()
     desk.finish(job)
     assert desk.read("out") == "0\n1\n2\n"
+
+
+def test_a_burst_of_new_files_in_folders_that_move_and_are_made_again(desk):
+    job = desk.script("""
+        os.mkdir("old"); os.mkdir("older")
+        pause(0)
+        held = os.open("old", os.O_RDONLY)
+        def fill(prefix, **where):
+            for n in range(150):
+                os.close(os.open(f"{prefix}{n}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, **where))
+        fill("a", dir_fd=held)
+        os.rename("old", "moved"); os.rename("older", "old")
+        fill("b", dir_fd=held); fill("old/c")
+        for n in range(30):
+            os.mkdir("brief"); open("brief/d", "x").close(); os.unlink("brief/d"); os.rmdir("brief")
+            os.mkdir(f"stays-{n}"); open(f"stays-{n}/e", "x").close()
+        pause(1)
+    """)
+    crashed(desk, job)
+    assert_as_uninterrupted(desk, job)

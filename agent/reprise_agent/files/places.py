@@ -7,7 +7,7 @@ import stat
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from typing import NamedTuple
 
 from reprise_agent.files.view import View, lineage
@@ -56,13 +56,7 @@ class Places:
         return listed and not self.is_excluded(path)
 
     def is_excluded(self, path: bytes) -> bool:
-        listed = inside(path, self.excluded) or any(map(self._pattern.match, lineage(path)))
-        return listed or bool(_OURS.search(path))
-
-    @cached_property
-    def _pattern(self) -> "re.Pattern[bytes]":
-        patterns = (fnmatch.translate(pattern.decode("latin-1")) for pattern in self.excluded)
-        return re.compile("|".join(patterns).encode("latin-1"))
+        return is_excluded(path, self.excluded)
 
     def is_local(self, path: bytes) -> bool:
         listed = path in self.layer or inside(path, self.own | self.shared)
@@ -71,6 +65,18 @@ class Places:
 
 def inside(path: bytes, folders: Iterable[bytes]) -> bool:
     return any(path == folder or path.startswith(folder + b"/") for folder in folders)
+
+
+def is_excluded(path: bytes, patterns: tuple[bytes, ...]) -> bool:
+    """By one of them, or as a file of Reprise's own."""
+    listed = inside(path, patterns) or any(map(_compiled(patterns).fullmatch, lineage(path)))
+    return listed or bool(_OURS.search(path))
+
+
+@lru_cache
+def _compiled(patterns: tuple[bytes, ...]) -> "re.Pattern[bytes]":
+    translated = (fnmatch.translate(pattern.decode("latin-1")) for pattern in patterns)
+    return re.compile("|".join(translated).encode("latin-1"))
 
 
 def is_system(path: bytes) -> bool:

@@ -9,7 +9,7 @@ from reprise_agent.files.capture import LARGEST_OPEN
 from reprise_agent.files.changes import Changes
 from reprise_agent.files.copies import differences, pieces
 from reprise_agent.files.last_run import LastRun
-from reprise_agent.files.places import Places, inside
+from reprise_agent.files.places import inside, is_excluded
 from reprise_agent.files.undo.undoing import ACCEPT
 from reprise_agent.files.verdict import Action, Found, Since, decide
 from reprise_agent.files.view import View, few, sample, shown
@@ -122,11 +122,11 @@ class Rollback:
 
     def _added(self, folders: Iterable[bytes], known: set[bytes]) -> Iterator[bytes]:
         """What came into folders that are the job's alone, while it ran."""
-        view, spared = self._view, Places(frozenset(), frozenset(), tuple(self._saved.excluded))
+        view, spared = self._view, tuple(self._saved.excluded)
         pending = [(top, status) for top in sorted(folders) if (status := view.status(top))]
         seen: set[bytes] = set()
         for path, status in pending:
-            if view.at(path) in seen or spared.is_excluded(path) or stat.S_ISSOCK(status.st_mode):
+            if view.at(path) in seen or is_excluded(path, spared) or stat.S_ISSOCK(status.st_mode):
                 continue
             seen.add(view.at(path))
             if view.at(path) in known:

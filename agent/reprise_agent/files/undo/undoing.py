@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from reprise_agent.files.last_run import LastRun
-from reprise_agent.files.places import Places
+from reprise_agent.files.places import is_excluded
 from reprise_agent.files.undo.edits import Edits, Evidence
 from reprise_agent.files.undo.plan import STEPS, Planner, carry_out, take_step
 from reprise_agent.files.undo.records import Damaged, Log, read_log
@@ -92,11 +92,11 @@ class Undoing:
         with Edits(tree, evidence) as edits:
             replay = Replay(tree, edits, evidence)
             replay.run(logs)
-        spared = Places(frozenset(), frozenset(), (*saved.excluded, *_CACHES))
+        spared = (*saved.excluded, *_CACHES)
         conflicts = [
             f"{_named(path, tree)} {why}."
             for path, why in sorted(replay.conflicts.items())
-            if why and self.lasts and not (spares or path in outputs or spared.is_excluded(path))
+            if why and self.lasts and not (spares or path in outputs or is_excluded(path, spared))
         ]
         self._refuse("files that the job changed after the checkpoint cannot go back:", conflicts)
         plan = UndoPlan(sequence=self.sequence, claim_id=self.job.run.claim_id)
