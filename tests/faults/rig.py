@@ -279,8 +279,12 @@ class Rig:
         os.chown(self.folder, _ALICE.uid, _ALICE.gid)
         self.home.sync()
 
+    @property
+    def scratch(self):
+        return f"/tmp/{self.name}.scratch"
+
     def _command(self):
-        return [self._kit.job(self.gpu), self._control, f"/tmp/{self.name}.scratch"]
+        return [self._kit.job(self.gpu), self._control, self.scratch]
 
     def _popen(self, argv, **options):
         env = self._kit.driver_env | {"CUDA_VISIBLE_DEVICES": "0"} if self.gpu else {}

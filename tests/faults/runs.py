@@ -141,6 +141,8 @@ class _Run:
             rig.shim.evict() if operation == _AFTER_A_STOP else rig.shim.kill()
             rig.await_rest()
             self._host = rig.hosts[rig.host is rig.hosts[0]]
+        if operation == "restore":  # As at a first visit. The other restores find an old one.
+            self._host.path(rig.scratch).unlink(missing_ok=True)
         self._newest = rig.sequences()[0]
         self._heard = len(rig.shim.said) if self._kind != "restore" else 0
 

@@ -31,7 +31,7 @@ FLAWS = {
     "unchecked_claim": (("checkpoint", "worker: store: write a record #1", RIVAL), "has committed"),
     "forgotten_keeper": (("restore", "worker: note outcome #1", BOTH), "copies run|differs"),
     "unswept_packs": (("checkpoint", "worker: store: sync a pack #1", WORKER), "garbage"),
-    "unswept_drafts": (("restore", "worker: wrote a file's draft #2", WORKER), "user's files"),
+    "unswept_drafts": (("restore", "worker: wrote a file's draft #1", WORKER), "user's files"),
     "lasting_scratch": (("checkpoint", "worker: CRIU holds the job #1", WORKER), "come to rest"),
 }
 """For each of `flaws`, a case that meets it, and the complaint."""
@@ -44,7 +44,7 @@ ONCE_FAILED = [
     ("checkpoint", "worker: begin dump #1", "kill the shim"),
     ("restore", "worker: CRIU holds the job #1", "kill the job"),
     ("restore", "worker: patch large #1", WORKER),
-    ("restore", "worker: wrote a file's draft #1", POWER),
+    ("restore", "worker: wrote to the undo folder #1", POWER),
     ("restore", "worker: the stretch has begun #1", "kill CRIU"),
     ("retention", "agent: garbage is collected #1", "kill the shim"),
     ("finish", "agent: note run #1", POWER),
@@ -106,3 +106,5 @@ def test_a_planted_flaw_is_caught(kit, monkeypatch, flaw):
             monkeypatch.setattr(module, "PATIENCE", 40)
         with pytest.raises((AssertionError, TimeoutError), match=complaint):
             carry_out(rig, Case(*case))
+            rig.shim.evict(), rig.await_rest(), rig.restore()  # Back where the fault struck.
+            rig.tidy()

@@ -129,8 +129,11 @@ def _wire_operations():
         kind = re.split(r"[-.]", name)[0]
         return kind in _IMAGES and f"pass the image {kind}"
 
-    def is_draft(fd):
-        return "/.reprise-" in os.readlink(f"/proc/self/fd/{fd}")
+    def draft(_, fd, *rest):
+        path = os.readlink(f"/proc/self/fd/{fd}")
+        if "/.reprise-undo-" in path:
+            return "wrote to the undo folder"
+        return "/.reprise-" in path and "wrote a file's draft"
 
     def cuda(when):
         return lambda _, call, pids, *rest: pids and f"CUDA: {when} {call}"
@@ -149,7 +152,7 @@ def _wire_operations():
     _wire(Table, "begin", "begin a stretch", "the stretch has begun")
     _wire(Table, "set_gate", after=lambda _, closed: closed and "the gate is closed")
     _wire(Changes, "stamp", "stamp a file")
-    _wire(View, "write", after=lambda _, fd, *rest: is_draft(fd) and "wrote a file's draft")
+    _wire(View, "write", after=draft)
     _wire(Changes, "_write_new", after="saved a file")
     _wire(outputs, "put_back", "put the output back", "the output is back")
     _wire(Bindings, "call", cuda("before"), cuda("after"))
