@@ -22,6 +22,7 @@ struct entry *name_entry(const char *path, size_t length, bool make);
 
 /* contents.c */
 struct entry *touch(struct change *change, struct target target, struct status *status, char *path);
+void forget_file(const struct status *status);
 void touch_created(struct change *change, int fd);
 void keep(struct entry *file, const struct status *status, const char *path, int64_t from,
           int64_t length);

@@ -11,6 +11,14 @@ static struct entry *file_entry(const struct status *status, bool make) {
     return find_entry(status->device ^ status->born << 1, status->inode, make);
 }
 
+/* Its inode is about to be free, and a file server tells no time of birth by which the next file to
+ * get it would be known from this one. */
+void forget_file(const struct status *status) {
+    struct entry *file = file_entry(status, false);
+    if (file)
+        file->key[1] = NAME_KEY;
+}
+
 static void set_task(struct entry *file, const struct status *status, const char *path) {
     table->task.id = file->id;
     table->task.inode = status->inode;
@@ -36,7 +44,9 @@ static void note_touched(struct entry *file, struct entry *name, int root,
 }
 
 static struct entry *first_touch(struct change *change, struct status *status, const char *path) {
-    int root = is_deleted(path) ? NO_LOG : root_of(path);
+    if (is_deleted(path)) /* It gets no entry, since nothing tells when its inode is free. */
+        return NULL;
+    int root = root_of(path);
     if (root == NO_PLACE && change->kind != RESTAMP && !CALL(SYS_access, path, W_OK))
         report_gap(path, "its file system has no folder in which you can keep a log");
     struct entry *name = name_entry(path, length_of(path), false), *file = file_entry(status, true);
@@ -62,10 +72,15 @@ void touch_created(struct change *change, int fd) {
     struct entry *name = &table->entries[change->name % MOST_ENTRIES], *file;
     struct root *root = &table->roots[change->root % MOST_ROOTS];
     struct status status;
+    if (look(fd, NULL, 0, &status) || !S_ISREG(status.mode) || status.size)
+        return;
+    if ((file = file_entry(&status, false)) && file->id >= change->created)
+        return;
+    if (file) /* Of one that somebody else has removed. */
+        forget_file(&status);
     if (name->id != change->created || name->flags != FRESH || root->remote ||
         name->original >> 32 != root->drains || change->renames != table->renames ||
-        look(fd, NULL, 0, &status) || !S_ISREG(status.mode) || status.size ||
-        file_entry(&status, false) || !(file = file_entry(&status, true)))
+        !(file = file_entry(&status, true)))
         return;
     struct record *created = (struct record *)(root->notes + (uint32_t)name->original % NOTES_BYTES);
     size_t length = created->path_size % PATH_BYTES;

@@ -80,9 +80,9 @@ static void note_removal(struct change *change, struct target target, struct sta
     record->fresh = fresh;
     if (name)
         name->flags = 0;
-    /* Without a time of birth, the next file to get this inode would be taken for this one. */
-    if (file && status->links == 1 && file->flags & SAVED)
-        file->key[1] = NAME_KEY;
+    /* Unless the log has a link to it, and may yet need its blocks. */
+    if (!file || (status->links == 1 && (file->flags & SAVED || !file->original)))
+        forget_file(status);
     must_write(root, !fresh);
 }
 

@@ -3,17 +3,17 @@
 import shlex
 
 from testbed.vm.guest import wait_for
-from tests.site.job import MARKS, Job
+from tests.site.job import MARKS
 from tests.undo.crashes import PROGRAMS
 
 pytestmark = MARKS
 
 SEEDS = range(2000, 2010)
-LISTING = "find case-* -printf '%p %y %m %l\\n' -type f -exec md5sum {} + | sort"
+LISTING = "find case-* ! -name '.nfs*' -printf '%p %y %m %l\\n' -type f -exec md5sum {} + | sort"
 
 
-def test_random_programs_after_a_power_cut(vms):
-    job = Job(vms, "steps.py", [])
+def test_random_programs_after_a_power_cut(vms, new_job):
+    job = new_job("steps.py")
     job.write("operations.py", (PROGRAMS / "operations.py").read_text())
     programs = "; ".join(f"python3 -IS operations.py {seed} 4 & :" for seed in SEEDS)
     job.command = shlex.join(["bash", "-c", f"{programs}; wait"])

@@ -289,6 +289,30 @@ def test_scratch_that_an_earlier_visit_left_is_brought_up_to_date(desk, elsewher
     assert desk.read("out") == "0\n1\n2\n"
 
 
+def test_a_file_system_that_tells_no_birth_and_hands_inodes_out_again(desk):
+    """As NFS does. ext4 with its smallest inodes is another."""
+    disk = f"/run/{desk.name}"
+    make = f"truncate -s 8M {disk}.img; mkfs.ext4 -qI128 {disk}.img; mkdir {disk}"
+    desk.host.run(["sh", "-ec", f"{make}; mount -o loop {disk}.img {disk}; chmod 1777 {disk}"])
+    job = shell(
+        desk,
+        f"""
+        cd {disk}; : >empty; mkdir folder; pause 0
+        rm empty; echo 1 >>first
+        chmod 700 folder; rmdir folder; echo 2 >>second
+        echo 3 >theirs; pause 1; echo 4 >>third; pause 2; cat first second third
+        """,
+    )
+    running = desk.reach(desk.start(job), 0)
+    desk.checkpoint()
+    desk.reach(running, 1)
+    desk.run(["rm", f"{disk}/theirs"])
+    desk.crash(desk.reach(running, 2))
+    desk.finish(job)
+    assert (desk.read("out"), desk.read("starts")) == ("1\n2\n4\n", "x")
+    desk.host.run(["umount", "--lazy", disk])
+
+
 def test_a_burst_of_new_files_in_folders_that_move_and_are_made_again(desk):
     job = desk.script("""
         os.mkdir("old"); os.mkdir("older")

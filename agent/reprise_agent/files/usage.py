@@ -57,7 +57,7 @@ def resolve_links(
     silly: Counter[int] = Counter()
     for folder in {os.path.dirname(by_id[remap.stand_in].name) for remap in linked}:
         for path, status in view.entries(folder):
-            if _SILLY_NAME.search(path):
+            if is_silly(path):
                 silly[status.st_ino] += 1
             else:
                 names.setdefault(status.st_ino, path)
@@ -82,6 +82,10 @@ def resolve_links(
     stand_ins = {remap.stand_in for remap in linked}
     files[:] = [file for file in files if file.id not in stand_ins]
     remaps[:] = [remap for remap in remaps if remap.kind != LINKED]
+
+
+def is_silly(path: bytes) -> bool:
+    return bool(_SILLY_NAME.search(path))
 
 
 def is_nameless(path: bytes) -> bool:

@@ -28,7 +28,7 @@ os.chdir(f"case-{seed}")
 
 def everything(kind):
     names = (os.path.join(top, n) for top, folders, files in os.walk(".") for n in folders + files)
-    return sorted(name for name in names if kind(os.lstat(name).st_mode))
+    return sorted(n for n in names if "/.nfs" not in n and kind(os.lstat(n).st_mode))
 
 
 def some(kind=lambda _: True):

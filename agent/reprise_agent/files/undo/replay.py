@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from reprise_agent.files.undo.edits import Edits, Evidence
 from reprise_agent.files.undo.records import Kind, Log, Record
 from reprise_agent.files.undo.tree import Inode, Name, Tree
+from reprise_agent.files.usage import is_silly
 
 _OF_NAMES = {Kind.CREATED, Kind.REMOVED, Kind.RENAMED, Kind.EXCHANGED, Kind.TOUCHED, Kind.LISTED}
 
@@ -24,12 +25,15 @@ class Replay:
         self._edits = edits
         self._evidence = evidence
         self._by_id: dict[tuple[Log, int], list[Record]] = defaultdict(list)
+        self._removed: set[int] = set()
+        self._swept: set[Name] = set()
 
     def run(self, logs: Iterable[Log]) -> None:
         ordered = sorted(
             (record for log in logs for record in log.records),
             key=lambda record: (record.log.sequence, record.time),
         )
+        self._removed = {record.inode for record in ordered if record.kind == Kind.REMOVED}
         undo = {
             Kind.CREATED: self._uncreate,
             Kind.REMOVED: self._unremove,
@@ -116,7 +120,17 @@ class Replay:
             if is_new and self._evidence.may_be_unrecorded(name.inode, record.log):
                 self._tree.take(name, record.log.folder)
 
+    def _take_silly_names(self, record: Record) -> None:
+        """Those of files that the job had removed and held open. Its node never let go of them."""
+        folder = self._tree.find(os.path.dirname(record.path))
+        if folder and folder not in self._swept and record.log.records[-1].kind != Kind.ENDED:
+            self._swept.add(folder)
+            for _, name in self._tree.children(folder):
+                if is_silly(name.path) and name.inode.number in self._removed:
+                    self._tree.take(name, record.log.folder)
+
     def _unremove(self, record: Record) -> None:
+        self._take_silly_names(record)
         if there := self._tree.find(record.path):
             alike = stat.S_IFMT(there.inode.mode) == stat.S_IFMT(record.mode)
             if alike and (there.inode.number == record.inode or stat.S_ISDIR(record.mode)):
