@@ -105,6 +105,13 @@ def test_a_planted_flaw_is_caught(kit, monkeypatch, flaw):
         for module in (desk, rigs, runs):
             monkeypatch.setattr(module, "PATIENCE", 40)
         with pytest.raises((AssertionError, TimeoutError), match=complaint):
-            carry_out(rig, Case(*case))
-            rig.shim.evict(), rig.await_rest(), rig.restore()  # Back where the fault struck.
-            rig.tidy()
+            _carry_out_and_return(rig, Case(*case))
+
+
+def _carry_out_and_return(rig, case):
+    """A host's /tmp is checked only while the job is there."""
+    carry_out(rig, case)
+    rig.shim.evict()
+    rig.await_rest()
+    rig.restore()
+    rig.tidy()
