@@ -59,7 +59,10 @@ def test_an_open_file_that_has_become_a_link_is_not_opened_through_it(desk, bob,
     """)
     desk.reach(desk.start(job), 0).evict()
     desk.shell(f"ln -sf {secret} data")
-    desk.finish(job)
-    assert (desk.read("out"), desk.read("starts")) == ("True\n", "x")
+    if mode != "r":
+        assert f"{desk.folder}/data" in desk.start(job).expect(125).said
+    if mode != "a":  # A log that somebody has replaced is left as it is.
+        desk.finish(job, *["--accept-changed-files"] * (mode == "r+"))
+        assert (desk.read("out"), desk.read("starts")) == ("True\n", "x")
     after = secret.stat()
     assert (secret.read_bytes(), after.st_ctime_ns) == (before[0], before[1].st_ctime_ns)
