@@ -87,7 +87,7 @@ def test_a_new_agent_leaves_those_alone_who_have_a_dead_jobs_ids(desk, new_desk,
     assert len(desk.show()["checkpoints"]) == 1
     desk.finish(job)
     desk.assert_continued(job)
-    assert [process.alive() for process in heirs] == [True] * 3
+    assert [process.alive() for process in heirs] == [True] * 4  # Shim, recorder, init, job.
 
 
 def test_a_caller_cannot_stand_for_the_next_process_with_its_id(desk, bob):

@@ -44,10 +44,13 @@ def killing(group, step, victim, index):
     ranks = [pid for pid in own if command(pid)[1][1:3] == [b"ring.py", b"%d" % index]]
     yield
     deadline = time.monotonic() + PATIENCE
-    while not any(f"-{step}." in name for name in set(os.listdir(notes)) - before):
+    while not (
+        any(f"-{step}." in name for name in set(os.listdir(notes)) - before)
+        # This part may be behind the one that has posted, and have none yet.
+        and (workers := with_word(children(agent.process.pid), b"reprise_agent.worker"))
+    ):
         assert time.monotonic() < deadline, group.said
         time.sleep(0.002)
-    workers = with_word(children(agent.process.pid), b"reprise_agent.worker")
     if "agent" in victim:
         agent.kill()
     killed = []
@@ -55,9 +58,9 @@ def killing(group, step, victim, index):
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
             killed.append(pid)
-    assert killed or victim == "agent", f"there was no {victim} to kill"
     if "agent" in victim:
         agent.start()
+    assert killed or victim == "agent", f"there was no {victim} to kill"
 
 
 @pytest.mark.parametrize(
