@@ -194,6 +194,8 @@ void watch_later(struct entry *file, const char *path) {
         struct unsettled *slot = &table->unsettled[(file->slot + n) % MOST_UNSETTLED];
         if (!slot->entry || slot->entry == index) {
             file->slot += n;
+            if (!slot->entry)
+                slot->trapped.thread = 0;
             slot->entry = index, slot->changes = file->changes - 1;
             append_text(slot->path, slot->path + FOLDER_BYTES, path);
             return;
@@ -257,6 +259,13 @@ void change_contents(struct change *change) {
     change->entry = file - table->entries, change->root = file->root;
 }
 
+static struct trapped trapped(const struct change *change) {
+    const struct status *before = &change->status;
+    int64_t start = change->offset < 0 ? before->size : change->offset;
+    int64_t end = change->kind == WRITE ? start + change->length : INT64_MAX;
+    return (struct trapped){change->thread, change->call, table->ticks, before->size, before->mtime, end};
+}
+
 /* `is_done` is false for the recorder, which does not see a call end. */
 void contents_changed(struct change *change, long result, bool is_done) {
     struct entry *file = &table->entries[change->entry];
@@ -275,6 +284,8 @@ void contents_changed(struct change *change, long result, bool is_done) {
     if (!is_done || table->roots[file->root % MOST_ROOTS].remote) {
         if (table->unsettled[file->slot].entry != index)
             watch_later(file, path_for(change));
+        if (!is_done && table->unsettled[file->slot].entry == index)
+            table->unsettled[file->slot].trapped = trapped(change);
     } else if (!file->busy && !look(change->at.fd, change->at.path, 0, &status)) {
         file->flags |= KNOWN;
         file->size = status.size, file->mtime = status.mtime;

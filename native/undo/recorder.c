@@ -74,9 +74,11 @@ static bool look_at_unsettled(bool all) {
         }
         char path[FOLDER_BYTES];
         struct status status;
+        struct trapped call = slot->trapped;
         snprintf(path, sizeof path, "%.*s", FOLDER_BYTES - 1, slot->path);
         if (!all) /* It has the file written back, which can take long. */
             unlock();
+        bool moved_on = call.thread && has_moved_on(&call);
         bool same = !look(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, &status);
         if (!all)
             await_lock();
@@ -84,8 +86,13 @@ static bool look_at_unsettled(bool all) {
             waits = true;
             continue;
         }
+        bool ended = moved_on || !same || has_returned(&call, &status);
+        if (!ended && !all) {
+            waits = true;
+            continue;
+        }
         slot->entry = 0;
-        if (same && status.inode == file->key[1] && !file->busy && !(file->flags & IS_MAPPED)) {
+        if (same && ended && status.inode == file->key[1] && !file->busy && !(file->flags & IS_MAPPED)) {
             file->flags |= KNOWN;
             file->size = status.size, file->mtime = status.mtime;
             note_settled(file);

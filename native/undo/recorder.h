@@ -33,6 +33,8 @@ void keep_anchor(int root, const struct task *task);
 bool keep_listing(int root, const char *folder);
 
 /* trap.c */
+bool has_returned(const struct trapped *call, const struct status *found);
+bool has_moved_on(const struct trapped *call);
 void answer(int listener, bool records);
 
 /* recorder.c */

@@ -123,6 +123,11 @@ struct entry {
 /* A file whose state only a later look can tell. */
 struct unsettled {
     uint32_t entry, changes;
+    /* Of the last trapped call, which may be yet to end. A write leaves at least `end` bytes. */
+    struct trapped {
+        uint32_t thread, call, tick;
+        int64_t size, mtime, end;
+    } trapped;
     char path[FOLDER_BYTES];
 };
 

@@ -97,7 +97,7 @@ static bool still_waits(int listener, struct seccomp_notif *call) {
 
 static void record(int listener, struct seccomp_notif *call) {
     static char path[PATH_BYTES], other[PATH_BYTES];
-    struct change change = {.thread = call->pid};
+    struct change change = {.thread = call->pid, .call = call->data.nr};
     if (call->data.arch != AUDIT_ARCH_X86_64)
         return unseen(call->pid, "it is a 32-bit program");
     if (!decode(call->data.nr, (long *)call->data.args, &change))
@@ -121,6 +121,29 @@ static void record(int listener, struct seccomp_notif *call) {
         unlock();
     }
     close(change.at.fd), close(change.to.fd);
+}
+
+/* The recorder sees a call begin, but not end. A file that it settled too early would later pass
+ * for one that somebody else has changed. `found` is the file as it is now. */
+bool has_returned(const struct trapped *call, const struct status *found) {
+    enum { MOST_TICKS = 600 }; /* Of a thread that never sleeps, nothing else may tell. */
+    bool changed = found->size != call->size || found->mtime != call->mtime;
+    return !call->thread || (changed && found->size >= call->end) ||
+           table->ticks - call->tick > MOST_TICKS;
+}
+
+/* It has ended, or sleeps in another call. */
+bool has_moved_on(const struct trapped *call) {
+    char text[32];
+    int number;
+    sprintf(text, "/proc/%u/syscall", call->thread);
+    int file = open(text, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return errno == ENOENT;
+    ssize_t size = read(file, text, sizeof text - 1);
+    close(file);
+    text[size > 0 ? size : 0] = '\0';
+    return sscanf(text, "%d", &number) == 1 && number != (int)call->call;
 }
 
 /* Of one call that waits. */

@@ -58,7 +58,8 @@ struct change {
     int64_t offset, length; /* A WRITE's offset is -1 for the descriptor's own. */
     long data;              /* Where a WRITE's bytes are, or if `pieces` its iovecs. */
     int pieces;
-    int thread, own_fd; /* Whose call it is, and for the recorder `at.fd` as that has it. */
+    int thread;       /* Whose call it is. */
+    int call, own_fd; /* For the recorder: its number, and `at.fd` as that thread has it. */
 
     struct status status, replaced;
     uint32_t entry, name, generation, renames, created;

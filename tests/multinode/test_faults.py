@@ -51,6 +51,10 @@ def killing(group, step, victim, index):
     ):
         assert time.monotonic() < deadline, group.said
         time.sleep(0.002)
+    if victim == "agent+worker":  # Or one that has no request yet would leave with its agent.
+        for pid in workers:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGSTOP)
     if "agent" in victim:
         agent.kill()
     killed = []

@@ -8,6 +8,7 @@ from tests.undo.crashes import (
     PROGRAMS,
     assert_as_uninterrupted,
     crashed,
+    give,
     lose_node,
     shell,
     undone,
@@ -331,3 +332,11 @@ def test_a_burst_of_new_files_in_folders_that_move_and_are_made_again(desk):
     """)
     crashed(desk, job)
     assert_as_uninterrupted(desk, job)
+
+
+def test_a_static_program_whose_write_takes_long(desk):
+    """The recorder does not see it end, and must not take its second half for another's."""
+    give(desk, "slow_write.c")
+    job = shell(desk, "echo old >data; pause 0; ./slow_write; pause 1; cksum data")
+    crashed(desk, job)
+    assert_as_uninterrupted(desk, job, prepare=lambda plain: give(plain, "slow_write.c"))
