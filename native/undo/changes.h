@@ -9,6 +9,7 @@ enum { NO_LOG = -1, NO_PLACE = -2 };
 enum { NO_REPLACE = 1, EXCHANGE = 2 }; /* The flags of renameat2. */
 /* In the second half of an entry's key, where a file has its inode. */
 #define NAME_KEY (0xfffeULL << 48)
+#define VACATED_KEY (0xfffdULL << 48)
 #define BLOCKS_KEY (0xffffULL << 48)
 
 /* paths.c */

@@ -245,9 +245,10 @@ void change_contents(struct change *change) {
             /* Of a mode or a time alone, so that appends can still be told apart. */
             add_note(file->root, CHANGING, file->id, NULL, NULL, 0)->check =
                 change->kind == RESTAMP;
-            must_write(file->root, false);
+            /* Without the first, what this makes of the job's appends would pass for others'. */
+            must_write(file->root, change->kind != RESTAMP && !(file->flags & (FRESH | REWRITTEN)));
         }
-        file->flags |= change->kind == RESTAMP ? 0 : IS_CHANGING;
+        file->flags |= change->kind == RESTAMP ? 0 : IS_CHANGING | REWRITTEN;
     }
     if (change->kind == MAP && !(file->flags & IS_MAPPED)) {
         file->flags |= IS_MAPPED;

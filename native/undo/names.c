@@ -5,6 +5,24 @@
 
 enum { LARGEST_COPIED = 256 << 10 };
 
+static struct entry *vacancy(const char *path, bool make) {
+    return find_entry(hash_of(path, length_of(path), 0), VACATED_KEY, make);
+}
+
+static void vacate(int root, const char *path) {
+    struct entry *name = vacancy(path, true);
+    if (name)
+        name->flags = VACATED, table->roots[root].has_vacancies = true;
+}
+
+/* What takes an old file's name may have its inode too. Were its record lost, it would pass for that
+ * file, and the call that took the file away for one that had failed. */
+static void fill_vacancy(int root, const char *path) {
+    struct entry *name = table->roots[root].has_vacancies ? vacancy(path, false) : NULL;
+    if (name && name->flags)
+        name->flags = 0, must_write(root, true);
+}
+
 /* `type` is S_IFREG or S_IFDIR for one that begins empty. */
 void create(struct change *change, const char *path, int type) {
     int index = root_of(path);
@@ -21,6 +39,7 @@ void create(struct change *change, const char *path, int type) {
         change->name = name - table->entries, change->renames = table->renames;
     }
     change->created = record->id, change->root = index;
+    fill_vacancy(index, path);
     must_cover(index, path);
 }
 
@@ -83,6 +102,8 @@ static void note_removal(struct change *change, struct target target, struct sta
     /* Unless the log has a link to it, and may yet need its blocks. */
     if (!file || (status->links == 1 && (file->flags & SAVED || !file->original)))
         forget_file(status);
+    if (!fresh)
+        vacate(root, path);
     must_write(root, !fresh);
 }
 
@@ -132,6 +153,9 @@ void rename_name(struct change *change) {
         watch_later(file, to);
     if (S_ISDIR(change->status.mode) || S_ISDIR(change->replaced.mode))
         table->renames++;
+    if (!fresh && kind == RENAMED)
+        vacate(root, from);
+    fill_vacancy(to_root, to);
     must_write(root, !fresh || root != to_root);
     if (fresh && root == to_root)
         must_cover(root, to);

@@ -91,7 +91,7 @@ struct task {
 /* The part of one file system that one log covers. */
 struct root {
     uint64_t device, mount;
-    uint32_t unlogged, remote, deferring, noted, used, drains;
+    uint32_t unlogged, remote, deferring, noted, used, drains, has_vacancies;
     char top[FOLDER_BYTES];
     _Alignas(8) char notes[NOTES_BYTES];
 };
@@ -107,6 +107,8 @@ enum entry_flags {
     PINNED = 128,
     UNLOGGED = 256,
     COVERED = 512,
+    REWRITTEN = 1024,
+    VACATED = 2048,
 };
 
 /* Of a file by its inode, of a name by its path's hash, or of 64 of a file's blocks. */

@@ -149,3 +149,43 @@ def try_seed(top, seed, bare, monkeypatch):
 )
 def test_the_tree_goes_back(tmp_path, seed, bare, monkeypatch):
     try_seed(tmp_path, seed, bare, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        "[append() for _ in range(3)]; time.sleep(0.2); burst(); os.pwrite(log, b'X', 4)",
+        "os.rmdir('folder'); os.mkdir('folder'); os.mknod('folder/new')",
+        "os.unlink('link'); os.symlink('other', 'link')",
+        "os.close(log); os.rename('log', 'moved'); os.unlink('moved'); append()",
+    ],
+)
+def test_a_node_is_lost_right_after_a_change_in_a_burst(tmp_path, changes):
+    (case := tmp_path / "case").mkdir(), (home := tmp_path / "log").mkdir()
+    (case / "folder").mkdir(), (case / "log").write_text("0\n"), (case / "link").symlink_to("log")
+    (home / "1").touch()
+    wanted = tree(case)
+    program = f"""if True:
+        import os, pathlib, signal, time
+        def append(): open("log", "a").write("1\\n")
+        def burst(): [os.mknod(f"burst-{{time.time_ns()}}") for _ in range(200)]
+        log = os.open("log", os.O_WRONLY)
+        while not os.path.exists("../go"): time.sleep(0.02)
+        recorder = int(pathlib.Path("../go").read_text())
+        burst(); {changes}
+        os.kill(recorder, signal.SIGKILL)
+    """
+    with (
+        recorded([sys.executable, "-ISc", program], case) as (init, recorder),
+        table_of(init, User.current()) as table,
+    ):
+        texts = {"key": KEY, "name": b"1", "home": bytes(home)}
+        table.begin(1, texts, {"known": [bytes(home)], "ignored": []})
+        (tmp_path / "draft").write_text(str(recorder))
+        (tmp_path / "draft").rename(tmp_path / "go")
+        assert init.wait(60)
+    with view_of(os.getpid(), User.current()) as view:
+        plan = plan_for(view, [log := Log(bytes(home / "1"), 1, 0)])
+        carry_out(view, plan, STEPS, lambda _: None)
+    assert log.lost_tail
+    assert tree(case) == wanted

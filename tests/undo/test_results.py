@@ -340,3 +340,30 @@ def test_a_static_program_whose_write_takes_long(desk):
     job = shell(desk, "echo old >data; pause 0; ./slow_write; pause 1; cksum data")
     crashed(desk, job)
     assert_as_uninterrupted(desk, job, prepare=lambda plain: give(plain, "slow_write.c"))
+
+
+def test_a_file_that_is_mapped_at_the_checkpoint_and_then_appended_to(desk):
+    job = desk.script("""
+        import mmap
+        file = open("data", "a+b", buffering=0); file.write(b"0" * 15)
+        mapped = mmap.mmap(file.fileno(), 0)
+        pause(0)
+        file.write(b"more"); mapped[14] += 1
+        pause(1)
+    """)
+    crashed(desk, job)
+    assert_as_uninterrupted(desk, job)
+
+
+def test_a_removed_open_file_whose_folder_has_become_a_loop_of_links(desk):
+    job = desk.script("""
+        os.mkdir("a"); file = open("a/large", "w+b", buffering=0); file.write(bytes(300_000))
+        pause(0)
+        os.unlink("a/large"); os.rmdir("a"); os.symlink("a", "a")
+        pause(1)
+        print(len(os.pread(file.fileno(), 1 << 20, 0)))
+    """)
+    running = desk.reach(desk.start(job), 0)
+    desk.checkpoint()
+    desk.reach(running, 1).evict()
+    assert_as_uninterrupted(desk, job)

@@ -4,6 +4,7 @@
  * folder as link_remap.ID. That needs a capability that opens any file, and room in the folder. The
  * name collides with other jobs', and outlives a power cut. So no link is made: the worker is
  * handed the file itself, over CRIU's log, which is a socket. */
+#include <errno.h>
 #include <fcntl.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -54,6 +55,17 @@ int linkat(int from_folder, const char *from, int to_folder, const char *to, int
 int unlinkat(int folder, const char *path, int flags) {
     return link_remap(path) ? 0 : syscall(SYS_unlinkat, folder, path, flags);
 }
+
+/* A folder on the way to such a file's former name may have become a file, or a loop of links. CRIU
+ * expects only that the name is missing. */
+int look_at(int folder, const char *path, void *status, int flags) __asm__("fstatat");
+int look_at(int folder, const char *path, void *status, int flags) {
+    int result = syscall(SYS_newfstatat, folder, path, status, flags);
+    if (result < 0 && (errno == ENOTDIR || errno == ELOOP))
+        errno = ENOENT;
+    return result;
+}
+int look_at64(int, const char *, void *, int) __asm__("fstatat64") __attribute__((alias("fstatat")));
 
 /* On a kernel with AppArmor, every dump makes a folder for policies in CRIU's own, which must not
  * be the user's to write. It is used only for a job in an AppArmor namespace, which then fails. */

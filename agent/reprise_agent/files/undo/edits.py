@@ -88,7 +88,8 @@ class Edits(contextlib.AbstractContextManager["Edits"]):
             changed = any(record.kind == Kind.CHANGING and not record.check for record in history)
             appended = any(record.kind == Kind.APPENDED for record in history)
             remade = not inode.path and not inode.is_past
-            undo = self._cut if appended and not (kept or changed or remade) else self._revert
+            rewritten = kept or changed or remade or self._was_mapped(path, history)
+            undo = self._cut if appended and not rewritten else self._revert
             if why := undo(inode, path, first, history):
                 inode.stays = True
                 return why
@@ -109,9 +110,10 @@ class Edits(contextlib.AbstractContextManager["Edits"]):
     def _others_changed(
         self, inode: Inode, path: bytes, first: Record, history: list[Record]
     ) -> bool:
-        evidence, saved = self._evidence, self._evidence.saved.get(path)
-        mapped = any(r.kind == Kind.MAPPED for r in history) or (saved and saved.mapped_for_writing)
-        if mapped or any(record.log is not first.log for record in history):
+        evidence = self._evidence
+        if self._was_mapped(path, history) or any(
+            record.log is not first.log for record in history
+        ):
             return evidence.is_after_job(inode)  # No one log knows how the job left it.
         if any(record.kind == Kind.OTHERS for record in history):
             return True
@@ -126,6 +128,12 @@ class Edits(contextlib.AbstractContextManager["Edits"]):
         # A power cut may have taken the job's last writes, or the last records of them.
         lost_writes = first.mtime <= inode.mtime <= last.mtime
         return not (lost_writes or evidence.may_be_unrecorded(inode, first.log))
+
+    def _was_mapped(self, path: bytes, history: list[Record]) -> bool:
+        saved = self._evidence.saved.get(path)
+        return bool(saved and saved.mapped_for_writing) or any(
+            r.kind == Kind.MAPPED for r in history
+        )
 
     def _kept(self, history: list[Record]) -> Iterator[tuple[int, Piece]]:
         for record in history:

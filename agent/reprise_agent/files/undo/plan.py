@@ -61,8 +61,7 @@ class Planner:
                 patch.before.mode, patch.after.mode = now.st_mode, inode.mode
             return
         after = Patch.Side(size=size, mode=inode.mode, extents=inode.contents.extents(inode.path))
-        if inode.mtime != now.st_mtime_ns or not inode.only_appended:
-            after.mtime_ns = inode.mtime
+        after.mtime_ns = inode.mtime  # Or the patch would pass for a write after the job's end.
         replaces = bool(after.extents) or size != now.st_size
         if replaces or (inode.mode, inode.mtime) != (now.st_mode, now.st_mtime_ns):
             kept = self._undone.place_for(inode.path, inode.folder) if replaces else b""
