@@ -16,7 +16,7 @@ from reprise_agent.runs.results import flush_results
 from reprise_agent.runs.run import Run
 from reprise_agent.runs.slots import PATIENCE_SECONDS
 from reprise_agent.worker.pacing import held_seconds
-from reprise_core.linux.processes import resident_bytes
+from reprise_core.linux.processes import Process, resident_bytes
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import to_problem
 from reprise_proto.v1.agent_pb2 import Event, ReleaseRequest, ReleaseResponse
@@ -25,11 +25,13 @@ from reprise_proto.v1.worker_pb2 import Outcome, WorkerRequest
 _CHECKPOINTS_TRIED = 64
 """By a restore. A request must fit in one datagram."""
 _END_SECONDS = 60
+_LAST_CALL_SECONDS = 10
 
 
 class Effects:
     def __init__(self, run: Run) -> None:
         self._run = run
+        self._killed: list[Process] = []
 
     def perform(self, effect: m.Effect) -> None:
         run = self._run
@@ -43,6 +45,7 @@ class Effects:
                     else:
                         observer.ended(entry, what)
             case m.Kill():
+                self._killed += filter(None, map(Process.find, run.init.tree()))
                 with contextlib.suppress(PermissionError):  # A setuid process, without root.
                     run.init.kill_tree()
             case m.Reply():
@@ -203,10 +206,17 @@ class Effects:
                 run.claim.finish(told.exit_status)
                 undo_log.prune(run)
             else:
+                self._await_killed()
                 never_ran = not run.entry.HasField("init")
                 stopped = never_ran and still and run.entry.request.process.was_stopped
                 run.claim.release(stopped=stopped, never_ran=never_ran)
         return m.Recorded()
+
+    def _await_killed(self) -> None:
+        """Each may yet finish a call, and what changes after the record is taken for another's."""
+        deadline = time.monotonic() + _LAST_CALL_SECONDS
+        for process in self._killed:
+            process.wait(deadline - time.monotonic())
 
 
 def _never_began(operation_id: str, error: RepriseError) -> m.WorkerEnded:
