@@ -12,6 +12,12 @@ enum { NO_REPLACE = 1, EXCHANGE = 2 }; /* The flags of renameat2. */
 #define VACATED_KEY (0xfffdULL << 48)
 #define BLOCKS_KEY (0xffffULL << 48)
 
+/* A restore would look for the job's appends in it, and take the rest for others' lines. So the
+ * record of any other change to it, or to its name, must not be lost. */
+static inline bool passes_for_a_log(const struct entry *file) {
+    return file && (file->flags & (APPENDED_TO | REWRITTEN)) == APPENDED_TO;
+}
+
 /* paths.c */
 bool resolve(struct target target, bool exists, char *into);
 void distrust_folders(void);

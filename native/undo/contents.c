@@ -184,6 +184,7 @@ static void note_append(struct change *change, struct entry *file) {
                                      size < HEAD_BYTES ? size : HEAD_BYTES);
     record->offset = change->appended_at = change->status.size;
     record->size = change->length, record->check = ~crc;
+    file->flags |= APPENDED_TO;
     must_write(file->root, false);
 }
 
@@ -245,8 +246,7 @@ void change_contents(struct change *change) {
             /* Of a mode or a time alone, so that appends can still be told apart. */
             add_note(file->root, CHANGING, file->id, NULL, NULL, 0)->check =
                 change->kind == RESTAMP;
-            /* Without the first, what this makes of the job's appends would pass for others'. */
-            must_write(file->root, change->kind != RESTAMP && !(file->flags & (FRESH | REWRITTEN)));
+            must_write(file->root, change->kind != RESTAMP && passes_for_a_log(file));
         }
         file->flags |= change->kind == RESTAMP ? 0 : IS_CHANGING | REWRITTEN;
     }

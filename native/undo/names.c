@@ -104,7 +104,7 @@ static void note_removal(struct change *change, struct target target, struct sta
         forget_file(status);
     if (!fresh)
         vacate(root, path);
-    must_write(root, !fresh);
+    must_write(root, !fresh || passes_for_a_log(file));
 }
 
 void remove_name(struct change *change) {
@@ -156,7 +156,7 @@ void rename_name(struct change *change) {
     if (!fresh && kind == RENAMED)
         vacate(root, from);
     fill_vacancy(to_root, to);
-    must_write(root, !fresh || root != to_root);
+    must_write(root, !fresh || root != to_root || passes_for_a_log(file));
     if (fresh && root == to_root)
         must_cover(root, to);
 }

@@ -108,7 +108,8 @@ enum entry_flags {
     UNLOGGED = 256,
     COVERED = 512,
     REWRITTEN = 1024,
-    VACATED = 2048,
+    APPENDED_TO = 2048,
+    VACATED = 4096,
 };
 
 /* Of a file by its inode, of a name by its path's hash, or of 64 of a file's blocks. */

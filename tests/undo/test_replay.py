@@ -156,6 +156,9 @@ def test_the_tree_goes_back(tmp_path, seed, bare, monkeypatch):
     [
         "[append() for _ in range(3)]; time.sleep(0.2); burst(); os.pwrite(log, b'X', 4)",
         "os.rmdir('folder'); os.mkdir('folder'); os.mknod('folder/new')",
+        "open('new', 'a').write('x'); time.sleep(0.2); burst(); open('new', 'w').write('yx')",
+        "append(); open('new', 'w').write('x'); time.sleep(0.2); burst(); os.unlink('new');"
+        "os.link('log', 'new')",
         "os.unlink('link'); os.symlink('other', 'link')",
         "os.close(log); os.rename('log', 'moved'); os.unlink('moved'); append()",
     ],

@@ -66,6 +66,8 @@ class Replay:
 
     def _unchange(self, record: Record) -> None:
         name = self._tree.find(record.path)
+        if name and record.fresh and record.log.lost_tail and name.inode.number != record.inode:
+            return  # It has given its name to another.
         if name and stat.S_IFMT(name.inode.mode) == stat.S_IFMT(record.mode):
             why = self._edits.undo(name.inode, record.path, self._by_id[record.log, record.id])
         else:
@@ -92,7 +94,8 @@ class Replay:
         if not (record.mode or is_alias) and self._evidence.is_after_job(inode):
             self._conflict(record.path, "was changed by somebody else")
             return
-        inode.is_passing |= stat.S_ISREG(record.mode)
+        is_it = not is_alias or any(other.inode == inode.number for other in own)
+        inode.is_passing |= stat.S_ISREG(record.mode) and is_it
         self._tree.take(name, record.log.folder)
 
     def _emptied(self, folder: Name, record: Record) -> bool:
