@@ -23,6 +23,11 @@ static void fill_vacancy(int root, const char *path) {
         name->flags = 0, must_write(root, true);
 }
 
+/* Whether a restore would miss a new file whose name had gone without a record. */
+static bool needs_its_name(const struct entry *file) {
+    return passes_for_a_log(file) || (file && file->flags & SWAPPED);
+}
+
 /* `type` is S_IFREG or S_IFDIR for one that begins empty. */
 void create(struct change *change, const char *path, int type) {
     int index = root_of(path);
@@ -104,7 +109,7 @@ static void note_removal(struct change *change, struct target target, struct sta
         forget_file(status);
     if (!fresh)
         vacate(root, path);
-    must_write(root, !fresh || passes_for_a_log(file));
+    must_write(root, !fresh || needs_its_name(file));
 }
 
 void remove_name(struct change *change) {
@@ -132,13 +137,13 @@ void rename_name(struct change *change) {
     struct entry *file = NULL, *other = NULL;
     if (root >= 0 && S_ISREG(change->status.mode) &&
         (file = touch(change, change->at, &change->status, from)))
-        file->flags |= PINNED;
+        file->flags |= PINNED | (change->flags & EXCHANGE ? SWAPPED : 0);
     if (change->flags & EXCHANGE && S_ISREG(change->replaced.mode))
         other = touch(change, change->to, &change->replaced, to);
     else if (!(change->flags & EXCHANGE) && change->replaced.mode)
         note_removal(change, change->to, &change->replaced, to);
     if (other)
-        other->flags |= PINNED;
+        other->flags |= PINNED | SWAPPED;
     if (root < 0 || to_root < 0) {
         if (root >= 0 || to_root >= 0)
             cross_border(change, root < 0);
@@ -156,7 +161,7 @@ void rename_name(struct change *change) {
     if (!fresh && kind == RENAMED)
         vacate(root, from);
     fill_vacancy(to_root, to);
-    must_write(root, !fresh || root != to_root || passes_for_a_log(file));
+    must_write(root, !fresh || root != to_root || needs_its_name(file));
     if (fresh && root == to_root)
         must_cover(root, to);
 }

@@ -110,6 +110,7 @@ enum entry_flags {
     REWRITTEN = 1024,
     APPENDED_TO = 2048,
     VACATED = 4096,
+    SWAPPED = 8192,
 };
 
 /* Of a file by its inode, of a name by its path's hash, or of 64 of a file's blocks. */

@@ -10,6 +10,7 @@ import random
 import signal
 import sys
 import time
+from functools import partial
 from types import SimpleNamespace
 
 import psutil
@@ -60,6 +61,12 @@ def recorded(command, folder):
         os.waitpid(init.child, 0)
 
 
+def _is_between_calls(init, table):
+    """A real checkpoint has a gate for that."""
+    (program,) = psutil.Process(init.pid).children()
+    return program.status() == psutil.STATUS_SLEEPING and not table.has_changes_in_flight
+
+
 def crashed_program(top, seed, bare):
     """Returns the logs, and the tree at the beginning of each."""
     chance, case, home = random.Random(seed), top / f"case-{seed}", top / "log"
@@ -74,6 +81,7 @@ def crashed_program(top, seed, bare):
         for phase in range(PHASES):
             (top / f"go-{phase}").touch()
             wait_until((top / f"done-{seed}-{phase}").exists, 60, "a phase")
+            wait_until(partial(_is_between_calls, init, table), 60, "its last call to end")
             if phase == 1 or (phase and chance.random() < 0.5):
                 (home / str(phase)).touch()
                 texts = {"key": KEY, "name": b"%d" % phase, "home": bytes(home)}
@@ -159,6 +167,12 @@ def test_the_tree_goes_back(tmp_path, seed, bare, monkeypatch):
         "open('new', 'a').write('x'); time.sleep(0.2); burst(); open('new', 'w').write('yx')",
         "append(); open('new', 'w').write('x'); time.sleep(0.2); burst(); os.unlink('new');"
         "os.link('log', 'new')",
+        "append(); time.sleep(0.2); burst(); os.link('log', 'alias')",
+        "os.mknod('new'); append(); time.sleep(0.2); burst(); os.unlink('new');"
+        "os.link('log', 'new')",
+        "os.mkdir('new'); append(); time.sleep(0.2); burst(); os.link('log', 'new/alias')",
+        "os.mknod('new'); ctypes.CDLL(None).renameat2(-100, b'log', -100, b'new', 2); burst();"
+        "os.rename('log', 'newer')",
         "os.unlink('link'); os.symlink('other', 'link')",
         "os.close(log); os.rename('log', 'moved'); os.unlink('moved'); append()",
     ],
@@ -169,7 +183,7 @@ def test_a_node_is_lost_right_after_a_change_in_a_burst(tmp_path, changes):
     (home / "1").touch()
     wanted = tree(case)
     program = f"""if True:
-        import os, pathlib, signal, time
+        import ctypes, os, pathlib, signal, time
         def append(): open("log", "a").write("1\\n")
         def burst(): [os.mknod(f"burst-{{time.time_ns()}}") for _ in range(200)]
         log = os.open("log", os.O_WRONLY)

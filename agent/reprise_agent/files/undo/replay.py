@@ -6,7 +6,7 @@ if the tree shows that it was made.
 
 import os
 import stat
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from reprise_agent.files.undo.edits import Edits, Evidence
@@ -27,6 +27,8 @@ class Replay:
         self._by_id: dict[tuple[Log, int], list[Record]] = defaultdict(list)
         self._removed: set[int] = set()
         self._swept: set[Name] = set()
+        self._to_unmake: Counter[bytes] = Counter()
+        """The names that are made by records which have yet to be undone."""
 
     def run(self, logs: Iterable[Log]) -> None:
         ordered = sorted(
@@ -42,7 +44,10 @@ class Replay:
             Kind.TOUCHED: self._unchange,
             Kind.LISTED: self._unlist,
         }
-        for record in reversed(list(self._grouped(ordered))):
+        of_names = list(self._grouped(ordered))
+        self._to_unmake.update(map(_name_made, of_names))
+        for record in reversed(of_names):
+            self._to_unmake[_name_made(record)] -= 1
             undo[Kind(record.kind)](record)
 
     def _grouped(self, records: list[Record]) -> Iterator[Record]:
@@ -79,7 +84,10 @@ class Replay:
         if not name or any(other.kind == Kind.CANCELLED for other in own):
             return
         inode = name.inode
-        if record.mode and stat.S_IFMT(inode.mode) != record.mode:
+        is_it = not inode.has_aliases or any(other.inode == inode.number for other in own)
+        if record.mode and (
+            stat.S_IFMT(inode.mode) != record.mode or (inode.contents.size and not is_it)
+        ):
             self._displace(name, record)
             return
         if stat.S_ISDIR(record.mode) and not self._emptied(name, record):
@@ -90,11 +98,9 @@ class Replay:
             if not self._evidence.may_be_unrecorded(inode, record.log):
                 self._conflict(record.path, "was written by somebody else")
                 return
-        is_alias = stat.S_ISREG(inode.mode) and inode.status and inode.status.st_nlink > 1
-        if not (record.mode or is_alias) and self._evidence.is_after_job(inode):
+        if not (record.mode or inode.has_aliases) and self._evidence.is_after_job(inode):
             self._conflict(record.path, "was changed by somebody else")
             return
-        is_it = not is_alias or any(other.inode == inode.number for other in own)
         inode.is_passing |= stat.S_ISREG(record.mode) and is_it
         self._tree.take(name, record.log.folder)
 
@@ -103,7 +109,8 @@ class Replay:
         others = [
             step
             for step, name in self._tree.children(folder)
-            if name.inode.is_past or not self._evidence.may_be_unrecorded(name.inode, record.log)
+            if (name.inode.is_past and not name.inode.has_aliases)
+            or not self._evidence.may_be_unrecorded(name.inode, record.log)
         ]
         for step in others:
             self._conflict(
@@ -118,7 +125,8 @@ class Replay:
         pieces = self._by_id[record.log, record.id]
         listed = {step for piece in pieces for step in piece.data.split(b"\0")}
         for step, name in self._tree.children(folder):
-            is_new = step not in listed and name.place == name.home and not name.inode.is_past
+            is_new = step not in listed and name.place == name.home
+            is_new &= not self._to_unmake[os.path.join(record.path, step)]  # Its call came later.
             is_new &= name.inode.path not in self._evidence.outputs  # Opened for this very run.
             if is_new and self._evidence.may_be_unrecorded(name.inode, record.log):
                 self._tree.take(name, record.log.folder)
@@ -181,3 +189,7 @@ class Replay:
     def _conflict(self, path: bytes, why: str) -> None:
         if why:
             self.conflicts.setdefault(path, why)
+
+
+def _name_made(record: Record) -> bytes:
+    return {Kind.CREATED: record.path, Kind.RENAMED: record.data}.get(Kind(record.kind), b"")

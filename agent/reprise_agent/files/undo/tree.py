@@ -29,6 +29,10 @@ class Inode:
     is_passing: bool = False
     """The job made it after the checkpoint, so it has no earlier contents."""
 
+    @property
+    def has_aliases(self) -> bool:
+        return bool(stat.S_ISREG(self.mode) and self.status and self.status.st_nlink > 1)
+
 
 @dataclass(eq=False)
 class Name:
