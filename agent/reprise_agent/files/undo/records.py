@@ -55,6 +55,8 @@ class Log:
     """When it last was, by the clock of its file system."""
     lost_tail: bool = False
     """Its node died while some records followed their changes."""
+    left_behind: bool = False
+    """At an earlier visit to this node. The image has the job's own scratch, whatever it says."""
     records: list["Record"] = field(default_factory=list)
 
     @property

@@ -27,6 +27,7 @@ class Replay:
         self._by_id: dict[tuple[Log, int], list[Record]] = defaultdict(list)
         self._removed: set[int] = set()
         self._swept: set[Name] = set()
+        self._excused = False
         self._to_unmake: Counter[bytes] = Counter()
         """The names that are made by records which have yet to be undone."""
 
@@ -48,6 +49,7 @@ class Replay:
         self._to_unmake.update(map(_name_made, of_names))
         for record in reversed(of_names):
             self._to_unmake[_name_made(record)] -= 1
+            self._excused = record.log.left_behind
             undo[Kind(record.kind)](record)
 
     def _grouped(self, records: list[Record]) -> Iterator[Record]:
@@ -76,7 +78,9 @@ class Replay:
         if name and stat.S_IFMT(name.inode.mode) == stat.S_IFMT(record.mode):
             why = self._edits.undo(name.inode, record.path, self._by_id[record.log, record.id])
         else:
-            why = "" if record.fresh or record.path in self.conflicts else "is gone"
+            saved = self._evidence.saved.get(record.path)
+            comes_back = not name and saved and saved.local  # From the image, as on a new node.
+            why = "" if record.fresh or comes_back or record.path in self.conflicts else "is gone"
         self._conflict(record.path, why)
 
     def _uncreate(self, record: Record) -> None:
@@ -187,7 +191,7 @@ class Replay:
         return is_jobs
 
     def _conflict(self, path: bytes, why: str) -> None:
-        if why:
+        if why and not self._excused:
             self.conflicts.setdefault(path, why)
 
 

@@ -86,7 +86,7 @@ class Undoing:
     def applied(self, saved: SavedFiles, last_run: LastRun) -> Iterator[None]:
         """Taken back if the block fails before `commit`."""
         logs, tree = self._logs() if last_run.ran_on else [], Tree(self.view)
-        spares, logs = not logs, [*self._logs_of_earlier_visits(), *logs]
+        logs = [*self._logs_of_earlier_visits(), *logs]
         outputs = {found.path: found for found in self.job.run.request.process.outputs}
         evidence = Evidence(self.view, last_run, {f.path: f for f in saved.files}, outputs)
         with Edits(tree, evidence) as edits:
@@ -96,7 +96,7 @@ class Undoing:
         conflicts = [
             f"{_named(path, tree)} {why}."
             for path, why in sorted(replay.conflicts.items())
-            if why and self.lasts and not (spares or path in outputs or is_excluded(path, spared))
+            if why and self.lasts and not (path in outputs or is_excluded(path, spared))
         ]
         self._refuse("files that the job changed after the checkpoint cannot go back:", conflicts)
         plan = UndoPlan(sequence=self.sequence, claim_id=self.job.run.claim_id)
@@ -131,8 +131,9 @@ class Undoing:
         for path in [path for path in self.left_behind if self.view.status(path)]:
             self.left_behind.remove(path)
             self._strays.append(path)
-            with contextlib.suppress(OSError, Damaged):  # The image has the job's own scratch.
-                read_log(self.view, log := Log(path, 0, self.job.part), self.stretches.key(path))
+            log = Log(path, 0, self.job.part, left_behind=True)
+            with contextlib.suppress(OSError, Damaged):
+                read_log(self.view, log, self.stretches.key(path))
                 logs.append(log)
         return logs
 
