@@ -149,7 +149,7 @@ class _Copier:
             with self._frozen.view.opened(file.path) as fd:
                 file.sample = sample(fd, file.size)
                 if stream:
-                    add_copy(self._writer, file, fd)
+                    add_copy(self._frozen.view, self._writer, file, fd)
         self._by_inode[file.device, file.inode] = file
 
     def _unchanged(self, file: SavedFile) -> SavedFile | None:

@@ -73,7 +73,7 @@ class Changes:
         with view.opened(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as staged:
             try:
                 with view.opened(file.path) as fd:
-                    for start, end, data in differences(fd, content, file.size):
+                    for start, end, data in differences(view, fd, content, file.size):
                         extent = after.extents.add(offset=start, size=end - start)
                         extent.source, extent.source_offset = draft if data else b"", start
                         view.write(staged, start, [data])

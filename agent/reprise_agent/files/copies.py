@@ -4,7 +4,7 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator
 
-from reprise_agent.files.view import View, blocks, data_ranges, shown
+from reprise_agent.files.view import View, blocks, shown
 from reprise_agent.image.reader import Reader
 from reprise_agent.image.writer import Writer
 from reprise_proto.errors import Cause, RepriseError
@@ -21,8 +21,8 @@ def saved_files(reader: Reader) -> SavedFiles:
     return SavedFiles.FromString(reader.read_bytes(STREAM))
 
 
-def add_copy(writer: Writer, file: SavedFile, fd: int) -> None:
-    ranges = list(data_ranges(fd, 0, file.size))
+def add_copy(view: View, writer: Writer, file: SavedFile, fd: int) -> None:
+    ranges = list(view.data_ranges(fd, 0, file.size))
     if (size := sum(end - start for start, end in ranges)) + _LEAST_HOLES > file.size:
         writer.add_file(file.stream, fd, file.size)
         return
@@ -57,11 +57,13 @@ def write_pieces(view: View, fd: int, content: Pieces, size: int) -> None:
     view.do(os.ftruncate, fd, size)
 
 
-def differences(fd: int, content: Pieces, size: int) -> Iterator[tuple[int, int, bytes]]:
+def differences(
+    view: View, fd: int, content: Pieces, size: int
+) -> Iterator[tuple[int, int, bytes]]:
     """Where the first `size` bytes are not those, and what belongs there: nothing for a hole."""
     end = 0
     for at, piece in itertools.chain(content, [(size, memoryview(b""))]):
-        for first, last in data_ranges(fd, end, at):
+        for first, last in view.data_ranges(fd, end, at):
             if any(block.strip(b"\0") for block in blocks(fd, first, last)):
                 yield first, last, b""
         end = at + len(piece)

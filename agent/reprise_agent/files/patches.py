@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 
-from reprise_agent.files.view import View, blocks, data_ranges
+from reprise_agent.files.view import View, blocks
 from reprise_core.linux import syscalls
 from reprise_proto.v1.undo_pb2 import Patch
 
@@ -37,7 +37,7 @@ def prepare(
             view.make_folders(os.path.dirname(kept))
             with view.opened(kept, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as copy:
                 for start, end in [(shift, size)] if shared or size <= _KEPT_WHOLE else changed:
-                    for first, last in data_ranges(fd, start, end):
+                    for first, last in view.data_ranges(fd, start, end):
                         view.write(copy, first - shift, blocks(fd, first, last))
                 view.do(os.ftruncate, copy, size - shift)
                 os.fsync(copy)
@@ -76,7 +76,7 @@ def write_extents(view: View, fd: int, extents: Iterable[Patch.Extent]) -> None:
         at, shift = extent.offset, extent.offset - extent.source_offset
         if extent.source:
             with view.opened(extent.source) as source:
-                ranges = data_ranges(source, at - shift, at - shift + extent.size)
+                ranges = view.data_ranges(source, at - shift, at - shift + extent.size)
                 for first, last in ranges:
                     _clear(view, fd, at, first + shift)
                     at = view.write(fd, first + shift, blocks(source, first, last))
@@ -84,7 +84,7 @@ def write_extents(view: View, fd: int, extents: Iterable[Patch.Extent]) -> None:
 
 
 def _clear(view: View, fd: int, start: int, end: int) -> None:
-    for first, last in list(data_ranges(fd, start, end)):
+    for first, last in list(view.data_ranges(fd, start, end)):
         try:
             view.do(syscalls.punch_hole, fd, first, last - first)
         except OSError:  # This file system has no way to.

@@ -176,7 +176,7 @@ class Rollback:
             if sample(fd, file.size) != file.sample:
                 return False
             if file.stream and (at_random or not untouched):
-                return not any(differences(fd, pieces(self._reader, file), file.size))
+                return not any(differences(self._view, fd, pieces(self._reader, file), file.size))
             is_program = os.pread(fd, 4, 0) == b"\x7fELF"  # Its build id is checked elsewhere.
         large = file.size > LARGEST_OPEN and status.st_size == file.size and not is_program
         return untouched or not (at_random or large)

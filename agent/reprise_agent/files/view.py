@@ -208,6 +208,21 @@ class View:
             offset += done
         return offset
 
+    def data_ranges(self, fd: int, start: int, end: int) -> Iterator[tuple[int, int]]:
+        """What is no hole there. Unlike a read, this asks a file server with the thread's rights."""
+        while start < end:
+            try:
+                with acting_as(self.user):
+                    start = os.lseek(fd, start, os.SEEK_DATA)
+                    hole = min(end, os.lseek(fd, start, os.SEEK_HOLE))
+            except OSError as error:
+                if error.errno != errno.ENXIO:
+                    raise
+                return
+            if start < hole:
+                yield start, hole
+            start = max(start, hole)
+
 
 @contextlib.contextmanager
 def view_of(pid: int, user: User) -> Iterator[View]:
@@ -223,21 +238,6 @@ def blocks(fd: int, start: int = 0, end: int | None = None) -> Iterator[bytes]:
     while block := os.pread(fd, _BLOCK if end is None else min(_BLOCK, end - start), start):
         start += len(block)
         yield block
-
-
-def data_ranges(fd: int, start: int, end: int) -> Iterator[tuple[int, int]]:
-    """Between those offsets, what is no hole."""
-    while start < end:
-        try:
-            start = os.lseek(fd, start, os.SEEK_DATA)
-            hole = min(end, os.lseek(fd, start, os.SEEK_HOLE))
-        except OSError as error:
-            if error.errno != errno.ENXIO:
-                raise
-            return
-        if start < hole:
-            yield start, hole
-        start = max(start, hole)
 
 
 def sample(fd: int, size: int) -> bytes:
