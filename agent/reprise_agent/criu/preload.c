@@ -52,7 +52,11 @@ int linkat(int from_folder, const char *from, int to_folder, const char *to, int
     return syscall(SYS_linkat, from_folder, from, to_folder, to, flags);
 }
 
+/* When an image cannot be opened, CRIU passes a pointer that it never set. A crash then would leave
+ * its code in the job, so the kernel has the first look. */
 int unlinkat(int folder, const char *path, int flags) {
+    if (syscall(SYS_faccessat, folder, path, F_OK) < 0 && errno == EFAULT)
+        return -1;
     return link_remap(path) ? 0 : syscall(SYS_unlinkat, folder, path, flags);
 }
 

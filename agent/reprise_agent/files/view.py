@@ -209,7 +209,7 @@ class View:
         return offset
 
     def data_ranges(self, fd: int, start: int, end: int) -> Iterator[tuple[int, int]]:
-        """What is no hole there. Unlike a read, this asks a file server with the thread's rights."""
+        """What is no hole. Unlike a read, this asks a file server with the thread's rights."""
         while start < end:
             try:
                 with acting_as(self.user):
