@@ -50,6 +50,7 @@ ONCE_FAILED = [
     ("finish", "agent: note run #1", POWER),
     ("restore", "worker: note outcome #1", "kill the shim"),
     ("checkpoint", "CRIU: ptrace #1", "kill CRIU"),
+    ("checkpoint", "CRIU: ptrace #189", WORKER),
     ("stop", "agent: store: write a record #1", "cut the store off"),
     ("finish", "agent: store: delete a manifest #1", POWER),
 ]
