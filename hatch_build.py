@@ -16,6 +16,7 @@ LOADED_INTO_CRIU = [f"agent/reprise_agent/criu/{name}.so" for name in ("confinem
 # The undo log knows the system calls, and the C library's machine code, of this architecture alone.
 UNDO_LOG = platform.machine() == "x86_64"
 UNDO_LIBRARY = "core/reprise_core/linux/undo.so"
+NCCL_GATE = "core/reprise_core/linux/nccl.so"
 TRAP = "agent/reprise_agent/criu/trap.so"
 UNDO_SHARED = "calls changes contents names owned paths table text"
 UNDO_RECORDER = f"{UNDO_SHARED} blake2s keeping log recorder roots start trap"
@@ -37,7 +38,8 @@ class Build(BuildHookInterface):
         if UNDO_LOG:
             compile_library(root, TRAP, "-Os")
             compile_undo_library(root)
-            build_data["artifacts"] += [TRAP, UNDO_LIBRARY]
+            compile_gate(root)
+            build_data["artifacts"] += [TRAP, UNDO_LIBRARY, NCCL_GATE]
         build_data["artifacts"] += [NATIVE, *PLUGINS, *LOADED_INTO_CRIU, PLANES]
         build_data["shared_scripts"] = {str(root / NATIVE): "reprise"}
         musl = importlib.resources.files("ziglang") / "lib/libc/musl/COPYRIGHT"
@@ -88,6 +90,12 @@ def compile_undo_library(root):
         compiled = whole.with_suffix(".o")
         compile_library(root, compiled, "-c", *flags.split(), source=whole)
         compile_library(root, UNDO_LIBRARY, "-nostdlib", source=compiled)
+
+
+def compile_gate(root):
+    """It is preloaded along with the undo log's library."""
+    first, *others = sorted((root / "native/nccl").glob("*.c"))
+    compile_library(root, NCCL_GATE, "-O2", "-fvisibility=hidden", *others, source=first)
 
 
 def compile_library(root, library, *flags, source=None):

@@ -7,6 +7,7 @@
  *     -i MASK       with these signals ignored
  *     -p            write init's pid to descriptor 5, and close that
  *     -r LIBRARY    keep an undo log. Init is then a child of this process, its recorder
+ *     -n LIBRARY    and preload this gate for NCCL too
  *     -t FILE       whose table is this new file
  *     -w FOLDER     and which notes what the job makes in this shared folder
  *
@@ -16,6 +17,7 @@
  *
  * This program is part of every checkpoint, so later shims must keep speaking this protocol. */
 #include "native.h"
+#include "undo/table.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -120,13 +122,14 @@ int init_main(int argc, char **argv) {
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, NULL);
     signal(SIGCHLD, SIG_DFL);
-    for (int option; (option = getopt(argc, argv, "usi:pr:t:w:")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "usi:pr:n:t:w:")) != -1;) {
         switch (option) {
         case 'u': enter_own_user_namespace(), limit_capabilities(0); break;
         case 's': filters = true; break;
         case 'i': ignored = strtoull(optarg, NULL, 10); break;
         case 'p': announces = true; break;
         case 'r': undo.library = optarg; break;
+        case 'n': undo.gate = optarg; break;
         case 't': undo.table_file = optarg; break;
         case 'w': undo.watched[undo.watched_count++] = optarg; break;
         default: return EXIT_REFUSED;
@@ -134,13 +137,13 @@ int init_main(int argc, char **argv) {
     }
     if (optind < 3 || optind == argc)
         return EXIT_REFUSED;
-    int report = announces ? fcntl(PID_REPORT, F_DUPFD, FIRST_FREE) : -1;
+    int report = announces ? fcntl(PID_REPORT, F_DUPFD, GATE_FD + 1) : -1;
     close_from(STATUS + 1, report); /* CRIU cannot dump one from another mount namespace. */
     if (undo.library)
         start_under_recorder(&undo, filters);
     if (announces)
         dprintf(report, "%d\n", getpid());
-    close_from(FIRST_FREE, -1);
+    close_from(FIRST_FREE, undo.gate ? GATE_FD : -1);
     if (filters) /* Last, so that a restore can put it in the place of the recorder's. */
         deny_io_uring();
     prctl(PR_SET_NAME, "reprise-init");

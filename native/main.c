@@ -44,12 +44,12 @@ int shell_status(int status) {
     return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
-/* Inside a job, a static program is handed the undo log's library. It must reach no other job. */
-static void drop_undo_library(void) {
+/* Inside a job, a static program is handed init's libraries. They must reach no other job. */
+static void drop_library(const char *pattern) {
     char *list = getenv("LD_PRELOAD"), *last = list ? strrchr(list, ':') : NULL;
     const char *name = last ? last + 1 : list;
     int length = 0;
-    if (!name || sscanf(name, "/proc/%*d/fd/6%n", &length) < 0 || !length || name[length])
+    if (!name || sscanf(name, pattern, &length) < 0 || !length || name[length])
         return;
     if (last)
         *last = '\0';
@@ -60,7 +60,7 @@ static void drop_undo_library(void) {
 int main(int argc, char **argv) {
     if (argc < 1)
         return EXIT_REFUSED;
-    drop_undo_library();
+    drop_library("/proc/%*d/fd/6%n"), drop_library("/proc/%*d/fd/9%n");
     if (strcmp(argv[0], "reprise-init") == 0)
         return init_main(argc, argv);
     if (strcmp(argv[0], "reprise-enter") == 0)

@@ -31,7 +31,7 @@ void deny_io_uring(void);
 
 /* undo/start.c and undo/recorder.c, or else undo/absent.c */
 struct undo_options {
-    const char *library, *table_file;
+    const char *library, *gate, *table_file;
     char **watched;
     int watched_count;
 };

@@ -215,8 +215,11 @@ __attribute__((constructor)) static void begin(int argc, char **argv, char **var
         return;
     /* Go finds the kernel's words behind its variables, and passes those on itself. */
     bool go = runs_go(argv + argc + 1);
-    if (!go)
+    if (!go) {
         hide_from(environ, own->l_name);
+        path[length_of(path) - 1] = '0' + GATE_FD;
+        hide_from(environ, path);
+    }
     watch_scratch(variables);
     /* Before 2.34 it has wrappers of its own. */
     const struct link_map *threads = loaded("/libpthread.so.0");

@@ -64,7 +64,8 @@ static enum program kind_of(int folder, const char *path, int depth) {
 
 /* Even a static program is given it, for the sake of those that it starts. */
 long execute(int folder, const char *path, char **argv, char **variables, int flags) {
-    char own[sizeof table->init + 1];
+    char own[sizeof table->init + 1], gate[sizeof own];
+    append_number(append_text(gate, gate + sizeof gate, table->init), GATE_FD);
     append_number(append_text(own, own + sizeof table->init, table->init), LIBRARY_FD);
     bool reachable = !CALL(SYS_access, own, R_OK);
     enum program kind = path ? kind_of(folder, path, 0) : NO_PROGRAM;
@@ -76,10 +77,13 @@ long execute(int folder, const char *path, char **argv, char **variables, int fl
     for (; variables && variables[count]; count++)
         if (begins_with(variables[count], PRELOAD))
             theirs = variables[count] + sizeof PRELOAD - 1;
-    char *list[count + 2], entry[sizeof PRELOAD + length_of(theirs) + sizeof own + 1];
+    char *list[count + 2], entry[sizeof PRELOAD + length_of(theirs) + 2 * (sizeof own + 1)];
     char *end = entry + sizeof entry,
          *at = append_text(append_text(entry, end, PRELOAD), end, theirs);
-    append_text(*theirs ? append_text(at, end, ":") : at, end, own);
+    at = *theirs ? append_text(at, end, ":") : at;
+    if (!CALL(SYS_access, gate, R_OK))
+        at = append_text(append_text(at, end, gate), end, ":");
+    append_text(at, end, own);
     for (size_t n = 0; n < count; n++)
         if (!begins_with(variables[n], PRELOAD))
             list[kept++] = variables[n];

@@ -67,12 +67,12 @@ static _Noreturn void record_for(pid_t init, int link, const char *table_file) {
     _exit(WEXITSTATUS(status));
 }
 
-static void preload(void) {
+static void preload(int fd) {
     char *theirs = getenv("LD_PRELOAD"), *list;
     if (asprintf(&list, "%s%s%s%d", theirs ? theirs : "", theirs && *theirs ? ":" : "", table->init,
-                 LIBRARY_FD) < 0 ||
+                 fd) < 0 ||
         setenv("LD_PRELOAD", list, true) < 0)
-        die("cannot preload the undo log's library");
+        die("cannot preload a library");
 }
 
 /* Returns in a child, which is to become init and holds the table and the library open. */
@@ -98,13 +98,18 @@ void start_under_recorder(const struct undo_options *options, bool filters) {
     close(links[0]);
     if (pass_descriptor(links[1], listener, true) < 0 || read(links[1], &byte, 1) < 0)
         die("cannot reach the recorder");
-    preload();
+    if (options->gate)
+        preload(GATE_FD);
+    preload(LIBRARY_FD);
     munmap(table, sizeof *table);
     close(links[1]), close(listener);
     int library = open(options->library, O_RDONLY), lifted = fcntl(made, F_DUPFD, LIBRARY_FD + 1);
     if (library < 0 || (library = fcntl(library, F_DUPFD, LIBRARY_FD + 1)) < 0 ||
         dup3(lifted, TABLE_FD, O_CLOEXEC) < 0 || dup3(library, LIBRARY_FD, O_CLOEXEC) < 0)
         die("cannot open %s", options->library);
+    if (options->gate && ((library = open(options->gate, O_RDONLY)) < 0 ||
+                          dup3(fcntl(library, F_DUPFD, GATE_FD + 1), GATE_FD, O_CLOEXEC) < 0))
+        die("cannot open %s", options->gate);
 }
 
 /* The keeper lacks a container's own filter, and reads what the job writes into the table. */

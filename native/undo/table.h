@@ -14,7 +14,8 @@
 /* Holds the lock, and is no thread of the job's. */
 #define OUTSIDER (1u << 30)
 
-enum { TABLE_FD = 5, LIBRARY_FD = 6 };
+/* Init's descriptors. It has the last only in a job that may call NCCL. */
+enum { TABLE_FD = 5, LIBRARY_FD = 6, GATE_FD = 9 };
 enum { PATH_BYTES = 4096, FOLDER_BYTES = 1024, MOST_ROOTS = 16 };
 enum { MOST_UNSETTLED = 256, MOST_FOLDERS = 32 };
 enum { BUCKETS = 1 << 16, MOST_ENTRIES = 1 << 18, OWNED_BYTES = 12 << 20, NOTES_BYTES = 1 << 16 };

@@ -16,11 +16,12 @@ from typing import NamedTuple
 
 from reprise_core import xdg
 from reprise_core.linux import processes, syscalls
-from reprise_core.linux.native import NATIVE, PID_FD, UNDO_LIBRARY
+from reprise_core.linux.native import NATIVE, NCCL_GATE, PID_FD, UNDO_LIBRARY
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import RegisterResponse
 from reprise_shim import job_env
 
+_DRIVER = Path("/dev/nvidiactl")
 _DESCRIPTOR_PATH = re.compile(r"(?:^|=)/(?:dev|proc/self)/fd/([3-9]|\d\d+)$")
 
 
@@ -76,6 +77,8 @@ def init_options(told: RegisterResponse, io_uring: bool) -> list[str]:
     if told.HasField("undo_log"):
         library = _lasting_copy(UNDO_LIBRARY, "undo") if told.rootless else UNDO_LIBRARY
         options += ["-r", str(library)]
+        if _DRIVER.exists() and not told.rootless:  # Without root no CUDA process can be saved.
+            options += ["-n", str(NCCL_GATE)]
         options += ["-t", os.fsdecode(table)] if (table := told.undo_log.table_file) else []
         options += [f"-w{os.fsdecode(folder)}" for folder in told.undo_log.shared_scratch]
     return options

@@ -72,6 +72,7 @@ def _prepare(settings: Settings, scheduler: Scheduler, say: Reporter) -> None:
         scheduler.contended()
     if settings.portable:
         job_env.export(portable.variables(job_env.job_variables()))
+    job_env.export(settings.nccl_variables(job_env.job_variables()))
 
 
 def _run_once(

@@ -13,8 +13,9 @@ pytestmark = pytest.mark.gpu
 
 CASES = {
     "managed": (["--managed=32"], lambda node: None, "managed", "cudaMalloc"),
-    "nccl-memory": (["--nccl=memory"], lambda node: None, "NCCL", "gloo"),
-    "nccl-socket": (["--nccl=socket"], lambda node: None, "NCCL", "gloo"),
+    "little-managed": (["--managed=2"], lambda node: None, "managed", "cudaMalloc"),
+    "nccl-memory": (["--nccl=memory"], lambda node: None, "NCCL", "--notify"),
+    "nccl-socket": (["--nccl=socket"], lambda node: None, "NCCL", "--notify"),
     "mps": ([], lambda node: node.fault("nvml", "mps"), "MPS", "--gres=gpu"),
     "mig": ([], lambda node: node.configure(mig=[0]), "MIG", "whole GPU"),
     "old": ([], lambda node: node.configure(driver="550.54.14"), "550.54.14", "570"),
@@ -33,7 +34,7 @@ with gpus.suspended(lambda: [os.getpid()], never, never) as suspension:
     assert (suspension.state.ByteSize(), suspension.criu_arguments) == (0, [])
 assert gpus.misfits(suspension.state, {"CUDA_VISIBLE_DEVICES": "0"}) == []
 with gpus.restoring(suspension.state, {}, never) as restoration:
-    assert restoration.criu_arguments == restoration.descriptors == []
+    assert restoration.criu_arguments == []
     restoration.resume({}, never)
 assert not {"cuda", "pynvml"} & sys.modules.keys()
 """
@@ -70,11 +71,15 @@ def test_a_cuda_job_is_left_alone_if_nvml_is_missing(start, node, gpus_on, stand
     assert node.calls() == []
 
 
-def test_managed_memory_too_small_to_notice_is_left_to_the_driver(start, node, gpus_on):
-    job = start(node, "--managed=2")
-    with pytest.raises(RepriseError, match="managed memory"), job.suspended(gpus_on(node)):
+def test_a_job_with_another_libcuda_is_left_alone(start, node, gpus_on, standin):
+    job = start(node, prefix=["env", f"LD_LIBRARY_PATH={standin.folder}/compat"])
+    (obstacle,) = gpus_on(node).obstacles(job.pids())
+    assert "libcuda 590.44.01, and Reprise would call it with libcuda 580.95.05" in obstacle.what
+    with pytest.raises(RepriseError, match="libcuda"), job.suspended(gpus_on(node)):
         pass
-    job.advance(2)
+    assert node.calls() == []
+    os.environ["LD_LIBRARY_PATH"] = f"{standin.folder}/compat:{standin.folder}"
+    assert gpus_on(node).obstacles(job.pids()) == []
 
 
 def test_an_ordinary_job_has_none(start, node, gpus_on):

@@ -24,8 +24,9 @@ def test_all_are_locked_before_any_is_checkpointed(start, node, gpus_on, undistu
         assert sorted(suspension.state.cuda_pids) == sorted(job.pids()[1:])
         assert [gpu.used_bytes for gpu in suspension.state.gpus] == [6 << 20] * 2
         assert suspension.criu_arguments == []
+    made = [call.name for call in node.calls() if call.name != "state"]
     steps = ["lock", "checkpoint", "restore", "unlock"]
-    assert [call.name for call in node.calls()] == [step for step in steps for _ in range(3)]
+    assert made == [step for step in steps for _ in range(3)]
     assert job.finish() == undisturbed("--ranks=3", "--gpus=2")
 
 

@@ -18,6 +18,7 @@ ARGUMENTS = ("--network-lock=skip", "--tcp-established" if privileged() else "--
 IsPeer = Callable[[network.Address], bool]
 """Whether an address is that of another part of the job."""
 
+_CUDA_LISTENER = b"\0cuda-uvmfd-"
 _TIME_WAIT_SECONDS = 65
 _UNACCEPTED = (connections.ANSWERED, connections.ESTABLISHED, connections.CLOSE_WAIT)
 
@@ -60,6 +61,14 @@ def rehome(shim: Process, is_peer: IsPeer | None, files: list[File]) -> None:
     addresses.readdress(files, is_local, in_use, spare)
     for listener in addresses.listeners(files):
         _await_port(shim, listener)
+
+
+def rename_cuda_listeners(files: list[File]) -> None:
+    """Each CUDA process has one, named by its PID namespace and pid. Another job can have both."""
+    fresh = b"%s%s-" % (_CUDA_LISTENER, secrets.token_hex(8).encode())
+    for unix in (file.unix for file in files if file.unix.name.startswith(_CUDA_LISTENER)):
+        # An earlier restore's prefix is replaced, or the name would grow too long.
+        unix.name = fresh + b"-".join(unix.name.split(b"-")[-2:])
 
 
 def _reaches(is_peer: IsPeer, inet: Inet) -> bool:

@@ -18,13 +18,19 @@ def describe_tree(pids: list[int], shim: Process, state: ProcessState) -> None:
     init = processes.status(pids[0])
     state.init_pid = int(init["NSpid"][-1])
     state.spare_pid = spare_pid({id_ for pid in pids for id_ in _ids(pid)})
-    clocks = read_clocks(pids[0])
-    state.monotonic_ns, state.boottime_ns = clocks["monotonic"], clocks["boottime"]
     state.gid = int(init["Gid"][0])
     state.groups.extend(map(int, init["Groups"]))
     # Init may have added its own, and may have more from an earlier shim than this one has.
     filters = processes.seccomp_filters
     state.seccomp_filters = max(filters(shim.pid), filters(pids[0]) - 1 - state.trapped)
+
+
+def note_clocks(init: Process, state: ProcessState) -> None:
+    """As soon as all threads are frozen, so that the dump does not count. No sooner, or they would
+    go back for a thread that has read them since.
+    """
+    clocks = read_clocks(init.pid)
+    state.monotonic_ns, state.boottime_ns = clocks["monotonic"], clocks["boottime"]
 
 
 def spare_pid(taken: set[int]) -> int:

@@ -22,6 +22,7 @@ CHECKS: dict[str, Callable[[CheckedNode], Finding]] = {
     "cgroups": kernel.cgroups,
     "selinux": kernel.selinux,
     "gpu-driver": kernel.gpu_driver,
+    "cuda-bindings": installation.cuda_bindings,
     "privileges": installation.privileges,
     "store": installation.store,
 }

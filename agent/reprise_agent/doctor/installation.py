@@ -2,9 +2,11 @@
 
 import errno
 import os
+import re
 import socket
 import stat
 import tempfile
+from importlib import metadata
 from pathlib import Path
 
 from reprise_agent.criu.install.locate import find_criu
@@ -101,6 +103,20 @@ def takes_jobs(settings: Settings) -> bool:
     except OSError:
         return False
     return settings.site is not None and not settings.drain_file.exists()
+
+
+def cuda_bindings(node: CheckedNode) -> Finding:
+    cure = "Install Reprise as reprise-agent[gpu], and let that choose the version."
+    if node.settings.cuda_checkpoint or node.read("proc/driver/nvidia/version") is None:
+        return Finding("ok", "not needed")
+    try:
+        found = metadata.version("cuda-bindings")
+    except metadata.PackageNotFoundError:
+        return Finding("warn", "not installed, so GPU jobs need cuda-checkpoint on the PATH", cure)
+    version = tuple(map(int, re.findall("[0-9]+", found)[:3]))
+    if version < (13, 0, 2) or version == (13, 3, 0):  # They lack CUcheckpointRestoreArgs.
+        return Finding("fail", f"{found}, which cannot restore a job onto another GPU", cure)
+    return Finding("ok", found)
 
 
 def privileges(node: CheckedNode) -> Finding:

@@ -24,7 +24,7 @@ from reprise_agent.store.location import is_local
 from reprise_core import xdg
 from reprise_core.linux import maps, processes
 from reprise_core.linux.mounts import mounts
-from reprise_core.linux.native import LIBRARY_FD, TABLE_FD
+from reprise_core.linux.native import GATE_FD, LIBRARY_FD, TABLE_FD
 from reprise_proto.v1.criu_pb2 import File, Remap
 from reprise_proto.v1.image_pb2 import Part
 from reprise_proto.v1.process_pb2 import SavedFile, SavedFiles
@@ -123,15 +123,16 @@ def _places(
 
 
 def _supplied(job: Job, uses: Mapping[bytes, usage.Use], table: Table | None) -> set[bytes]:
-    """Init, the log's library, and what a shim has put in the user's scratch folder."""
+    """Init, its libraries, and what a shim has put in the user's scratch folder."""
     spool = [bytes(xdg.scratch_folder(job.run.uid))]
     read = {path for path, use in uses.items() if not use.written and inside(path, spool)}
-    library = _of_init(job, [LIBRARY_FD] if table else [])
-    return {os.readlink(b"/proc/%d/exe" % job.init.pid), *library, *read}
+    libraries = _of_init(job, [LIBRARY_FD, GATE_FD] if table else [])
+    return {os.readlink(b"/proc/%d/exe" % job.init.pid), *libraries, *read}
 
 
 def _of_init(job: Job, descriptors: list[int]) -> list[bytes]:
-    return [os.readlink(b"/proc/%d/fd/%d" % (job.init.pid, fd)) for fd in descriptors]
+    links = (b"/proc/%d/fd/%d" % (job.init.pid, fd) for fd in descriptors)
+    return [os.readlink(link) for link in links if os.path.islink(link)]
 
 
 def _was_written(view: View, file: SavedFile, since_ns: int) -> bool:

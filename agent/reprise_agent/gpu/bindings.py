@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reprise_agent.gpu.callers import Callers
+from reprise_agent.gpu.children import Deadline
 from reprise_agent.gpu.driver import Call, Code, DriverReply
 
 
@@ -17,13 +18,13 @@ class Bindings:
         self,
         call: Call,
         pids: Sequence[int],
-        timeout: float,
+        deadline: Deadline,
         *,
         lock_ms: int = 0,
         moves: Mapping[str, str] | None = None,
     ) -> dict[int, DriverReply]:
         shared = {"call": call, "timeout_ms": lock_ms, "pairs": list((moves or {}).items())}
-        answers = self._callers.ask([{**shared, "pid": pid} for pid in pids], timeout)
+        answers = self._callers.ask([{**shared, "pid": pid} for pid in pids], deadline)
         return {pid: _reply(answer) for pid, answer in zip(pids, answers, strict=True)}
 
 

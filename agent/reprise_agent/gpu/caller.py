@@ -79,6 +79,8 @@ def _inventory() -> dict[str, Any]:
         nvml.nvmlInit()
     except (nvml.NVMLError_LibraryNotFound, nvml.NVMLError_DriverNotLoaded):
         return {"driver_version": "", "devices": []}
+    with contextlib.suppress(OSError):  # So that the agent can see which one the calls will use.
+        ctypes.CDLL("libcuda.so.1")
     devices = []
     for index in range(nvml.nvmlDeviceGetCount()):
         with contextlib.suppress(nvml.NVMLError_NoPermission):  # Another job's GPU.

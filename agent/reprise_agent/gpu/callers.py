@@ -3,13 +3,12 @@
 import contextlib
 import json
 import sys
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from reprise_agent.gpu import children
-from reprise_agent.gpu.children import Child, Spawn
+from reprise_agent.gpu.children import Child, Deadline, Spawn
 
 _COMMAND = (sys.executable, "-I", str(Path(__file__).with_name("caller.py")))
 
@@ -25,12 +24,11 @@ class Callers:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def ask(self, requests: Sequence[Mapping[str, object]], timeout: float) -> list[Any]:
+    def ask(self, requests: Sequence[Mapping[str, object]], deadline: Deadline) -> list[Any]:
         """Makes all requests at once, each in its own process. One that hung is answered None."""
         while len(self._pool) < len(requests):
             self._pool.append(children.start(self._spawn, _COMMAND))
         asked = self._pool[: len(requests)]
-        deadline = time.monotonic() + timeout
         try:
             for child, request in zip(asked, requests, strict=True):
                 assert child.stdin
@@ -51,7 +49,7 @@ class Callers:
         children.end(self._pool)
         self._pool.clear()
 
-    def _answer(self, child: Child, deadline: float) -> Any:
+    def _answer(self, child: Child, deadline: Deadline) -> Any:
         try:
             line, complaint = children.read(child, deadline, line=True)
             return json.loads(line)

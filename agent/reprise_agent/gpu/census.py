@@ -7,6 +7,7 @@ so the driver's "not a CUDA process" is believed only where nothing contradicts 
 import time
 from collections.abc import Callable, Sequence
 
+from reprise_agent.gpu.children import Deadline
 from reprise_agent.gpu.driver import Code, Driver, Patience
 from reprise_agent.gpu.holders import Holder, find_holders
 from reprise_agent.gpu.inventory import Inventory
@@ -24,6 +25,7 @@ class Census:
         self._denied: dict[int, tuple[object, float]] = {}
         """What each process held when the driver first disowned it, and when that was."""
         self.cuda: dict[int, Holder] = {}
+        self.restore_threads: dict[int, int] = {}
         self.holders: list[Holder] = []
         """As of the last count."""
 
@@ -69,17 +71,25 @@ class Census:
             return True
         return not self._is_fork(holder) and time.monotonic() < since + self._patience.start
 
+    def _has_started(self, holder: Holder) -> bool:
+        """The restore thread is there from the start of cuInit, and stays if that fails. A lock
+        then kills the process. One that has succeeded leaves devices mapped.
+        """
+        return bool(holder.mapped_bytes)
+
     def _ask(self, holders: Sequence[Holder]) -> list[Holder]:
-        # The state query also succeeds for processes that have no CUDA state; this one does not.
+        # With some drivers the state query succeeds without CUDA state; this one does not.
         found = []
         for first in range(0, len(holders), self._driver.queries_at_once):
             batch = holders[first : first + self._driver.queries_at_once]
-            replies = self._driver.call("thread", [h.pid for h in batch], self._patience.query)
+            pids = [holder.pid for holder in batch]
+            replies = self._driver.call("thread", pids, Deadline(self._patience.query))
             for holder in batch:
                 reply = replies[holder.pid]
-                if reply.ok:
+                if reply.ok and self._has_started(holder):
                     found.append(holder)
-                elif reply.code in _NOT_CUDA or not holder.alive:
+                    self.restore_threads[holder.pid] = reply.value
+                elif reply.ok or reply.code in _NOT_CUDA or not holder.alive:
                     if self._denied.get(holder.pid, (None, 0))[0] != _holdings(holder):
                         self._denied[holder.pid] = (_holdings(holder), time.monotonic())
                 else:

@@ -12,6 +12,22 @@ Spawn = Callable[[Sequence[str], Mapping[str, str]], Child]
 """Starts a command with three pipes, as the job's user and in the job's cgroups."""
 
 _LONGEST_OUTPUT = 1 << 20
+_LOOK_SECONDS = 0.25
+
+
+class Deadline:
+    """A time-out that begins anew whenever `progress` gives another value."""
+
+    def __init__(self, seconds: float, progress: Callable[[], object] = lambda: None) -> None:
+        self._seconds = seconds
+        self._progress = progress
+        self._last = progress()
+        self._end = time.monotonic() + seconds
+
+    def left(self) -> float:
+        if (now := self._progress()) != self._last:
+            self._last, self._end = now, time.monotonic() + self._seconds
+        return max(0, self._end - time.monotonic())
 
 
 def start(spawn: Spawn, argv: Sequence[str]) -> Child:
@@ -20,7 +36,7 @@ def start(spawn: Spawn, argv: Sequence[str]) -> Child:
     return spawn(argv, {name: os.environ[name] for name in inherited if name in os.environ})
 
 
-def read(child: Child, deadline: float, *, line: bool) -> tuple[bytes, bytes]:
+def read(child: Child, deadline: Deadline, *, line: bool) -> tuple[bytes, bytes]:
     """Its stdout and stderr, to their end or to the end of one line of stdout.
 
     Raises TimeoutError at `deadline`, but still takes what had been written by then.
@@ -34,8 +50,8 @@ def read(child: Child, deadline: float, *, line: bool) -> tuple[bytes, bytes]:
         poller.register(pipe, select.POLLIN)
     open_pipes = len(output)
     while open_pipes and not (line and output[stdout].endswith(b"\n")):
-        ready = poller.poll(max(0, deadline - time.monotonic()) * 1000)
-        if not ready or sum(map(len, output.values())) > _LONGEST_OUTPUT:
+        ready = poller.poll(1000 * min(left := deadline.left(), _LOOK_SECONDS))
+        if not (ready or left) or sum(map(len, output.values())) > _LONGEST_OUTPUT:
             raise TimeoutError
         for pipe, _ in ready:
             output[pipe] += (data := os.read(pipe, 65536))

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from reprise_agent.gpu.children import Deadline
+
 Call = Literal["thread", "state", "lock", "checkpoint", "restore", "unlock"]
 
 
@@ -61,9 +63,13 @@ class Patience:
     """A lock waits for the kernels that are running."""
     copy: float = 120
     copy_per_gigabyte: float = 2
-    """Ten times what an H100 is reported to need."""
+    """Five times what an H100 needs. Both count from the last sign of progress."""
     start: float = 2
     """How long a process must keep the same devices before it is taken not to be in cuInit."""
+    cut: float = 30
+    """For NCCL's ranks to come to the same point, in all tries."""
+    peers: float = 900
+    """A communicator is resumed only when its last rank is, whose node may still be dumping."""
 
     def to_copy(self, size: int) -> float:
         return self.copy + self.copy_per_gigabyte * size / 1e9
@@ -77,12 +83,12 @@ class Driver(Protocol):
         self,
         call: Call,
         pids: Sequence[int],
-        timeout: float,
+        deadline: Deadline,
         *,
         lock_ms: int = 0,
         moves: Mapping[str, str] | None = None,
     ) -> dict[int, DriverReply]:
-        """Makes one call on every process at once, and kills those not done after `timeout`.
+        """Makes one call on every process at once, and kills those not done by the deadline.
 
         `lock_ms` is the driver's own time-out for a lock; `moves` is a restore's map of UUIDs.
         """

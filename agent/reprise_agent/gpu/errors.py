@@ -2,6 +2,8 @@
 
 from reprise_proto.errors import RepriseError
 
+WRECK_CURE = "The job cannot go on from here, only from its last checkpoint."
+
 
 class Wrecked(RepriseError):
     """The driver could not give a process its GPU back, or CRIU died in it.

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,8 @@ from reprise_core.linux.processes import GONE
 
 _DEVICES = "/dev/nvidia"
 _UNIFIED_MEMORY = "/dev/nvidia-uvm"
-_PF_EXITING = 4
+_GATE = b"/memfd:reprise-nccl"
+_LIBRARY = re.compile(rb"/libcuda\.so\.([0-9]{3,}\.[0-9.]+)")
 _NCCL_SOCKET = re.compile(rb"^\w+:(?: +\w+){5} +([0-9]+) .*/nccl-socket-", re.MULTILINE)
 """The table has every user's sockets, whose names may hold line breaks."""
 
@@ -29,11 +30,20 @@ class Holder:
     stopped: bool
     stack: int
     """The address of its stack, which a fork keeps and an exec draws afresh."""
-    anonymous_bytes: int
+    resident_bytes: int
+    """Its own memory, with the shared memory that CUDA's pinned buffers are."""
     descriptors: Mapping[int, str]
     mapped_bytes: Mapping[str, int]
+    ranges: Sequence[tuple[int, int]]
+    """Where the devices are mapped."""
+    unified_apart: int
+    """Bytes of /dev/nvidia-uvm that do not lie beside a context's other mappings."""
     loaded_cuda: bool
+    library_version: str
+    """Of its libcuda, if the file's name tells."""
     shares_with_nccl: bool
+    gate: int
+    """The address of the table of NCCL's gate, or 0."""
 
     def __str__(self) -> str:
         return f"{self.name} (pid {self.pid})"
@@ -66,10 +76,15 @@ def with_cuda_loaded(holders: Iterable[Holder]) -> list[Holder]:
     return [holder for holder in holders if holder.loaded_cuda]
 
 
+def library_version(regions: Iterable[maps.Region]) -> str:
+    found = (_LIBRARY.search(region.path) for region in regions)
+    return next((name[1].decode() for name in found if name), "")
+
+
 def is_ending(pid: int) -> bool:
     """Or has ended. Giving back its memory can take a process seconds after its last answer."""
     stat = processes.stat(pid)
-    return stat is None or bool(stat.flags & _PF_EXITING)
+    return stat is None or stat.is_exiting
 
 
 def runs_nccl(holder: Holder) -> bool:
@@ -89,9 +104,18 @@ def _inspect(pid: int) -> Holder | None:
     descriptors = {fd: link for fd, link in links.items() if link.startswith(_DEVICES)}
     regions = maps.regions(pid, only_if=b"" if descriptors else _DEVICES.encode())
     mapped: Counter[str] = Counter()
+    ranges: list[tuple[int, int]] = []
+    apart = 0
     for region in regions:
         if region.path.startswith(_DEVICES.encode()):
-            mapped[os.fsdecode(region.path.removesuffix(maps.DELETED))] += region.end - region.start
+            path, size = (
+                os.fsdecode(region.path.removesuffix(maps.DELETED)),
+                region.end - region.start,
+            )
+            mapped[path] += size
+            if path == _UNIFIED_MEMORY and not (ranges and ranges[-1][1] == region.start):
+                apart += size
+            ranges.append((region.start, region.end))
     if not descriptors and not mapped:
         return None
     status, stat = processes.status(pid), processes.stat(pid)
@@ -104,9 +128,13 @@ def _inspect(pid: int) -> Holder | None:
         started=stat.started,
         stopped=stat.state == "T",
         stack=stat.stack,
-        anonymous_bytes=int(status.get("RssAnon", ["0"])[0]) * 1024,
+        resident_bytes=sum(int(status.get(key, "0")[0]) * 1024 for key in ("RssAnon", "RssShmem")),
         descriptors=descriptors,
         mapped_bytes=dict(mapped),
+        ranges=ranges,
+        unified_apart=apart,
+        library_version=library_version(regions),
+        gate=next((region.start for region in regions if region.path.startswith(_GATE)), 0),
         loaded_cuda=any(b"/libcuda.so" in region.path for region in regions),
         shares_with_nccl=any(region.path.startswith(b"/dev/shm/nccl-") for region in regions),
     )

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from reprise_agent.gpu.callers import Callers
+from reprise_agent.gpu.children import Deadline
+from reprise_agent.gpu.holders import library_version
+from reprise_core.linux import maps
 from reprise_proto.errors import Cause, RepriseError
 
 
@@ -27,10 +30,12 @@ class Inventory:
     """Empty on a node that has no driver."""
     devices: Sequence[Device]
     """In the order of the PCI bus."""
+    library_version: str = ""
+    """Of the libcuda with which Reprise calls the driver."""
 
 
 def take_inventory(callers: Callers, timeout: float) -> Inventory:
-    (answer,) = callers.ask([{"call": "inventory"}], timeout)
+    (answer,) = callers.ask([{"call": "inventory"}], Deadline(timeout))
     if answer is None:
         raise RepriseError(
             f"NVML did not list the GPUs within {timeout:g} s.",
@@ -38,13 +43,14 @@ def take_inventory(callers: Callers, timeout: float) -> Inventory:
             Cause.DEADLINE_EXCEEDED,
         )
     try:
-        return Inventory(str(answer["driver_version"]), [*map(_device, answer["devices"])])
+        version, devices = str(answer["driver_version"]), [*map(_device, answer["devices"])]
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
         trouble = answer.get("trouble") if isinstance(answer, dict) else None
         raise RepriseError(
             f"cannot list the GPUs: {trouble or 'the answer made no sense'}.",
             "Check that nvidia-smi works, and that Reprise was installed as reprise-agent[gpu].",
         ) from None
+    return Inventory(version, devices, library_version(maps.regions_of_all([callers.pid])))
 
 
 def driver_branch(version: str) -> int:

@@ -7,6 +7,7 @@ query can hang.
 from collections.abc import Iterator, Sequence
 
 from reprise_agent.gpu import allocation
+from reprise_agent.gpu.gate import Mode, find_gates
 from reprise_agent.gpu.holders import Holder, runs_nccl
 from reprise_agent.gpu.inventory import Inventory, driver_branch
 from reprise_proto.errors import RepriseError
@@ -14,9 +15,9 @@ from reprise_proto.units import format_size
 
 OLDEST_DRIVER = 570
 
-# A context maps 2 MiB of /dev/nvidia-uvm for itself. The margin is wide because a false alarm
-# would block every checkpoint.
-_UNIFIED_BYTES_PER_GPU = 8 << 20
+_UNIFIED_BYTES_PER_CONTEXT = 2 << 20
+_MOST_RANKS: dict[int, int] = {Mode.UNPREPARED: 0, Mode.ONE_RANK: 1}
+_OWN_CHECKPOINTS = "let the job save its own checkpoints, and use --notify to warn it in time"
 
 
 def find_obstacles(
@@ -68,18 +69,46 @@ def _of_process(inventory: Inventory, process: Holder) -> Iterator[RepriseError]
             "Ask for a GPU without MPS (--gres=gpu, not --gres=mps), and start no MPS daemon.",
         )
     contexts = max(1, sum(process.maps_gpu(device.minor) for device in inventory.devices))
-    if process.unified_bytes > contexts * _UNIFIED_BYTES_PER_GPU:
+    # Either sign alone could be a false alarm, which would block every checkpoint.
+    if process.unified_apart and process.unified_bytes > contexts * _UNIFIED_BYTES_PER_CONTEXT:
         yield RepriseError(
-            f"{process} has {format_size(process.unified_bytes)} of managed (unified) memory, "
+            f"{process} has {format_size(process.unified_apart)} of managed (unified) memory, "
             "which the driver cannot checkpoint.",
             "Use cudaMalloc, not cudaMallocManaged: turn off paged optimizers in bitsandbytes, "
             "managed_memory in RAPIDS and TF_FORCE_UNIFIED_MEMORY in JAX and TensorFlow.",
         )
-    if runs_nccl(process):
+    theirs, ours = process.library_version, inventory.library_version
+    if process.mapped_bytes and theirs and ours and theirs != ours:
         yield RepriseError(
-            f"{process} has a live NCCL communicator, which the driver cannot checkpoint.",
-            "Use the gloo back end or a single process, or have the job save its own checkpoints.",
+            f"{process} uses libcuda {theirs}, and Reprise would call it with libcuda {ours}.",
+            "Take NVIDIA's compatibility library out of the job's LD_LIBRARY_PATH, or put it into "
+            "the agent's REPRISE_LD_LIBRARY_PATH.",
         )
+    yield from _nccl(process)
+
+
+def _nccl(process: Holder) -> Iterator[RepriseError]:
+    if not process.gate and runs_nccl(process):
+        yield RepriseError(
+            f"{process} has a live NCCL communicator whose calls Reprise does not see.",
+            "It sees them under a site agent on x86-64, in a program that links to NCCL as PyTorch "
+            f"does, and not in JAX or a static copy. Otherwise {_OWN_CHECKPOINTS}.",
+        )
+    for gate in find_gates([process]):
+        reading = gate.read()
+        size = max((member.size for member in reading.members), default=0)
+        if size > _MOST_RANKS.get(reading.mode, size):
+            yield RepriseError(
+                f"{process} has a live NCCL communicator of {size} rank{'s' * (size > 1)}, which "
+                "is not set up to be saved.",
+                "Start it with --nccl, or in a pod reprise.dev/nccl, and across nodes as parts. "
+                f"NCCL then gives up InfiniBand, and before 2.29.7 NVLink. Or {_OWN_CHECKPOINTS}.",
+            )
+        elif gate.refused:
+            yield RepriseError(
+                f"{process} uses NCCL with {gate.refused}, which cannot be saved.",
+                f"Turn that off, or {_OWN_CHECKPOINTS}.",
+            )
 
 
 def _subject(processes: Sequence[Holder]) -> str:

@@ -1,12 +1,11 @@
 """The back end that runs NVIDIA's cuda-checkpoint."""
 
 import subprocess
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from reprise_agent.gpu import children
-from reprise_agent.gpu.children import Child, Spawn
+from reprise_agent.gpu.children import Child, Deadline, Spawn
 from reprise_agent.gpu.driver import Call, Code, CudaState, DriverReply
 
 # The program reports a result only as the text of cuGetErrorString.
@@ -36,7 +35,7 @@ class Program:
         self,
         call: Call,
         pids: Sequence[int],
-        timeout: float,
+        deadline: Deadline,
         *,
         lock_ms: int = 0,
         moves: Mapping[str, str] | None = None,
@@ -50,16 +49,15 @@ class Program:
             for pid in pids:
                 argv = [str(self._path), *operation, "--pid", str(pid), *options]
                 runs[pid] = children.start(self._spawn, argv)
-            deadline = time.monotonic() + timeout
             return {pid: _reply(call, run, deadline) for pid, run in runs.items()}
         finally:
             children.end(list(runs.values()))
 
 
-def _reply(call: Call, run: Child, deadline: float) -> DriverReply:
+def _reply(call: Call, run: Child, deadline: Deadline) -> DriverReply:
     try:
         stdout, stderr = children.read(run, deadline, line=False)
-        status = run.wait(max(1, deadline - time.monotonic()))
+        status = run.wait(max(1, deadline.left()))
     except (TimeoutError, subprocess.TimeoutExpired):
         return DriverReply(Code.HUNG)
     word = children.last_line(stdout)

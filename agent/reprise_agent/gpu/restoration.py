@@ -1,13 +1,19 @@
 """Putting restored CUDA processes on the GPUs of their new allocation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from reprise_agent.gpu.driver import Call, Driver, DriverReply, Patience
-from reprise_agent.gpu.errors import RetryRestore
+from reprise_agent.gpu.children import Deadline
+from reprise_agent.gpu.copying import Freeze, copying, on_gpu, states
+from reprise_agent.gpu.driver import CudaState, Driver, DriverReply, Patience
+from reprise_agent.gpu.errors import RetryRestore, Wrecked
+from reprise_agent.gpu.gate import open_gates
 from reprise_agent.gpu.holders import is_ending
 from reprise_agent.gpu.suspension import Phase
+from reprise_agent.linux.freezer import frozen
 from reprise_proto.v1.gpu_pb2 import GpuState
+
+_CURE = "The checkpoint is unharmed. Check with nvidia-smi that the job's GPUs are free."
 
 
 @dataclass
@@ -20,26 +26,44 @@ class Restoration:
     moves: Mapping[str, str] = field(default_factory=dict)
     notices: Sequence[str] = ()
     """For the user, once the job runs."""
-    descriptors: list[int] = field(default_factory=list)
+    _restored: Sequence[int] = ()
 
-    def resume(self, pids: Mapping[int, int], phase: Phase) -> None:
+    def resume(self, pids: Mapping[int, int], phase: Phase, freeze: Freeze = frozen) -> None:
         """Restores all, then unlocks all. `pids` maps the job's own pids to the agent's."""
-        if self.driver is None:
+        if (driver := self.driver) is None:
             return
         # A checkpointed process can still exit, and may have done so before CRIU froze it.
-        targets = [pids[pid] for pid in self.state.cuda_pids if pid in pids]
-        size = sum(gpu.used_bytes for gpu in self.state.gpus)
+        targets = self._restored = [pids[pid] for pid in self.state.cuda_pids if pid in pids]
+        seconds = self.patience.to_copy(sum(gpu.used_bytes for gpu in self.state.gpus))
         with phase("gpu-restore"):
-            timeout = self.patience.to_copy(size)
-            _check("restore", self.driver.call("restore", targets, timeout, moves=self.moves))
-            replies = self.driver.call("unlock", targets, self.patience.query)
-            # Once unlocked, a process can run to its end before it has answered.
-            _check("unlock", {pid: reply for pid, reply in replies.items() if not is_ending(pid)})
+            _check("find", found := driver.call("thread", targets, Deadline(self.patience.query)))
+            threads = {pid: reply.value for pid, reply in found.items()}
+            with copying(freeze, threads, seconds) as (_, deadline):
+                _check("restore", driver.call("restore", targets, deadline, moves=self.moves))
+                doubtful = states(driver, targets, CudaState.LOCKED, deadline)
+                _confirm("restored", {*doubtful} | {*targets} - on_gpu(targets))
+            _check("unlock", driver.call("unlock", targets, Deadline(self.patience.query)))
+            running = Deadline(self.patience.query)
+            _confirm("unlocked", states(driver, targets, CudaState.RUNNING, running))
+
+    def open_gates(self) -> None:
+        """Once the job's parts can reach each other."""
+        try:
+            open_gates(self._restored, self.patience.peers)
+        except Wrecked as error:
+            raise RetryRestore(error.what, _CURE) from None
 
 
-def _check(call: Call, replies: Mapping[int, DriverReply]) -> None:
-    if failed := [f"pid {pid}: {reply}" for pid, reply in replies.items() if not reply.ok]:
-        raise RetryRestore(
-            f"CUDA could not {call} {'; '.join(failed)}.",
-            "The checkpoint is unharmed. Check with nvidia-smi that the job's GPUs are free.",
-        )
+def _check(verb: str, replies: Mapping[int, DriverReply]) -> None:
+    # Once unlocked, a process can run to its end before it has answered.
+    failed = [(pid, reply) for pid, reply in replies.items() if not reply.ok]
+    if said := [
+        f"pid {pid}: {r}" for pid, r in failed if not (verb == "unlock" and is_ending(pid))
+    ]:
+        raise RetryRestore(f"CUDA could not {verb} {'; '.join(said)}.", _CURE)
+
+
+def _confirm(done: str, doubtful: Iterable[int]) -> None:
+    for pid in doubtful:
+        if not is_ending(pid):
+            raise RetryRestore(f"CUDA reported that it had {done} pid {pid}, and has not.", _CURE)

@@ -18,8 +18,11 @@ from reprise_agent.gpu.bindings import Bindings
 from reprise_agent.gpu.callers import Callers
 from reprise_agent.gpu.census import Census
 from reprise_agent.gpu.children import Spawn
+from reprise_agent.gpu.copying import Freeze
+from reprise_agent.gpu.cut import Exchange, alone
 from reprise_agent.gpu.driver import Driver, Patience
 from reprise_agent.gpu.environment import at_launch, remembered
+from reprise_agent.gpu.gate import open_gates
 from reprise_agent.gpu.holders import Holder, find_holders, with_cuda_loaded
 from reprise_agent.gpu.inventory import Inventory, take_inventory
 from reprise_agent.gpu.obstacles import find_obstacles
@@ -28,6 +31,8 @@ from reprise_agent.gpu.restoration import Restoration
 from reprise_agent.gpu.rules import Offer, gpu_misfits, gpu_warnings
 from reprise_agent.gpu.suspension import Phase, Suspender, Suspension
 from reprise_agent.gpu.undo import GpuUndo, resume_all
+from reprise_agent.linux.freezer import frozen
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.gpu_pb2 import GpuState
 
@@ -57,11 +62,13 @@ class Gpus:
         journal: Callable[[str], None],
         phase: Phase,
         environment: Mapping[str, str] | None = None,
+        exchange: Exchange | None = None,
+        freeze: Freeze = frozen,
     ) -> Iterator[Suspension]:
         """Inside, the job is off its GPUs and CRIU can dump it. It must be unfrozen on leaving.
 
         `environment` is that of the present allocation. Without it the job's own is used, which
-        after a restore may be out of date.
+        after a restore may be out of date. `exchange` is for a part that `uses_nccl`.
         """
         pids = list_pids()
         visible = at_launch(pids) if environment is None else environment.get(allocation.VARIABLE)
@@ -69,12 +76,12 @@ class Gpus:
         suspension = Suspension(state)
         holders = find_holders(pids)
         with Callers(self._spawn) as callers, contextlib.ExitStack() as stack:
-            if processes := with_cuda_loaded(holders):
+            if (processes := with_cuda_loaded(holders)) or exchange:
                 self._refuse_obstacles(callers, processes, visible)
                 driver, undo = self._driver(callers), GpuUndo()
-                stack.callback(lambda: self._undo(driver, undo, resume=not suspension.ended))
+                stack.callback(lambda: self._undo(driver, freeze, undo, not suspension.ended))
                 census = Census(driver, list_pids, self._patience)
-                Suspender(
+                suspender = Suspender(
                     driver,
                     census,
                     lambda: self._inventory(callers),
@@ -82,18 +89,27 @@ class Gpus:
                     journal,
                     self._patience,
                     self._may_raise_memory,
-                ).suspend_all(phase, visible, state)
+                    freeze,
+                )
+                if exchange or any(process.gate for process in processes):
+                    with phase("gpu-nccl"):
+                        suspender.hold_nccl(list_pids, exchange or alone)
+                with phase("gpu-lock"):
+                    locked = suspender.lock_all()
+                    if exchange:  # A rank's last bytes may have yet to reach a peer's kernel.
+                        exchange(b"")
+                suspender.checkpoint_all(locked, phase, visible, state)
                 holders = census.holders
             state.leftovers = bool(holders)
             suspension.criu_arguments = leftovers.dump_arguments(holders)
             with leftovers.blaming_latecomers(holders, list_pids):
                 yield suspension
 
-    def thaw(self, text: str) -> None:
+    def thaw(self, text: str, freeze: Freeze = frozen) -> None:
         """Undoes what a journal entry describes, however much of it was done. May raise Wrecked."""
         if text:
             with Callers(self._spawn) as callers:
-                self._undo(self._driver(callers), GpuUndo.from_text(text), resume=True)
+                self._undo(self._driver(callers), freeze, GpuUndo.from_text(text), resume=True)
 
     def misfits(self, state: GpuState, environment: Mapping[str, str]) -> list[Misfit]:
         with Callers(self._spawn) as callers:
@@ -159,10 +175,12 @@ class Gpus:
                     f"Continue it first: kill -CONT {process.pid}",
                 )
 
-    def _undo(self, driver: Driver, undo: GpuUndo, *, resume: bool) -> None:
+    def _undo(self, driver: Driver, freeze: Freeze, undo: GpuUndo, resume: bool) -> None:
         try:
             if resume:
-                resume_all(driver, undo, self._patience)
+                resume_all(driver, freeze, undo, self._patience)
+                held = [pid for pid, started in undo.gates if Process(pid, started).alive()]
+                open_gates(held, self._patience.peers)
         finally:
             _lower(undo.limits)
 
@@ -208,6 +226,10 @@ class Gpus:
             "the job uses a GPU, and Reprise has neither cuda-bindings nor cuda-checkpoint.",
             "Install Reprise as reprise-agent[gpu].",
         )
+
+
+def uses_nccl(pids: list[int]) -> bool:
+    return any(holder.gate for holder in find_holders(pids))
 
 
 def _lower(limits: Mapping[str, int]) -> None:

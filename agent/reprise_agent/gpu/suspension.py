@@ -6,8 +6,12 @@ from dataclasses import dataclass, field
 
 from reprise_agent.gpu import allocation, room
 from reprise_agent.gpu.census import Census
-from reprise_agent.gpu.driver import Code, Driver, DriverReply, Patience
-from reprise_agent.gpu.holders import Holder
+from reprise_agent.gpu.children import Deadline
+from reprise_agent.gpu.copying import Freeze, copying, is_reserved, on_gpu, states
+from reprise_agent.gpu.cut import Exchange, reach_cut
+from reprise_agent.gpu.driver import Code, CudaState, Driver, DriverReply, Patience
+from reprise_agent.gpu.gate import Gate, find_gates, suspend_communicators
+from reprise_agent.gpu.holders import Holder, find_holders
 from reprise_agent.gpu.inventory import Inventory
 from reprise_agent.gpu.undo import GpuUndo, Target
 from reprise_proto.errors import Cause, RepriseError
@@ -16,7 +20,7 @@ from reprise_proto.v1.gpu_pb2 import GpuState
 Phase = Callable[[str], AbstractContextManager[None]]
 
 _CURES: dict[int, str] = {
-    Code.HUNG: "The driver hangs on jobs that use NCCL. Otherwise, check that nvidia-smi works.",
+    Code.HUNG: "Check that nvidia-smi works. NCCL that Reprise does not see can do this too.",
     Code.NOT_READY: "Its work on the GPU did not come to a pause. Kernels that never end, and "
     "collectives that wait for another process, cannot be checkpointed.",
     Code.NOT_SUPPORTED: "The driver cannot checkpoint managed memory or memory shared between "
@@ -47,12 +51,24 @@ class Suspender:
     journal: Callable[[str], None]
     patience: Patience
     may_raise_memory: bool
+    freeze: Freeze
 
-    def suspend_all(self, phase: Phase, visible: str | None, state: GpuState) -> None:
+    def hold_nccl(self, list_pids: Callable[[], list[int]], exchange: Exchange) -> None:
+        def find() -> list[Gate]:
+            gates = find_gates(find_holders(list_pids()))
+            known = ([gate.holder.pid, gate.holder.started] for gate in gates)
+            if new := [process for process in known if process not in self.undo.gates]:
+                self.undo.gates += new
+                self._record()
+            return gates
+
+        suspend_communicators(reach_cut(find, exchange, self.patience.cut), self.patience.lock)
+
+    def checkpoint_all(
+        self, locked: list[Holder], phase: Phase, visible: str | None, state: GpuState
+    ) -> None:
         """Fills in `state`. A process that starts CUDA meanwhile gets a round of its own."""
         gpus_in_use: dict[str, int] = {}
-        with phase("gpu-lock"):
-            locked = self._lock_all()
         while locked:
             # Only now that they are locked can the processes no longer allocate.
             inventory = self.take_inventory()
@@ -63,31 +79,41 @@ class Suspender:
             for uuid, size in used.items():
                 gpus_in_use[uuid] = gpus_in_use.get(uuid, 0) + size
             state.cuda_pids.extend(process.inner_pid for process in locked)
-            state.host_bytes += sum(used.values()) + sum(p.anonymous_bytes for p in locked)
-            locked = self._lock_all()
+            state.host_bytes += sum(used.values()) + sum(p.resident_bytes for p in locked)
+            locked = self.lock_all()
         inventory = self.take_inventory()
+        for target in self.undo.targets:
+            if any(target.pid in device.users for device in inventory.devices):
+                raise _still_on_gpu(target)
         self.census.check_others(inventory)
         if state.cuda_pids:
             state.driver_version = inventory.driver_version
             state.gpus.extend(allocation.describe_gpus(inventory.devices, gpus_in_use, visible))
 
-    def _lock_all(self) -> list[Holder]:
+    def lock_all(self) -> list[Holder]:
         locked = []
         while processes := self.census.newcomers():
-            targets = [Target(process.pid, process.started, str(process)) for process in processes]
+            threads = self.census.restore_threads
+            targets = [Target(p.pid, p.started, str(p), thread=threads[p.pid]) for p in processes]
+            targets = [target for target in targets if target.alive]
             self.undo.targets += targets
             self._record()
             replies = self.driver.call(
                 "lock",
                 [target.pid for target in targets],
-                self.patience.lock + self.patience.query,
+                Deadline(self.patience.lock + self.patience.query),
                 lock_ms=max(1, round(self.patience.lock * 1000)),
             )
             for target in targets:
                 target.locked = replies[target.pid].ok
-            # One that ended by itself just now is no loss.
-            _check("lock", [target for target in targets if target.alive], replies)
-            locked += [process for process in processes if replies[process.pid].ok]
+            for target in targets:
+                if not (target.locked or target.alive):  # A lock can kill, and leave a launcher.
+                    raise RepriseError(
+                        f"{target.label} ended while CUDA was locking it: {replies[target.pid]}.",
+                        "No checkpoint is taken of what is left, in case that was a crash.",
+                    )
+            _check("lock", targets, replies)
+            locked += [process for process in processes if process.pid in replies]
         return locked
 
     def _make_room(self, processes: Sequence[Holder], size: int) -> None:
@@ -106,14 +132,40 @@ class Suspender:
     def _checkpoint(self, processes: Sequence[Holder]) -> None:
         pids = [process.pid for process in processes]
         targets = [target for target in self.undo.targets if target.pid in pids]
-        for target in targets:
-            target.copied = True
-        self._record()
-        timeout = self.patience.to_copy(self.undo.gpu_bytes)
-        _check("checkpoint", targets, self.driver.call("checkpoint", pids, timeout))
+        threads = {target.pid: target.thread for target in targets}
+        seconds = self.patience.to_copy(self.undo.gpu_bytes)
+        with copying(self.freeze, threads, seconds) as (frozen, deadline):
+            ranges = {holder.pid: holder.ranges for holder in find_holders(pids)}
+            for target in targets:
+                target.copied, target.ranges = True, ranges.get(target.pid, ())
+            self._record()
+            _check("checkpoint", targets, self.driver.call("checkpoint", pids, deadline))
+            doubtful = states(self.driver, pids, CudaState.CHECKPOINTED, deadline)
+            for target in (each for each in targets if each.alive):
+                if target.pid in doubtful or on_gpu([target.pid]):
+                    raise _still_on_gpu(target)
+            exposed = [t for t in targets if t.alive and not is_reserved(t.pid, t.ranges)]
+            if exposed and frozen.held:  # Nothing has used them yet.
+                self.driver.call("restore", [target.pid for target in exposed], deadline)
+            for target in targets:
+                target.ranges = target.ranges if target in exposed and not frozen.held else ()
+            self._record()
+        if exposed:
+            raise RepriseError(
+                f"the driver left the GPU's addresses in {exposed[0].label} free for other uses.",
+                "The job's memory would not be safe. This needs Linux 4.17, and no gVisor.",
+            )
 
     def _record(self) -> None:
         self.journal(self.undo.to_text())
+
+
+def _still_on_gpu(target: Target) -> RepriseError:
+    return RepriseError(
+        f"CUDA reported that it had checkpointed {target.label}, which is still on its GPU.",
+        "Only CUDA's own state can be saved, and not that of Vulkan or OpenGL. Otherwise, the "
+        "kernel's log (dmesg) may say more.",
+    )
 
 
 def _check(verb: str, targets: Sequence[Target], replies: Mapping[int, DriverReply]) -> None:

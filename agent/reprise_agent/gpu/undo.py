@@ -6,13 +6,18 @@ It restores and unlocks whatever may need it: in the wrong state both calls only
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+from reprise_agent.gpu.children import Deadline
+from reprise_agent.gpu.copying import Freeze, Ranges, copying, is_overrun, on_gpu, states
 from reprise_agent.gpu.driver import Code, CudaState, Driver, DriverReply, Patience
-from reprise_agent.gpu.errors import Wrecked
+from reprise_agent.gpu.errors import WRECK_CURE, Wrecked
 from reprise_agent.gpu.holders import is_ending
 from reprise_core.linux.processes import Process
+
+_DID_NOTHING = "it reported success, and did nothing"
 
 
 @dataclass
@@ -26,6 +31,10 @@ class Target:
     """The driver said that it was."""
     copied: bool = False
     """It was asked to checkpoint too, whatever came of that."""
+    thread: int = 0
+    """Its restore thread."""
+    ranges: Ranges = ()
+    """Of its devices, for as long as a thread may have mapped something there."""
 
     @property
     def alive(self) -> bool:
@@ -38,6 +47,8 @@ class GpuUndo:
     gpu_bytes: int = 0
     limits: dict[str, int] = field(default_factory=dict)
     """The former size of each raised memory limit, by its file."""
+    gates: list[list[int]] = field(default_factory=list)
+    """The pid and start time of each process whose NCCL calls may be held."""
 
     def to_text(self) -> str:
         return json.dumps(dataclasses.asdict(self))
@@ -46,36 +57,51 @@ class GpuUndo:
     def from_text(cls, text: str) -> Self:
         fields = json.loads(text)
         targets = [Target(**target) for target in fields["targets"]]
-        return cls(targets, fields["gpu_bytes"], fields["limits"])
+        return cls(targets, fields["gpu_bytes"], fields["limits"], fields.get("gates", []))
 
 
-def resume_all(driver: Driver, undo: GpuUndo, patience: Patience) -> None:
+def resume_all(driver: Driver, freeze: Freeze, undo: GpuUndo, patience: Patience) -> None:
     """Leaves every process running, or raises Wrecked."""
     stuck = undo.targets
     reasons: dict[int, DriverReply] = {}
     # Unlocking some processes can be what lets the others answer, hence the second round.
     for _ in range(2):
-        stuck = [target for target in stuck if target.alive]
-        copied = [target.pid for target in stuck if target.copied]
-        restores = driver.call("restore", copied, patience.to_copy(undo.gpu_bytes))
-        unlocks = driver.call("unlock", [target.pid for target in stuck], patience.query)
-        stuck = [target for target in stuck if not _evidently_runs(target, unlocks[target.pid])]
-        states = driver.call("state", [target.pid for target in stuck], patience.query)
-        stuck = [target for target in stuck if not _runs(target, states[target.pid])]
+        pids = [target.pid for target in stuck if target.alive]
+        copied = [target for target in stuck if target.copied and target.pid in pids]
+        restores = _restore(driver, freeze, copied, patience.to_copy(undo.gpu_bytes))
+        unlocks = driver.call("unlock", pids, Deadline(patience.query))
+        doubtful = states(driver, pids, CudaState.RUNNING, Deadline(patience.query))
+        absent = {target.pid for target in copied} - on_gpu(pids)
+        stuck = [
+            each
+            for each in stuck
+            if each.pid in absent
+            or (each.pid in doubtful and not _runs(each, unlocks[each.pid], doubtful[each.pid]))
+        ]
         for pid, reply in (*restores.items(), *unlocks.items()):
             if not reply.ok:
                 reasons.setdefault(pid, reply)
-    if lost := [f"{target.label}: {reasons[target.pid]}" for target in stuck if target.alive]:
-        raise Wrecked(
-            f"the driver could not give the GPU back to {'; '.join(lost)}.",
-            "The job cannot go on from here, only from its last checkpoint.",
-        )
+    if lost := [f"{t.label}: {reasons.get(t.pid, _DID_NOTHING)}" for t in stuck if t.alive]:
+        raise Wrecked(f"the driver could not give the GPU back to {'; '.join(lost)}.", WRECK_CURE)
 
 
-def _evidently_runs(target: Target, unlock: DriverReply) -> bool:
-    return unlock.ok or (unlock.code == Code.ILLEGAL_STATE and not target.copied)
+def _restore(
+    driver: Driver, freeze: Freeze, targets: Sequence[Target], seconds: float
+) -> dict[int, DriverReply]:
+    if not targets:
+        return {}
+    threads = {target.pid: target.thread for target in targets}
+    with copying(freeze, threads, seconds) as (_, deadline):
+        for target in targets:
+            if is_overrun(target.pid, target.ranges):
+                what = f"{target.label} has mapped memory where the driver must put its GPU back."
+                raise Wrecked(what, WRECK_CURE)
+        replies = driver.call("restore", [*threads], deadline)
+        states(driver, {*threads} - on_gpu(threads), CudaState.LOCKED, deadline)  # Awaits its end.
+        return replies
 
 
-def _runs(target: Target, state: DriverReply) -> bool:
+def _runs(target: Target, unlock: DriverReply, state: DriverReply) -> bool:
     # A lock that did not succeed leaves the process running. Silence is no reason to end the job.
-    return state.value == CudaState.RUNNING if state.ok else not target.locked
+    was_running = unlock.code == Code.ILLEGAL_STATE and not target.copied
+    return not state.ok and (unlock.ok or was_running or not target.locked)

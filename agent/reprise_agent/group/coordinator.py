@@ -14,6 +14,7 @@ from reprise_proto.v1.worker_pb2 import Outcome, ProcessId
 
 Phase = Callable[[str], AbstractContextManager[None]]
 Progress = Callable[[int], int]
+Exchange = Callable[[bytes], list[bytes]]
 
 
 class Coordinator(Protocol):
@@ -24,6 +25,9 @@ class Coordinator(Protocol):
 
     def round(self) -> AbstractContextManager[bool]:
         """One try at a checkpoint. False if it was to join one that is over by now."""
+
+    def join_exchange(self) -> Exchange:
+        """Before `new_writer`. Each call of it gives what all parts that joined have passed."""
 
     def new_writer(self, claim: Claim, method: Method, reason: str) -> Writer:
         """Nobody freezes until all have come."""
@@ -70,6 +74,9 @@ class Solo:
     @contextmanager
     def round(self) -> Iterator[bool]:
         yield True
+
+    def join_exchange(self) -> Exchange:
+        return lambda own: [own]
 
     def new_writer(self, claim: Claim, method: Method, reason: str) -> Writer:
         return claim.new_checkpoint(method)

@@ -22,7 +22,7 @@ from reprise_agent.group.barrier import (
     round_of,
     showing_life,
 )
-from reprise_agent.group.coordinator import Phase, Progress
+from reprise_agent.group.coordinator import Exchange, Phase, Progress
 from reprise_agent.group.mailbox import Mailbox, about
 from reprise_agent.group.network import JobNetwork, Names, Namespaces, start
 from reprise_agent.history.claim import Claim
@@ -40,6 +40,7 @@ from reprise_proto.v1.worker_pb2 import Outcome, ProcessId, WorkerRequest
 _UNDO = "meeting"
 """The journal's name for a round."""
 _HELLO = "hello"
+_EXCHANGES = "exchanges"
 
 
 class Group:
@@ -80,6 +81,18 @@ class Group:
                 yield True
         finally:
             self._job.journal.save_undo(_UNDO, "")
+
+    def join_exchange(self) -> Exchange:
+        barrier, numbers = self._barrier, itertools.count()
+        barrier.post(_EXCHANGES)
+
+        def exchange(own: bytes) -> list[bytes]:
+            stage, parts = f"{_EXCHANGES}{next(numbers)}", barrier.who(_EXCHANGES)
+            barrier.post(stage, GroupNote(exchanged=own))
+            barrier.wait(stage, parts)
+            return [barrier.read(stage, part).exchanged for part in sorted(parts)]
+
+        return exchange
 
     def new_writer(self, claim: Claim, method: Method, reason: str) -> Writer:
         job, barrier, stop = self._job, self._barrier, self._job.journal.stop()

@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from functools import partial
 
 from reprise_agent.compat.fingerprint import mapped_files, node_fingerprint
@@ -11,18 +12,22 @@ from reprise_agent.criu.connections import Unsettled
 from reprise_agent.criu.dump import CriuKilled, Dump, dumped
 from reprise_agent.criu.images import FILES, Image
 from reprise_agent.criu.invocation import CriuFailed
-from reprise_agent.criu.tree import describe_tree
+from reprise_agent.criu.tree import describe_tree, note_clocks
 from reprise_agent.files import carry
 from reprise_agent.files.copies import saved_files
-from reprise_agent.files.undo.recording import Recording, recording
+from reprise_agent.files.undo.recording import Recording, gate_closed, recording
 from reprise_agent.files.written import Written, written_by
+from reprise_agent.gpu.cut import Exchange
 from reprise_agent.gpu.errors import RetryCheckpoint, Wrecked
+from reprise_agent.gpu.steps import uses_nccl
+from reprise_agent.gpu.suspension import Suspension
 from reprise_agent.image.writer import Writer
 from reprise_agent.job import Job
 from reprise_agent.preflight import watches
 from reprise_agent.preflight.foreign_processes import find_foreign_processes
 from reprise_agent.preflight.obstacles import find_obstacles
 from reprise_agent.worker.failures import ended_first, explained
+from reprise_agent.worker.freezing import freezer
 from reprise_agent.worker.storage import method_of
 from reprise_agent.worker.task import Task
 from reprise_core import portable
@@ -55,7 +60,7 @@ def _checkpoint(task: Task) -> None:
     job, peers, reason = task.job, task.peers, task.request.checkpoint.reason
     _refuse_unsafe(task)
     part, claim = _new_part(task), task.history.held(job.run.claim_id)
-    devices = job.run.request.devices
+    exchange = peers.join_exchange() if uses_nccl(job.init.tree()) else None
     with (
         peers.new_writer(claim, method_of(task.request), reason) as writer,
         written_by(job) as written,
@@ -63,10 +68,10 @@ def _checkpoint(task: Task) -> None:
         contextlib.ExitStack() as rescue,
     ):
         commit = partial(_commit, task, writer, part, written)
-        with task.gpus.suspended(job.init.tree, task.journal_gpus, task.phase, devices) as gpus:
+        with _off_gpus(task, exchange) as gpus:
             part.gpu.CopyFrom(gpus.state)
             with (
-                log.gate_closed(),
+                gate_closed(job.journal, log.table),
                 peers.link_down(),
                 _frozen(task, writer, part, gpus.criu_arguments) as dump,
             ):
@@ -136,21 +141,34 @@ def _refuse_foreign_processes(job: Job) -> None:
         raise foreign
 
 
+def _off_gpus(task: Task, exchange: Exchange | None) -> AbstractContextManager[Suspension]:
+    job, devices = task.job, task.job.run.request.devices
+    freeze = freezer(job, job.init)
+    return task.gpus.suspended(
+        job.init.tree, task.journal_gpus, task.phase, devices, exchange, freeze
+    )
+
+
 @contextlib.contextmanager
 def _frozen(task: Task, writer: Writer, part: Part, for_gpus: list[str]) -> Iterator[Dump]:
-    pids, last = task.job.init.tree(), max((c.created for c in task.job.run.checkpoints), default=0)
+    def once_frozen() -> None:
+        _refuse_foreign_processes(task.job)
+        note_clocks(task.job.init, part.process)
+
+    pids, sink = task.job.init.tree(), _Sink(task, writer)
     arguments = [
         *carry.DUMP_ARGUMENTS,
-        *plugins.wait_arguments(time.time() - last),
+        *plugins.wait_arguments(task.job.since_checkpoint),
         *watches.dump_arguments(pids),
         *sockets.dump_arguments(pids),
         *channels.dump_arguments(part.process),
         *for_gpus,
     ]
-    sink, check = _Sink(task, writer), partial(_refuse_foreign_processes, task.job)
     with contextlib.ExitStack() as stack:
         with task.phase("dump"):
-            dumping = dumped(task.toolkit, task.job.init, task.job.user, arguments, sink, check)
+            dumping = dumped(
+                task.toolkit, task.job.init, task.job.user, arguments, sink, once_frozen
+            )
             dump = stack.enter_context(dumping)
         yield dump
 

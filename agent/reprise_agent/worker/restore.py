@@ -22,6 +22,7 @@ from reprise_agent.journal import identity_of
 from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, privileged
 from reprise_agent.worker.compatibility import all_misfits
 from reprise_agent.worker.failures import explained
+from reprise_agent.worker.freezing import freezer
 from reprise_agent.worker.task import Task
 from reprise_core.linux import processes
 from reprise_proto.errors import Again, Cause, RepriseError
@@ -89,15 +90,17 @@ def _restore(task: Task, reader: Reader) -> None:
         rolled_back(job, task.sandbox, reader, task.stretches, before) as files,
         peers.network(reader.part_names) as network,
         task.gpus.restoring(part.gpu, job.run.request.devices, task.journal_gpus) as gpus,
-        held(task, reader, files, network, gpus.criu_arguments, gpus.descriptors) as tree,
+        held(task, reader, files, network, gpus.criu_arguments) as tree,
     ):
         peers.barrier("restored")
         with files.logging(tree.init):
             job.journal.save_keeper(tree.keeper)
             job.journal.save_may_have_run(True)
             tree.resume()
-            gpus.resume({processes.inner_pid(pid): pid for pid in tree.init.tree()}, task.phase)
+            pids = {processes.inner_pid(pid): pid for pid in tree.init.tree()}
+            gpus.resume(pids, task.phase, freezer(job, tree.init))
             peers.connect(network)
+            gpus.open_gates()
         files.put_back_output()
     task.journal_gpus("")
     _report(task.outcome, part, tree, [*files.notices(), *gpus.notices])
@@ -130,6 +133,7 @@ def _adapted(task: Task, reader: Reader, files: RestoredFiles, rehome: bool) -> 
     files.edit(listed.entries, image)
     if rehome:
         sockets.rehome(task.job.place, task.peers.is_peer, listed.entries)
+    sockets.rename_cuda_listeners(listed.entries)
     limits.follow_shim(task.job.shim, reader.manifest.parts[0].process.init_pid, reader, image)
     image.replace(FILES, bytes(listed))
     tree = Image.parse(reader.read_bytes(TREE), Process)
@@ -148,13 +152,12 @@ def held(
     files: RestoredFiles,
     network: JobNetwork | None,
     for_gpus: list[str],
-    fds: list[int],
 ) -> Iterator[Restored]:
     state = reader.manifest.parts[0].process
     inherited = channels.replacements(state, task.descriptors)
     arguments = [*carry.RESTORE_ARGUMENTS, *sockets.ARGUMENTS, *for_gpus]
     arguments += [f"--inherit-fd=fd[{fd}]:{key}" for key, fd in inherited.items()]
-    fds = [*fds, *inherited.values()]
+    fds = [*inherited.values()]
     with Entry(former_self(state, task.job.user)) as entry, contextlib.ExitStack() as stack:
         entry.join_cgroups(task.job.shim)
         entry.copy_limits(task.job.shim)

@@ -14,7 +14,7 @@ from reprise_proto.units import parse_size
 
 _FLAGS = (
     *("every", "mtbf", "max_bandwidth", "notify", "carry", "exclude", "portable", "io_uring"),
-    *("total_time", "keep", "pin", "expire", "encrypt"),
+    *("nccl", "total_time", "keep", "pin", "expire", "encrypt"),
 )
 _FIELDS = {
     marks.PREFIX + field.replace("_", "-"): field for field in (*_FLAGS, "name", "slice", "min_run")

@@ -12,6 +12,7 @@ from reprise_core.linux.processes import GONE
 DELETED = b" (deleted)"
 
 _NAMED = re.compile(rb"^(\w+)-(\w+) .(.).(.) \w+ (\w+):(\w+) (\d+) +(\S.*)", re.MULTILINE)
+_ANY = re.compile(rb"^(\w+)-(\w+) (....) \w+ \S+ (\d+)", re.MULTILINE)
 
 
 class Region(NamedTuple):
@@ -37,6 +38,15 @@ def regions(pid: int, only_if: bytes = b"") -> list[Region]:
         for start, end, write, share, major, minor, inode, path in (
             _NAMED.findall(listing) if only_if in listing else ()
         )
+    ]
+
+
+def layout(pid: int) -> list[tuple[int, int, bool]]:
+    """Every region's start and end, and whether it only reserves its addresses."""
+    listing = Path(f"/proc/{pid}/maps").read_bytes()
+    return [
+        (int(start, 16), int(end, 16), (rights, inode) == (b"---p", b"0"))
+        for start, end, rights, inode in _ANY.findall(listing)
     ]
 
 

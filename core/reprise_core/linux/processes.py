@@ -14,6 +14,7 @@ _NO_LOGIN = 2**32 - 1
 
 # Columns of /proc/PID/stat, counted from the one after the name.
 _STATE, _FLAGS, _STARTED, _STACK = 0, 6, 19, 25
+_PF_EXITING = 4
 
 
 class Stat(NamedTuple):
@@ -21,6 +22,10 @@ class Stat(NamedTuple):
     flags: int
     started: int
     stack: int
+
+    @property
+    def is_exiting(self) -> bool:
+        return bool(self.flags & _PF_EXITING)
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ _SET_TUN, _BARE_TAP = 0x400454CA, 0x1002
 _ADD_PORT, _REMOVE_PORT = 0x89A2, 0x89A3
 _MMAP_THRESHOLD = -3
 _PUNCH_HOLE = 3
+_PTRACE_SEIZE, _PTRACE_INTERRUPT = 0x4206, 0x4207
 
 
 def sync_file_system(fd: int) -> None:
@@ -46,6 +47,12 @@ def lend_to_pipe(pipe: int, address: int, size: int) -> int:
     while True:
         with suppress(InterruptedError):
             return _checked(_libc.vmsplice(pipe, vector, ctypes.c_size_t(1), 0))
+
+
+def seize_and_interrupt(thread: int) -> None:
+    """It stops soon, unseen by its parent, and runs on when the calling thread ends."""
+    for request in (_PTRACE_SEIZE, _PTRACE_INTERRUPT):
+        _checked(_libc.ptrace(request, thread, None, None))
 
 
 def return_large_blocks() -> None:

@@ -2,12 +2,16 @@
 
 import os
 import stat
+from collections.abc import Mapping
 from typing import Annotated
 
 from pydantic import BaseModel
 
 from reprise_core.options.values import AGENT_ONLY, PATH, Flag, Location, Switch, Texts
 from reprise_proto.v1.process_pb2 import FoundFile, ProcessPolicy
+
+_NCCL = "_REPRISE_NCCL"
+"""Read by native/nccl/settings.c."""
 
 
 class ProcessOptions(BaseModel):
@@ -23,9 +27,19 @@ class ProcessOptions(BaseModel):
     io_uring: Annotated[
         Switch, Flag("Allow io_uring and setuid programs. A ring cannot be saved.")
     ] = False
+    nccl: Annotated[
+        Switch, Flag("Save NCCL jobs of several ranks. Their collectives may be slower.")
+    ] = False
 
     cuda_checkpoint: Annotated[Location | None, PATH, AGENT_ONLY] = None
     gpu_memory_headroom: Annotated[Switch, AGENT_ONLY] = False
+
+    def nccl_variables(self, given: Mapping[str, str]) -> dict[str, str]:
+        """What to add to a job's environment, which may be that of the job that submitted it."""
+        if not self.nccl:
+            return {_NCCL: "0"} if _NCCL in given else {}
+        # PyTorch would take a long freeze for a watchdog that hangs.
+        return {_NCCL: "1", "TORCH_NCCL_ENABLE_MONITORING": "0"}
 
     def process_policy(self) -> ProcessPolicy:
         """Asked in the shim, before it writes anything."""

@@ -5,7 +5,10 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.gpu.standin.node import DRIVER
+
 _SOURCES = Path(__file__).parent
+_GATE = _SOURCES.parents[2] / "native/nccl"
 _GCC = ["gcc", "-O1", "-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Werror", "-fvisibility=hidden"]
 
 
@@ -36,9 +39,16 @@ def build(folder: Path) -> Standin:
         subprocess.run(argv, cwd=_SOURCES, check=True)
 
     make("libcuda.so.1", "cuda.c", "control.c")
+    (folder / "compat").mkdir()
+    for place, version in ((folder / "compat", "590.44.01"), (folder, DRIVER)):
+        shutil.copy(folder / "libcuda.so.1", place / f"libcuda.so.{version}")
+        (place / "libcuda.so.1").unlink(missing_ok=True)
+        (place / "libcuda.so.1").symlink_to(f"libcuda.so.{version}")
+    make("libnccl.so.2", "nccl.c", "stream.c", f"-I{_GATE}", folder / "libcuda.so.1")
     make("libnvidia-ml.so.1", "nvml.c")
     make("cuda-checkpoint", "program.c", folder / "libcuda.so.1")
-    shutil.copy(_SOURCES / "job.py", folder)
-    for path in (folder, *folder.iterdir()):
+    for name in ("job.py", "ranks.py", "nccl.py", "torch_backend.py"):
+        shutil.copy(_SOURCES / name, folder)
+    for path in (folder, *folder.rglob("*")):
         path.chmod(0o755)
     return Standin(folder)

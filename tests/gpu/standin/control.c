@@ -79,8 +79,8 @@ static int exchange(int pid, Request *request, int *state) {
         Answer next;
         /* Answers to callers that were killed come first. */
         while (answer.tag != request->tag && read(from, &next, sizeof next) == sizeof next)
-            if (next.tag == request->tag)
-                answer = next;
+            if (next.tag == request->tag || fault("answers", pid, "untagged", NULL))
+                answer = next, answer.tag = request->tag;
     }
     close(to);
     close(from);
@@ -112,11 +112,8 @@ EXPORT int cuCheckpointProcessGetRestoreThreadId(int pid, int *tid) {
     return *tid ? SUCCESS : NOT_INITIALIZED;
 }
 
-/* Like the real one, it calls a process without CUDA "running". */
 EXPORT int cuCheckpointProcessGetState(int pid, int *state) {
-    *state = RUNNING;
-    int result = call("state", pid, (Request){.call = STATE}, state);
-    return result == NOT_INITIALIZED ? SUCCESS : result;
+    return call("state", pid, (Request){.call = STATE}, state);
 }
 
 EXPORT int cuCheckpointProcessLock(int pid, LockArguments *arguments) {

@@ -4,9 +4,15 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <time.h>
 #include <unistd.h>
 
 typedef struct {
@@ -20,12 +26,14 @@ bool initialized;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t unlocked = PTHREAD_COND_INITIALIZER;
 static int state = RUNNING;
-static bool spoiled, has_managed;
+static bool spoiled, has_managed, locking;
+static int kernels, shared; /* Launched and not finished; buffers that another GPU has mapped. */
+static pthread_mutex_t heap = PTHREAD_MUTEX_INITIALIZER;
 
 static Node node; /* Only the GPUs that could be opened. */
 static int control, unified, descriptors[MAX_GPUS];
 static int ordinals[MAX_GPUS], ordinal_count, current = -1;
-static char *context_pages;
+static char *context_pages, *driver_page;
 static Allocation allocations[16];
 static int allocation_count;
 
@@ -33,7 +41,7 @@ static int allocation_count;
 
 static void enter(void) {
     pthread_mutex_lock(&mutex);
-    while (state != RUNNING)
+    while (state != RUNNING || locking)
         pthread_cond_wait(&unlocked, &mutex);
 }
 
@@ -72,10 +80,29 @@ static char *map(char *address, size_t size, int fd, off_t offset) {
 
 /* A real context has dozens of these, side by side, and some cannot be read. */
 static void map_context(void) {
-    map(context_pages, BLOCK, unified, MAX_GPUS * GPU_BYTES);
-    map(context_pages + BLOCK, BLOCK, control, MAX_GPUS * GPU_BYTES);
+    map(context_pages, BLOCK, control, MAX_GPUS * GPU_BYTES);
+    map(context_pages + BLOCK, BLOCK, unified, MAX_GPUS * GPU_BYTES);
     map(context_pages + 2 * BLOCK, BLOCK, control, MAX_GPUS * GPU_BYTES);
     mprotect(map(context_pages + 3 * BLOCK, BLOCK, control, MAX_GPUS * GPU_BYTES), BLOCK, PROT_WRITE);
+}
+
+/* In two steps, and another thread can come between them. */
+static void unmap(char *address, size_t size) {
+    int gap_ms = 0;
+    munmap(address, size);
+    fault("checkpoint", getpid(), "gap", &gap_ms);
+    usleep(1000 * gap_ms);
+    if (!fault("checkpoint", getpid(), "holes", NULL))
+        mmap(address, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+}
+
+static bool listen_for_peers(void) {
+    struct stat namespace;
+    struct sockaddr_un name = {AF_UNIX};
+    stat("/proc/self/ns/pid", &namespace);
+    int length = sprintf(name.sun_path + 1, "cuda-uvmfd-%lu-%d", namespace.st_ino, getpid());
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    return !bind(fd, (void *)&name, sizeof name.sun_family + length + 2) && !listen(fd, 1);
 }
 
 /* A range of a GPU belongs to whoever has a lock on it, so a process that dies frees its memory. */
@@ -106,15 +133,58 @@ static void number_gpus(void) {
 EXPORT int cuInit(unsigned flags) {
     if (initialized)
         return SUCCESS;
-    if (!read_reachable(&node) || !node.count)
+    start_restore_thread();
+    if (!read_reachable(&node) || (number_gpus(), !ordinal_count))
         return NO_DEVICE;
     control = open("/dev/nvidiactl", O_RDWR | O_CLOEXEC);
     wait_while_hung("init", getpid());
     open_gpus();
-    number_gpus();
-    start_restore_thread();
+    if (!listen_for_peers())
+        return OPERATING_SYSTEM;
+    driver_page = map(NULL, getpagesize(), control, MAX_GPUS * GPU_BYTES);
     initialized = true;
     return SUCCESS;
+}
+
+EXPORT int cuDeviceGetCount(int *count) {
+    *count = ordinal_count;
+    return initialized ? SUCCESS : NOT_INITIALIZED;
+}
+
+EXPORT int cuStreamIsCapturing(long stream, int *capturing) {
+    *capturing = stream == CAPTURING_STREAM;
+    return SUCCESS;
+}
+
+void standin_launch(void) {
+    enter();
+    leave(++kernels);
+}
+
+void standin_finish(void) {
+    pthread_mutex_lock(&mutex);
+    kernels--;
+    pthread_cond_broadcast(&unlocked);
+    leave(SUCCESS);
+}
+
+void standin_share(int more) {
+    enter();
+    leave(shared += more);
+}
+
+EXPORT int cuCtxSynchronize(void) {
+    enter();
+    while (kernels)
+        pthread_cond_wait(&unlocked, &mutex);
+    return leave(SUCCESS);
+}
+
+/* As a thread inside malloc holds a lock that the driver's thread needs too. */
+EXPORT void standin_hold_heap(int milliseconds) {
+    pthread_mutex_lock(&heap);
+    usleep(1000 * milliseconds);
+    pthread_mutex_unlock(&heap);
 }
 
 EXPORT int cuDevicePrimaryCtxRetain(long *context, int ordinal) {
@@ -124,6 +194,7 @@ EXPORT int cuDevicePrimaryCtxRetain(long *context, int ordinal) {
     if (!context_pages) {
         context_pages = map(NULL, 4 * BLOCK, -1, 0);
         map_context();
+        memset(mmap(NULL, BLOCK, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0), 1, BLOCK);
     }
     *context = ordinal + 1;
     return leave(SUCCESS);
@@ -131,6 +202,12 @@ EXPORT int cuDevicePrimaryCtxRetain(long *context, int ordinal) {
 
 EXPORT int cuCtxSetCurrent(long context) {
     current = ordinals[context - 1];
+    return SUCCESS;
+}
+
+EXPORT int cuCtxGetCurrent(long *context) {
+    for (int ordinal = 0; ordinal < ordinal_count; ordinal++)
+        *context = ordinals[ordinal] == current ? ordinal + 1 : *context;
     return SUCCESS;
 }
 
@@ -153,7 +230,7 @@ EXPORT int cuMemAlloc_v2(char **address, size_t size) {
 
 EXPORT int cuMemAllocManaged(char **address, size_t size, unsigned flags) {
     enter();
-    *address = map(NULL, size, unified, MAX_GPUS * GPU_BYTES + BLOCK);
+    *address = map(map(NULL, size + 2 * BLOCK, -1, 0) + BLOCK, size, unified, MAX_GPUS * GPU_BYTES + BLOCK);
     has_managed = true;
     return leave(SUCCESS);
 }
@@ -166,15 +243,37 @@ EXPORT int cuMemcpy(void *to, const void *from, size_t size) {
 
 static int lock(unsigned timeout_ms) {
     int needed_ms;
+    if (!initialized || fault("lock", getpid(), "crash", NULL))
+        signal(SIGSEGV, SIG_DFL), kill(getpid(), SIGSEGV), pause();
     if (fault("lock", getpid(), "needs", &needed_ms) && timeout_ms && (int)timeout_ms < needed_ms)
         return NOT_READY;
-    return SUCCESS;
+    struct timespec end;
+    clock_gettime(CLOCK_MONOTONIC, &end);
+    end.tv_sec += timeout_ms ? (timeout_ms + 999) / 1000 : 1 << 20;
+    for (locking = true; kernels && !pthread_cond_clockwait(&unlocked, &mutex, CLOCK_MONOTONIC, &end);)
+        ;
+    locking = false;
+    return kernels ? NOT_READY : SUCCESS;
+}
+
+/* A copy that takes its time: with memory that grows meanwhile, or with no sign of life. */
+static void dawdle(const char *call) {
+    int milliseconds;
+    if (fault(call, getpid(), "stall", &milliseconds))
+        usleep(1000 * milliseconds);
+    if (fault(call, getpid(), "slow", &milliseconds))
+        for (; milliseconds > 0; milliseconds -= 50, usleep(50000))
+            mmap(NULL, 1 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
 }
 
 static int checkpoint(void) {
     int result = NOT_SUPPORTED;
-    if (has_managed)
+    if (has_managed || shared)
         return result;
+    if (fault("checkpoint", getpid(), "idle", NULL))
+        return SUCCESS;
+    dawdle("checkpoint");
+    standin_hold_heap(0);
     if (fault("checkpoint", getpid(), "wreck", &result)) {
         state = FAILED;
         return result;
@@ -182,11 +281,13 @@ static int checkpoint(void) {
     EACH_ALLOCATION(allocation) {
         allocation->copy = memcpy(malloc(allocation->size), allocation->address, allocation->size);
         memset(allocation->address, 0xdd, BLOCK); /* Only the copy can bring it back. */
-        map(allocation->address, allocation->size, -1, 0);
     }
+    EACH_ALLOCATION(allocation)
+        unmap(allocation->address, allocation->size);
     if (context_pages)
-        map(context_pages, 4 * BLOCK, -1, 0);
-    close(control);
+        unmap(context_pages, 4 * BLOCK);
+    unmap(driver_page, getpagesize());
+    close(control), control = -1;
     close(unified);
     for (int i = 0; i < node.count; i++)
         close(descriptors[i]);
@@ -227,6 +328,9 @@ static int move_gpus(const Request *request) {
 }
 
 static int restore(const Request *request) {
+    if ((control >= 0 && !spoiled) || fault("restore", getpid(), "idle", NULL))
+        return SUCCESS;
+    dawdle("restore");
     int result = spoiled ? OPERATING_SYSTEM : move_gpus(request);
     if (result)
         return result;
@@ -235,6 +339,7 @@ static int restore(const Request *request) {
         return result;
     control = open("/dev/nvidiactl", O_RDWR | O_CLOEXEC);
     open_gpus();
+    map(driver_page, getpagesize(), control, MAX_GPUS * GPU_BYTES);
     if (context_pages)
         map_context();
     EACH_ALLOCATION(allocation) {

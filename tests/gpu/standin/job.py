@@ -11,6 +11,7 @@ import mmap
 import os
 import socket
 import sys
+import threading
 import time
 import uuid
 from pathlib import Path
@@ -31,6 +32,8 @@ def main():
     parser.add_argument("--late", action="store_true", help="the last rank starts CUDA at step 2")
     parser.add_argument("--managed", type=int, default=0, help="megabytes of managed memory")
     parser.add_argument("--nccl", choices=["memory", "socket"], help="a communicator's trace")
+    parser.add_argument("--hidden", action="store_true", help="the monitor's cuInit fails")
+    parser.add_argument("--thread", choices=["maps", "heap", "clock", "sleep"], help="in each rank")
     options = parser.parse_args()
 
     parts = [start(f"rank{n}", rank, options, n) for n in range(options.ranks)]
@@ -76,10 +79,41 @@ def rank(options, number):
             continue
         if gpus is None:
             gpus = Gpus(options, seed=number)
+            if options.thread:
+                work = globals()[f"keep_{options.thread}"]
+                threading.Thread(target=work, args=[options, gpus.cuda], daemon=True).start()
             workers = [start(f"worker{n}", worker, options, n) for n in range(options.workers)]
         digest = gpus.advance("".join(each.readline() or os._exit(1) for each in workers))
         note(options, f"rank{number}", *gpus.uuids())
         yield digest
+
+
+def keep_maps(options, cuda):
+    """Maps page after page, and ends the process if one has changed."""
+    pages = []
+    while all(page[:4] == b"mine" for page in pages):
+        pages.append(mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE))
+        pages[-1].write(b"mine")
+        time.sleep(0.005)
+    os._exit(1)
+
+
+def keep_heap(options, cuda):
+    while True:
+        cuda.standin_hold_heap(300)
+        time.sleep(0.0001)
+
+
+def keep_clock(options, cuda):
+    while True:
+        before = time.monotonic()
+        time.sleep(0.01)
+        if not 0 <= (step := time.monotonic() - before) < 1:
+            note(options, "clock", step)
+
+
+def keep_sleep(options, cuda):
+    note(options, "sleep", "woken with", ctypes.CDLL(None).sleep(3600))
 
 
 def worker(options, number):
@@ -89,6 +123,9 @@ def worker(options, number):
 
 def monitor(options):
     nvml, handle = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_void_p()
+    if options.hidden:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        ctypes.CDLL("libcuda.so.1").cuInit(0)
     nvml.nvmlInitWithFlags(0)
     nvml.nvmlDeviceGetHandleByIndex_v2(0, ctypes.byref(handle))
     for _ in steps(options):

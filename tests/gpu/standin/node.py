@@ -59,6 +59,8 @@ class GpuNode:
             device = self._dev / f"nvidia{name}"
             os.mknod(device, stat.S_IFBLK, os.fstat(self._memory).st_rdev)
             device.chmod(0o666)
+        (self._dev / "infiniband").mkdir(0o755)
+        os.link(self._dev / "nvidiactl", self._dev / "infiniband/uverbs0")
         self.configure()
 
     def close(self) -> None:

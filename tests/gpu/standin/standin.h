@@ -10,6 +10,7 @@
 #define MAX_GPUS 8
 #define GPU_BYTES (256L << 20)
 #define BLOCK (2L << 20)
+#define CAPTURING_STREAM 0xCA
 
 enum {
     SUCCESS = 0,
@@ -61,6 +62,7 @@ typedef struct {
 
 void start_restore_thread(void);
 
-/* cuda.c */
+/* cuda.c. The last three are for nccl.c. */
 extern bool initialized;
 int obey(const Request *request, int *state);
+EXPORT void standin_launch(void), standin_finish(void), standin_share(int more);

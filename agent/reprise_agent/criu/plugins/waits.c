@@ -40,9 +40,8 @@ static bool may_repeat(int thread, const struct user_regs_struct *call, long mos
     }
 }
 
-/* CRIU 4 calls this for each process once all are frozen, before it reads their registers. */
-int cr_plugin_checkpoint_devices(int pid) {
-    long most_ms = find_option("--external=waits[", to_number, 0);
+/* For the tracer of the process. The worker calls it too, since it freezes CUDA processes first. */
+void repeat_waits(int pid, long most_ms) {
     char path[32];
     snprintf(path, sizeof path, "/proc/%d/task", pid);
     DIR *threads = opendir(path);
@@ -57,7 +56,14 @@ int cr_plugin_checkpoint_devices(int pid) {
     }
     if (threads)
         closedir(threads);
+}
+
+/* CRIU 4 calls this for each process once all are frozen, before it reads their registers. */
+int cr_plugin_checkpoint_devices(int pid) {
+    repeat_waits(pid, find_option("--external=waits[", to_number, 0));
     return -ENOTSUP; /* Other plugins get their turn. */
 }
 
+#else
+void repeat_waits(int pid, long most_ms) {}
 #endif

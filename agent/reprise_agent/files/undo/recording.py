@@ -14,6 +14,7 @@ from reprise_agent.files.undo.table import Table, table_of
 from reprise_agent.files.undo.undoing import ACCEPT
 from reprise_agent.files.view import View, shown, view_of
 from reprise_agent.job import Job
+from reprise_agent.journal import Journal
 from reprise_core.linux import maps, processes
 from reprise_proto.errors import Again, Cause, RepriseError
 from reprise_proto.problems import printable
@@ -91,35 +92,35 @@ def unseen(table: Table, pids: list[int]) -> list[int]:
     return [pid for pid, mapped in pairs if mapped and table.status.st_ino not in mapped]
 
 
+@contextlib.contextmanager
+def gate_closed(journal: Journal, table: Table | None) -> Iterator[None]:
+    """Inside, the job begins no change to a file, and has none under way."""
+    began = time.monotonic()
+    try:
+        if table:
+            journal.save_undo(GATE, "closed")
+            table.set_gate(True)
+        while table and (waited := time.monotonic() - began) < _LOCKED_SECONDS:
+            in_flight = table.has_changes_in_flight and waited < _IN_FLIGHT_SECONDS
+            if not (table.is_locked or in_flight):
+                break
+            time.sleep(0.001)
+        yield
+    finally:
+        if table:
+            table.set_gate(False)
+            journal.save_undo(GATE, "")
+
+
 class Recording:
     """A job's log at one try at a checkpoint. For a job without one it does nothing."""
 
     def __init__(
-        self, job: Job, table: Table | None, folders: list[bytes], begin: Callable[[], None]
+        self, table: Table | None, folders: list[bytes], begin: Callable[[], None]
     ) -> None:
-        self._journal = job.journal
         self.table = table
         self.folders = folders
         self._begin = begin
-
-    @contextlib.contextmanager
-    def gate_closed(self) -> Iterator[None]:
-        """Inside, the job begins no change to a file, and has none under way."""
-        table, began = self.table, time.monotonic()
-        try:
-            if table:
-                self._journal.save_undo(GATE, "closed")
-                table.set_gate(True)
-            while table and (waited := time.monotonic() - began) < _LOCKED_SECONDS:
-                in_flight = table.has_changes_in_flight and waited < _IN_FLIGHT_SECONDS
-                if not (table.is_locked or in_flight):
-                    break
-                time.sleep(0.001)
-            yield
-        finally:
-            if table:
-                table.set_gate(False)
-                self._journal.save_undo(GATE, "")
 
     def unlink_kept(self, view: View, written: Iterable[bytes]) -> None:
         """The job writes to these files, which it has removed, and the next stretch will not see
@@ -145,7 +146,7 @@ def recording(
 ) -> Iterator[Recording]:
     with table_of(job.init, job.user) as table, view_of(job.init.pid, job.user) as view:
         if not table:
-            yield Recording(job, None, [], lambda: None)
+            yield Recording(None, [], lambda: None)
             return
         state.logged, state.trapped = True, table.filtered
         stretch = new_stretch(view, stretches, sequence)
@@ -154,7 +155,7 @@ def recording(
             places = folders.places(view, pids := job.init.tree(), None)
             begin(table, stretches, stretch, places, pids)
 
-        yield Recording(job, table, stretches.folders(stretch), begin_it)
+        yield Recording(table, stretches.folders(stretch), begin_it)
 
 
 @contextlib.contextmanager
