@@ -17,7 +17,8 @@ import zipfile
 from pathlib import Path
 
 LAST_RESORT_SECONDS = 5
-CHECKS = ["driver", "round-trip", "training", "workers", "monitor", "times"]
+CHECKS = ["questions", "driver", "round-trip", "gate", "ddp-1", "ddp-2", "fsdp-2", "pipeline-4"]
+CHECKS += ["training", "workers", "monitor", "times"]
 
 
 def main():
@@ -38,8 +39,9 @@ def parse():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--gigabytes", type=float, nargs="+", default=[1, 8, 32], help="the sizes to time")
+    add("--cuts", type=int, default=6, help="of each NCCL job (default: %(default)s)")
     add("--only", nargs="+", choices=CHECKS, default=CHECKS)
-    add("--seconds", type=float, default=480, help="for everything (default: %(default)s)")
+    add("--seconds", type=float, default=570, help="for everything (default: %(default)s)")
     add("--scratch", type=folder, default="/var/tmp", help="for the installation and the images")
     add("--report", type=Path, default="build/gpu-check", help="for report.json and logs.tar.gz")
     return parser.parse_args()

@@ -7,19 +7,21 @@ import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
-from machine import Machine, spawn
+import collectives
+from machine import Machine, bare_gpus
 from outcomes import CannotRun, Failed, Report
+from questions import QUESTIONS
 from training import Training
 
-from reprise_agent.gpu.driver import Patience
 from reprise_agent.gpu.holders import find_holders
-from reprise_agent.gpu.steps import Gpus
 
 LIMIT = 100
 """Seconds for one check, so that one that hangs leaves time for the others."""
 LIMIT_PER_GIGABYTE = 6
+LIMIT_PER_CUT = 8
 TIDY_SECONDS = 15
 TRAININGS = {"training": [], "workers": ["--workers=2"], "monitor": ["--monitor"]}
 CRIU_ARGUMENTS = ["--no-default-config", "--manage-cgroups=ignore", "--file-locks", "--ext-unix-sk"]
@@ -76,7 +78,7 @@ def round_trip(machine):
 
     with compared(machine, "round-trip") as (job, begin):
         pid = begin(job.start_bare).process.pid
-        gpus = Gpus(spawn, None, False, Patience(query=10, lock=10, copy=20))
+        gpus = bare_gpus()
         yield "bytes on the GPU", gpus.memory_in_use([pid])
         with gpus.suspended(lambda: [pid], lambda text: None, phase) as suspension:
             if not suspension.state.cuda_pids:
@@ -158,14 +160,23 @@ def times(machine, report, sizes):
         if ours := report.checks[f"reprise-{gigabytes:g}GB"]["found"].get("stop"):
             yield "Reprise's stop, to this", ours["total"] / found["stop"]["total"]
 
-    rootless = "Plain CRIU needs root." if os.geteuid() else ""
     for size in sorted(set(sizes)):
         limit = LIMIT + LIMIT_PER_GIGABYTE * size
         report.run(f"reprise-{size:g}GB", timed(reprise_times, size), limit, machine.lacks)
-        report.run(f"plain-{size:g}GB", beside_reprise(size), limit, machine.lacks or rootless)
+        report.run(f"plain-{size:g}GB", beside_reprise(size), limit, machine.lacks)
 
 
-def main(work, python, deadline, only, gigabytes, report, **_):
+def without_criu(only, cuts):
+    yield from QUESTIONS.items() if "questions" in only else ()
+    checks = {
+        "driver": driver,
+        "round-trip": round_trip,
+        "gate": partial(collectives.gate, cuts=cuts),
+    }
+    yield from ((name, check) for name, check in checks.items() if name in only)
+
+
+def main(work, python, deadline, only, gigabytes, cuts, report, **_):
     machine, folder = Machine(Path(work), python), Path(report).absolute()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -175,18 +186,19 @@ def main(work, python, deadline, only, gigabytes, report, **_):
     report = Report(folder / "report.json", deadline - TIDY_SECONDS)
     try:
         report.run("machine", machine.describe(), 30)
-        for name, check in {"driver": driver, "round-trip": round_trip}.items():
-            if name in only:
-                report.run(name, check(machine), LIMIT)
-        if {*only} - {"driver", "round-trip"}:
+        for name, check in without_criu(only, cuts):
+            report.run(name, check(machine), LIMIT + LIMIT_PER_CUT * cuts * (name == "gate"))
+        if {*only} - {"questions", "driver", "round-trip", "gate"}:
             report.run("criu", machine.set_up_criu(), 60)
         if machine.lacks:
             report.run("doctor", machine.consult_doctor(), 30)
-        rootless = "Without root, CRIU cannot save DataLoader workers' shared memory."
-        for name in TRAININGS:
-            if name in only:
-                excuse = rootless if name == "workers" and os.geteuid() else ""
-                report.run(name, training(machine, name), LIMIT, machine.lacks or excuse)
+        if os.geteuid():
+            machine.lacks = machine.lacks or "Without root, CRIU cannot save CUDA's shared memory."
+        for name in (name for name in collectives.JOBS if name in only):
+            check = collectives.under_reprise(machine, name, cuts)
+            report.run(name, check, LIMIT + LIMIT_PER_CUT * cuts, machine.lacks)
+        for name in (name for name in TRAININGS if name in only):
+            report.run(name, training(machine, name), LIMIT, machine.lacks)
         if "times" in only:
             times(machine, report, gigabytes)
     finally:

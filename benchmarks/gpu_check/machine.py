@@ -15,7 +15,9 @@ from outcomes import CannotRun, Failed
 from reprise_agent.criu.install import archive
 from reprise_agent.criu.install.prefix import installed, new_build
 from reprise_agent.gpu.callers import Callers
+from reprise_agent.gpu.driver import Patience
 from reprise_agent.gpu.inventory import take_inventory
+from reprise_agent.gpu.steps import Gpus
 from reprise_proto.units import format_size
 
 PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -23,6 +25,15 @@ PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
 
 def spawn(argv, env):
     return subprocess.Popen(argv, env=env, **PIPES)
+
+
+def bare_gpus():
+    """Reprise's GPU steps, which need neither an agent nor a privilege."""
+    return Gpus(spawn, None, False, Patience(query=10, lock=10, copy=20))
+
+
+def no_phase(name):
+    return contextlib.nullcontext()
 
 
 class Machine:

@@ -20,7 +20,8 @@ class Training(contextlib.AbstractContextManager):
         self.folder = machine.logs / name
         self.folder.mkdir()
         self._machine = machine
-        self._command = [machine.python, machine.work / "job.py", str(STEPS), *options]
+        self.flags = []
+        self.command = [machine.python, machine.work / "job.py", str(STEPS), *options]
         self.process = None
         self.allow(1)
 
@@ -32,18 +33,21 @@ class Training(contextlib.AbstractContextManager):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.process.wait(5)
 
-    def start_bare(self):
-        return self._start(self._command)
+    def start_bare(self, env=None):
+        return self._start(self.command, env)
 
     def start(self):
-        flags = ["--json", "--name", self.name]
-        return self._start([self._machine.reprise, "run", *flags, "--", *self._command])
+        flags = ["--json", "--name", self.name, *self.flags]
+        return self._start([self._machine.reprise, "run", *flags, "--", *self.command])
 
     def allow(self, step):
+        self.write_number("allowed", step)
+
+    def write_number(self, name, number):
         # In place and in one write: a checkpoint may catch the job with this file open.
-        allowed = os.open(self.folder / "allowed", os.O_WRONLY | os.O_CREAT, 0o644)
-        os.write(allowed, b"%4d" % step)
-        os.close(allowed)
+        file = os.open(self.folder / name, os.O_WRONLY | os.O_CREAT, 0o644)
+        os.write(file, b"%8d" % number)
+        os.close(file)
 
     def reach(self, step):
         self.allow(step)
@@ -53,7 +57,7 @@ class Training(contextlib.AbstractContextManager):
     def finish(self):
         """All that it printed."""
         self.reach(STEPS)
-        self._expect(0)
+        self.expect(0)
         return self.read("out")
 
     def checkpoint(self, *flags):
@@ -64,27 +68,28 @@ class Training(contextlib.AbstractContextManager):
 
     def stop(self):
         checkpoint = self.checkpoint("--stop")
-        self._expect(85)
+        self.expect(85)
         return checkpoint
 
     def restore(self):
-        """Its phases. Only for a job that was stopped once."""
+        """Its phases."""
+        earlier = len(self._events("continued"))
         self.start()
         try:
-            self._wait_for(lambda: self._events("continued"))
+            self._wait_for(lambda: self._events("continued")[earlier:])
         finally:
             self._keep_criu_logs()
-        return self._events("continued")[0]["checkpoint"]["phases"]
+        return self._events("continued")[-1]["checkpoint"]["phases"]
 
     def read(self, name):
         return (self.folder / name).read_text(errors="replace")
 
-    def _start(self, argv):
+    def _start(self, argv, env=None):
         with (self.folder / "out").open("a") as out, (self.folder / "err").open("a") as err:
             self.process = subprocess.Popen(
                 argv,
                 cwd=self.folder,
-                env=self._machine.env,
+                env=self._machine.env | (env or {}),
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=err,
@@ -111,7 +116,7 @@ class Training(contextlib.AbstractContextManager):
                 raise self._ended()
             time.sleep(0.02)
 
-    def _expect(self, status):
+    def expect(self, status):
         if self.process.wait() != status:
             raise self._ended()
 

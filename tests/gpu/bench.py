@@ -62,7 +62,7 @@ class Progress:
 
 class Job(Progress):
     def start(self, enter, argv, env):
-        self._reaper = self._reaped(enter, [sys.executable, "-I", "-S", *argv], env)
+        self._reaper = self._reaped(enter, [sys.executable, "-E", "-S", *argv], env)
         self.pid = int(self._reaper.stdout.readline())
 
     def pids(self):
@@ -113,6 +113,7 @@ class Job(Progress):
             self._reaper.stdout.readline()
             assert int(self._reaper.stdout.readline()) == 0, self._errors("restore")
             restoration.resume({pid: pid for pid in self.pids()}, no_phase)
+            restoration.open_gates()
 
     def _reaped(self, enter, argv, env):
         command = [*enter, sys.executable, "-I", "-S", "-c", _REAPER, self.folder, *argv]

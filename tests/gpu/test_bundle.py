@@ -12,7 +12,7 @@ import pytest
 from testbed import Site
 from tests.gpu.standin import GpuNode
 
-pytestmark = [pytest.mark.gpu, pytest.mark.slow, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.gpu, pytest.mark.slow, pytest.mark.timeout(1600)]
 
 MACHINE = Path(os.environ.get("TESTBED_TOOLS", "/opt/reprise-test"), "gpu-machine")
 NO_CAPABILITIES = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
@@ -23,7 +23,7 @@ def machine():
     with Site() as site:
         host = site.add_host("a")
         host.run(["mount", "-t", "tmpfs", "no-criu", "/opt/reprise"])
-        with contextlib.closing(GpuNode(host.pid, 1)) as node:
+        with contextlib.closing(GpuNode(host.pid, 2)) as node:
             yield host, node
 
 
@@ -37,9 +37,10 @@ def gpu_check(machine, new_desk, standin, pytestconfig):
             shutil.copyfile(pytestconfig.rootpath / name, desk.write(Path(name).name))
         assert (desk.folder / "gpu-bundle.pyz").stat().st_size < 60 << 20
         env = {"PATH": f"{MACHINE}/bin:/usr/bin:/bin", "LD_LIBRARY_PATH": str(standin.folder)}
+        env |= {"PYTHONPATH": str(standin.folder), "GPU_CHECK_BACKEND": "torch_backend"}
         make = ["make", "--silent", "--file=gpu.mk", "gpu-check", "GPU_BUNDLE=gpu-bundle.pyz"]
         argv = [*prefix, *make, f"ARGS=--scratch=. {arguments}"]
-        done = desk.run(argv, env=env, check=False, timeout=490)
+        done = desk.run(argv, env=env, check=False, timeout=1500)
         print(done.stdout, done.stderr)
         assert not [*desk.folder.glob("reprise-gpu-check-*")]
         with tarfile.open(desk.folder / "build/gpu-check/logs.tar.gz") as logs:
@@ -56,11 +57,14 @@ def named(report, status):
 
 
 def test_every_check_passes_as_root(gpu_check):
-    report = gpu_check("root", "--gigabytes 0.1")
+    report = gpu_check("root", "--gigabytes 0.1 --cuts 3 --seconds 1400")
     assert named(report, "passed") == [
-        *("machine", "driver", "round-trip", "criu", "training", "workers", "monitor"),
-        *("reprise-0.1GB", "plain-0.1GB"),
+        *("machine", "traces", "killed-caller", "failed-start", "starting", "busy-threads", "move"),
+        *("driver", "round-trip", "gate", "criu", "ddp-1", "ddp-2", "pipeline-4"),
+        *("training", "workers", "monitor", "reprise-0.1GB", "plain-0.1GB"),
     ]
+    assert named(report, "could not run") == ["fsdp-2"]
+    assert report["failed-start"]["found"]["the lock killed it"]
     assert {"gpu-checkpoint", "dump"} <= report["reprise-0.1GB"]["found"]["stop"].keys()
     assert {"gpu-checkpoint", "dump"} <= report["plain-0.1GB"]["found"]["stop"].keys()
     assert "gpu-restore" in report["reprise-0.1GB"]["found"]["restore"]
@@ -68,14 +72,17 @@ def test_every_check_passes_as_root(gpu_check):
 
 def test_an_ordinary_user_is_told_what_could_not_run(gpu_check):
     report = gpu_check("alice", "--only round-trip training times --gigabytes 0.01 1")
-    assert named(report, "could not run") == ["plain-0.01GB", "reprise-1GB", "plain-1GB"]
+    assert named(report, "could not run") == [
+        "training",
+        *("reprise-0.01GB", "plain-0.01GB", "reprise-1GB", "plain-1GB"),
+    ]
     assert named(report, "failed") == []
-    assert "needs root" in report["plain-0.01GB"]["reason"]
+    assert "Without root" in report["training"]["reason"]
     assert "free GPU memory" in report["reprise-1GB"]["reason"]
 
 
 def test_without_capabilities_the_round_trip_still_runs(gpu_check):
-    report = gpu_check("root", "--only driver round-trip training", NO_CAPABILITIES)
+    report = gpu_check("root", "--only driver round-trip gate training --cuts 1", NO_CAPABILITIES)
     assert named(report, "could not run") == ["criu", "training"]
     assert named(report, "failed") == []
 

@@ -217,6 +217,12 @@ EXPORT int cuDeviceGetUuid_v2(Uuid *uuid, int ordinal) {
     return leave(SUCCESS);
 }
 
+EXPORT int cuDeviceGetPCIBusId(char *text, int size, int ordinal) {
+    enter();
+    snprintf(text, size, "0000:%02X:00.0", node.gpus[ordinals[ordinal]].minor);
+    return leave(SUCCESS);
+}
+
 EXPORT int cuMemAlloc_v2(char **address, size_t size) {
     enter();
     Allocation *allocation = &allocations[allocation_count];

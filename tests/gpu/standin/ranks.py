@@ -47,6 +47,8 @@ class Rank:
         some = self.draw.sample(everyone, self.draw.randint(1, len(everyone)))
         self.comms.append((some, self.join("some", some)))
         self.split()
+        if ctypes.CDLL(None).getenv(b"NCCL_P2P_DISABLE"):
+            (options.folder / "p2p-disabled").touch()
 
     def join(self, name, members):
         blocking, path = self.draw.random() < 0.5, self.options.folder / f"id-{name}"

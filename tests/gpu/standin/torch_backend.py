@@ -43,7 +43,7 @@ class Group(dist.ProcessGroup):
         self._call("Recv", tensors[0], tensors[0].nbytes, BYTE, peer)
         return _done(tensors)
 
-    def barrier(self, options=None):
+    def barrier(self, opts=None):
         return self.allreduce([torch.zeros(1)])
 
     def _call(self, name, *words):
