@@ -160,10 +160,11 @@ def times(machine, report, sizes):
         if ours := report.checks[f"reprise-{gigabytes:g}GB"]["found"].get("stop"):
             yield "Reprise's stop, to this", ours["total"] / found["stop"]["total"]
 
+    rootless = "Plain CRIU needs root." if os.geteuid() else ""
     for size in sorted(set(sizes)):
         limit = LIMIT + LIMIT_PER_GIGABYTE * size
         report.run(f"reprise-{size:g}GB", timed(reprise_times, size), limit, machine.lacks)
-        report.run(f"plain-{size:g}GB", beside_reprise(size), limit, machine.lacks)
+        report.run(f"plain-{size:g}GB", beside_reprise(size), limit, machine.lacks or rootless)
 
 
 def without_criu(only, cuts):
@@ -192,13 +193,13 @@ def main(work, python, deadline, only, gigabytes, cuts, report, **_):
             report.run("criu", machine.set_up_criu(), 60)
         if machine.lacks:
             report.run("doctor", machine.consult_doctor(), 30)
-        if os.geteuid():
-            machine.lacks = machine.lacks or "Without root, CRIU cannot save CUDA's shared memory."
+        rootless = "Without root, CRIU cannot save what processes share." if os.geteuid() else ""
         for name in (name for name in collectives.JOBS if name in only):
             check = collectives.under_reprise(machine, name, cuts)
-            report.run(name, check, LIMIT + LIMIT_PER_CUT * cuts, machine.lacks)
+            report.run(name, check, LIMIT + LIMIT_PER_CUT * cuts, machine.lacks or rootless)
         for name in (name for name in TRAININGS if name in only):
-            report.run(name, training(machine, name), LIMIT, machine.lacks)
+            excuse = machine.lacks or (rootless if name == "workers" else "")
+            report.run(name, training(machine, name), LIMIT, excuse)
         if "times" in only:
             times(machine, report, gigabytes)
     finally:

@@ -23,6 +23,7 @@ class AgentEvents:
         self._over = over
         self._say = say
         self._progress: Progress | None = None
+        self.stop_failed = threading.Event()
         self._thread = threading.Thread(target=self._listen, daemon=True)
         self._thread.start()
 
@@ -55,6 +56,8 @@ class AgentEvents:
                 self._agent.revive()
 
     def _hear(self, event: Event) -> None:
+        if event.kind == Event.KIND_FAILED and event.stopping:
+            self.stop_failed.set()
         if event.kind == Event.KIND_NOTICE:
             self._say(event.text)
         elif event.kind not in (Event.KIND_PHASE, Event.KIND_PROGRESS):

@@ -31,6 +31,15 @@ class Allocation:
     spans_nodes: bool
 
 
+@dataclass(frozen=True)
+class AskedSignal:
+    """One that the job asked its scheduler for, and that does not reach it through the shim."""
+
+    number: int
+    seconds_before_end: float
+    to_steps: bool
+
+
 class Ranks(Protocol):
     """The tasks that the scheduler has started on the job's nodes, as targets of one signal."""
 
@@ -65,6 +74,12 @@ class Scheduler(Protocol):
     @property
     def step_launchers(self) -> Set[str]:
         """Programs whose tasks are not their children, and which only `signal_ranks` reaches."""
+
+    @property
+    def asked_signal(self) -> AskedSignal | None: ...
+
+    def steps_within(self, init: int) -> list[int]:
+        """The job's processes that stand for steps, which the scheduler would signal itself."""
 
     def settle(self, settings: Settings) -> Settings:
         """With what the scheduler decides in the user's place."""
@@ -110,6 +125,10 @@ class NoScheduler:
     poll_seconds = 3600.0
     node_name = ""
     step_launchers: Set[str] = frozenset()
+    asked_signal: AskedSignal | None = None
+
+    def steps_within(self, init: int) -> list[int]:
+        return []
 
     def settle(self, settings: Settings) -> Settings:
         return settings

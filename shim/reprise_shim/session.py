@@ -7,15 +7,17 @@ import time
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from reprise_proto import summaries
 from reprise_proto.errors import RepriseError
 from reprise_proto.units import format_duration
 from reprise_proto.v1 import agent_pb2 as api
-from reprise_shim import launch
+from reprise_shim import launch, signal_targets
 from reprise_shim.agent_events import AgentEvents
 from reprise_shim.connection import Connection
 from reprise_shim.deadline_watch import DeadlineWatch, Terms
+from reprise_shim.own_signals import WarningStop
 from reprise_shim.reporter import Reporter
 from reprise_shim.scheduler import Scheduler
 from reprise_shim.signals import Signals
@@ -107,7 +109,16 @@ class Session:
     def stand_in(self, streams: Streams, terms: Terms, requeue: Callable[[], object]) -> Exit:
         """Until the job is gone. `requeue` is for a warned job that outstays its time."""
         context, notify = self._context, self._request.description.scheduling.notify_signal
-        strategy: StopStrategy = CheckpointStop(self._agent, self._request, self._over, context.say)
+        checkpoint = CheckpointStop(self._agent, self._request, self._over, context.say)
+        strategy: StopStrategy = checkpoint
+        if asked := context.scheduler.asked_signal:
+            find_init, failed = (
+                partial(signal_targets.find_init, streams.status),
+                self._events.stop_failed,
+            )
+            strategy = WarningStop(
+                checkpoint, asked, context.scheduler, find_init, self._over, failed
+            )
         if notify and self._init:
             self._notice = NotifyStop(
                 self._request, self._init.pid, context.scheduler, self._over, context.say, requeue
@@ -115,9 +126,12 @@ class Session:
             strategy = self._notice
         watch = DeadlineWatch(context.scheduler, strategy, self._over, context.say)
         watch.start(terms)
-        return StandIn(
+        left = StandIn(
             streams, context.signals, context.scheduler, strategy, watch, self._over, notify
         ).wait(self._init and self._init.child)
+        # It may have saved and requeued itself.
+        warned = isinstance(strategy, WarningStop) and strategy.warned
+        return Exit(left.status, left.interrupted or warned)
 
     def release(self, left: Exit | None) -> api.ReleaseResponse:
         self._over.set()

@@ -9,7 +9,7 @@ import threading
 from dataclasses import dataclass
 
 from reprise_proto.errors import RepriseError, shell_status
-from reprise_shim import signal_targets
+from reprise_shim import own_signals, signal_targets
 from reprise_shim.deadline_watch import DeadlineWatch
 from reprise_shim.scheduler import Scheduler
 from reprise_shim.signals import INTERRUPTIONS, Signals, order_for_init
@@ -40,6 +40,8 @@ class StandIn:
     """The signal of `--notify`, or 0."""
 
     _interrupted: bool = False
+    _evicted: bool = False
+    """It got the SIGTERM of an eviction, so even an exit with 0 is not its own end."""
     _stopping: threading.Thread | None = None
 
     def wait(self, child: int | None) -> Exit:
@@ -57,7 +59,7 @@ class StandIn:
         self.signals.release_terminal()
         # A wrapper script passes on, as 128+N, the signal that killed its child.
         interrupted = code < 0 or code - 128 in INTERRUPTIONS or (self._interrupted and code > 0)
-        return Exit(shell_status(code), interrupted)
+        return Exit(shell_status(code), interrupted or self._evicted)
 
     def _signalled(self, number: int) -> None:
         if number in (signal.SIGTERM, self.notify):
@@ -84,7 +86,11 @@ class StandIn:
             if self.scheduler.cancelled():
                 self._pass_on(signal.SIGTERM)
                 return
-        self.strategy.stop()
+        if self.strategy.stop() or self.over.is_set():
+            return
+        if init := signal_targets.find_init(self.streams.status):
+            self._evicted = True
+            own_signals.terminate(init, self.scheduler, self.over)
 
     def _pass_on(self, number: int) -> None:
         self._interrupted |= number in INTERRUPTIONS

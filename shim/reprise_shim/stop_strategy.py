@@ -1,5 +1,6 @@
 """The two ways in which a job is stopped before its time is up: a checkpoint, or a signal."""
 
+import contextlib
 import math
 import signal
 import threading
@@ -26,8 +27,8 @@ class StopStrategy(Protocol):
     def set_deadline(self, seconds_left: float | None) -> None:
         """Stop in time for this deadline, which replaces any earlier one."""
 
-    def stop(self, reason: str = "signal") -> None:
-        """Stop now. It may take long, and the job may go on."""
+    def stop(self, reason: str = "signal") -> bool:
+        """Stop now. It may take long. False if the job could not be saved, and goes on."""
 
 
 class CheckpointStop:
@@ -45,16 +46,28 @@ class CheckpointStop:
         request = api.SetDeadlineRequest(run_id=self._request.run_id, seconds_left=seconds_left)
         self._agent.client.call(self._agent.stub.SetDeadline, request)
 
-    def stop(self, reason: str = "signal") -> None:
+    def meets_obstacle(self) -> bool:
+        request = api.InspectRequest(job=self._request.job)
+        with contextlib.suppress(RepriseError):
+            return bool(self._agent.call(self._agent.stub.Inspect, request).obstacles)
+        return True
+
+    def stop(self, reason: str = "signal") -> bool:
         try:
             evict(self._agent, self._request.job, this_node_only=True, reason=reason)
         except RepriseError as error:
             if not self._over.is_set() and error.cause is not Cause.ABORTED:
+                outlook = (
+                    "It gets the SIGTERM itself"
+                    if reason == "signal"
+                    else "The job is still running"
+                )
                 self._say(
-                    f'"{self._request.job.name}" could not be checkpointed: {error}\n'
-                    "The job is still running.",
+                    f'"{self._request.job.name}" could not be checkpointed: {error}\n{outlook}.',
                     "not-stopped",
                 )
+                return False
+        return True
 
 
 def evict(agent: Connection, job: api.JobName, *, this_node_only: bool, reason: str = "") -> None:
@@ -95,8 +108,9 @@ class NotifyStop:
     def set_deadline(self, seconds_left: float | None) -> None:
         self._deadline = math.inf if seconds_left is None else time.monotonic() + seconds_left
 
-    def stop(self, reason: str = "signal") -> None:
+    def stop(self, reason: str = "signal") -> bool:
         self._stopping = True
+        return True
 
     def _stop_when_due(self) -> None:
         while not self._due():

@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -74,6 +75,7 @@ static int appended(const char *path) {
 }
 
 int main(int argc, char **argv) {
+    signal(SIGTERM, SIG_IGN); /* It gets that of a stop which fails. */
     MUST(write(appended("starts"), "x", 1) == 1);
     Partner child, thread;
     MUST(!pipe(child.asked) && !pipe(child.answered));

@@ -72,12 +72,9 @@ def test_every_check_passes_as_root(gpu_check):
 
 def test_an_ordinary_user_is_told_what_could_not_run(gpu_check):
     report = gpu_check("alice", "--only round-trip training times --gigabytes 0.01 1")
-    assert named(report, "could not run") == [
-        "training",
-        *("reprise-0.01GB", "plain-0.01GB", "reprise-1GB", "plain-1GB"),
-    ]
+    assert named(report, "could not run") == ["plain-0.01GB", "reprise-1GB", "plain-1GB"]
     assert named(report, "failed") == []
-    assert "Without root" in report["training"]["reason"]
+    assert "needs root" in report["plain-0.01GB"]["reason"]
     assert "free GPU memory" in report["reprise-1GB"]["reason"]
 
 

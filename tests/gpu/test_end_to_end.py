@@ -1,16 +1,18 @@
 """GPU jobs under the real `reprise run`, as an ordinary user."""
 
-import contextlib
 import json
 import shlex
+import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
 
+from reprise_core.linux import processes
 from testbed import Cluster, Site, wait_until
 from tests.desk import PATIENCE, PRODUCT, PYTHON, REPRISE, WORKLOADS
 from tests.gpu.bench import Progress
-from tests.gpu.standin import GpuNode
+from tests.gpu.standin import with_gpus
 from tests.gpu.standin.node import DRIVER, MODEL
 from tests.monitoring.scraping import Scrape
 
@@ -27,12 +29,6 @@ with Client("/run/reprise") as client:
     status = client.call(client.stub.Status, request)
 print(status.fits, *(misfit.rule for misfit in status.misfits))
 """
-
-
-@contextlib.contextmanager
-def with_gpus(hosts):
-    with contextlib.ExitStack() as stack:
-        yield [stack.enter_context(contextlib.closing(GpuNode(host.pid))) for host in hosts]
 
 
 @pytest.fixture(scope="module")
@@ -121,6 +117,10 @@ def test_an_embedded_agent_with_the_program(standin, new_desk, user):
         for step in (1, 2):
             job.reach(job.run(desk, step, str(step % 2)), step).evict()
             assert job.gpus() == [node.uuids[step % 2]]
+        running = job.reach(job.run(desk, 3), 3)
+        examined = desk.reprise("doctor", desk.name, check=False)
+        assert examined.returncode == 0, examined.stdout
+        running.evict()
         job.run(desk, 6).expect(0)
         job.assert_continued(new_desk, desk.read("out"))
 
@@ -182,6 +182,48 @@ def test_a_failed_restore_is_tried_again_from_the_image(desks, nodes, standin, n
     nodes[1].fault("restore", "wreck", 2, once=True)
     job.run(desks[1], 6).expect(0)
     job.assert_continued(new_desk, desks[0].read("out"))
+
+
+def test_the_name_of_its_socket_may_be_taken(desks, nodes, standin, new_desk):
+    job = Training(desks[0], standin)
+    running = job.reach(job.run(desks[0], 1), 1)
+    (rank,) = (p for p in psutil.Process(running.process.pid).children(True) if p.name() == "rank0")
+    own = {link[8:-1] for link in processes.descriptors(rank.pid).values()}
+    rows = map(str.split, Path(f"/proc/{rank.pid}/net/unix").read_text().splitlines())
+    (name,) = (row[-1] for row in rows if row[6] in own and "uvmfd" in row[-1])
+    running.evict()
+    squat = "import socket, sys; s = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET); "
+    squat += f"s.bind({name.replace('@', chr(0))!r}); print(flush=True); sys.stdin.read()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with desks[0].host.popen([PYTHON, "-c", squat], **pipes) as squatter:
+        assert squatter.stdout.readline()
+        for step in (2, 3):
+            job.reach(job.run(desks[0], step), step).evict()
+    job.run(desks[0], 6).expect(0)
+    job.assert_continued(new_desk, desks[0].read("out"))
+
+
+def test_the_freeze_for_the_copy_ends_no_sleep(desks, nodes, standin):
+    job = Training(desks[0], standin, "--thread=sleep")
+    running = job.reach(job.run(desks[0], 1), 1)
+    for _ in range(2):
+        desks[0].checkpoint()
+    running.evict()
+    job.reach(job.run(desks[1], 2), 2).evict()
+    job.run(desks[0], 6).expect(0)
+    assert job.log("sleep") == []
+
+
+@pytest.mark.slow
+def test_the_jobs_clock_does_not_count_the_dump(desks, nodes, standin):
+    job = Training(desks[0], standin, "--thread=clock", "--ballast=400")
+    job.allow(1)
+    running = job.reach(desks[0].start(job.command, "--max-bandwidth=20M"), 1)
+    dump = desks[0].checkpoint("--stop")["phases"]["dump"]
+    running.expect(85)
+    job.run(desks[0], 6).expect(0)
+    assert dump > 10
+    assert all(0 < float(step) < dump for step in job.log("clock"))
 
 
 def test_a_node_that_does_not_fit_keeps_the_checkpoint(desks, nodes, standin, new_desk):

@@ -98,10 +98,34 @@ def test_a_full_store_fails_the_checkpoint_and_the_job_runs_on(desk):
     job = desk.script(INCOMPRESSIBLE)
     running = desk.reach(desk.start(job, "--store", store), 0)
     assert "full" in desk.refused("checkpoint", desk.name, "--stop")
-    running.process.terminate()
-    running.wait_to_say("The job is still running")
     desk.write("go")
     running.expect(0)
+    desk.assert_continued(job)
+
+
+SAVES_ITSELF = """
+    import ctypes, signal
+    signal.signal(signal.SIGTERM, lambda *_: (open("own", "w").close(), os._exit(0)))
+    pause(0)
+    if os.path.exists("unsavable"):
+        libc = ctypes.CDLL(None)
+        libc.shmat(segment := libc.shmget(0, 4096, 0o600), None, 0), libc.shmctl(segment, 0, None)
+    pause(1)
+    print("done")
+"""
+
+
+def test_a_job_that_cannot_be_saved_gets_its_sigterm_and_has_not_finished(desk):
+    job = desk.script(SAVES_ITSELF)
+    running = desk.reach(desk.start(job), 0)
+    desk.checkpoint()
+    unsavable = desk.write("unsavable")
+    desk.reach(running, 1).process.terminate()
+    assert "gets the SIGTERM itself" in running.expect(0).said
+    assert (desk.folder / "own").exists()
+    assert (desk.show()["state"], len(desk.show()["checkpoints"])) == ("interrupted", 1)
+    unsavable.unlink()
+    desk.finish(job)
     desk.assert_continued(job)
 
 

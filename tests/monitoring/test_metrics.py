@@ -56,7 +56,7 @@ def test_a_job_that_is_killed_after_its_last_checkpoint_failed(host, desk):
     before = Scrape.of(host)
     running = desk.reach(desk.start(desk.script(f"{SYSTEM_V}pause(0)")), 0)
     running.process.terminate()
-    running.wait_to_say("could not be checkpointed").kill()
+    running.wait_to_say("could not be checkpointed").wait()
     wait_until(lambda: Scrape.of(host).since(before)("runs_total"), PATIENCE, "the release")
     grown = Scrape.of(host).since(before)
     assert grown("failures_total", operation="checkpoint", cause="FAILED_PRECONDITION") == 1

@@ -57,3 +57,25 @@ def test_a_job_whose_results_are_lost_has_not_finished(thin, own):
     assert ("result lacks some of" in running.said) == own
     shown = desk.show()
     assert (shown["state"], len(shown["checkpoints"])) == (("finished", 0), ("interrupted", 1))[own]
+
+
+def test_a_file_that_lost_writes_goes_back_whatever_became_of_it(thin):
+    """A file server stamps it again at each try, after the job's last call."""
+    desk, folder = thin
+    job = desk.script(
+        FILLER.format(folder=folder).replace("8 << 20", 'int(open(f"{HOME}/size").read())')
+    )
+    desk.write("size", str(8 << 20))
+    desk.shell(f"touch {folder}/result")
+    running = desk.reach(desk.start(job), 0)
+    desk.checkpoint()
+    desk.reach(running, 1)
+    desk.refused("checkpoint", desk.name)
+    desk.host.run(["truncate", "--size=4096", f"{folder}/result"])
+    desk.crash(running)
+    desk.host.run(["mount", "-o", "remount,size=32m", f"{folder}/../backing"])
+    desk.host.run(["sh", "-c", f"sync -f {folder}; sync {folder} {folder}/*"], check=False)
+    desk.write("size", "7")
+    desk.finish(job)
+    assert desk.shell(f"stat -c %s {folder}/result").stdout == "7\n"
+    assert desk.read("starts") == "x"

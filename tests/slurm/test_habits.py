@@ -116,6 +116,51 @@ def a_script_that_would_requeue_itself_is_continued_instead(cluster):
     assert "--notify USR1" in job.desk.reprise("sbatch", "--test-only", "job.sh").stderr
 
 
+UNSAVABLE = """
+import ctypes, os, signal, time
+libc = ctypes.CDLL(None)
+libc.shmat(segment := libc.shmget(0, 4096, 0o600), None, 0), libc.shmctl(segment, 0, None)
+def save(number, _):
+    time.sleep(1)
+    print("saved on", signal.Signals(number).name, flush=True)
+    number == signal.SIGTERM and os._exit(0)
+signal.signal(signal.SIGTERM, save), signal.signal(signal.SIGUSR1, save)
+print("up", flush=True)
+time.sleep(600)
+"""
+
+
+@story
+def tasks_that_cannot_be_saved_get_their_own_signals(cluster):
+    desk = new_desk(cluster)
+    desk.write("own.py", UNSAVABLE)
+    script = "#SBATCH --time=10 --signal=USR1@300\nsrun -n2 -O /usr/bin/python3 own.py\ntouch next"
+    job = reprise_submit(cluster, script, desk=desk).wait_for("up", times=2)
+    job.wait_for("cannot be checkpointed as it is", "err")
+    assert "saved" not in job.read("out")
+    job.run_out_of_time(290)
+    job.wait_for("saved on SIGUSR1", times=2).cancel("--batch", "--signal=TERM")
+    job.ends("FAILED|CANCELLED", restarts=0)
+    assert job.read("out").count("saved on SIGTERM") == 2
+    assert not (desk.folder / "next").exists()
+
+
+@story
+def a_script_that_cannot_be_saved_may_requeue_itself(cluster):
+    desk = new_desk(cluster)
+    desk.write("own.py", UNSAVABLE)
+    script = (
+        "#SBATCH --time=10 --signal=B:USR1@300\n"
+        '[ -z "$SLURM_RESTART_COUNT" ] || exec echo again\n'
+        "trap 'scontrol requeue $SLURM_JOB_ID; exit' USR1\n"
+        "/usr/bin/python3 own.py &\nwait"
+    )
+    job = reprise_submit(cluster, script, desk=desk).wait_for("up")
+    job.run_out_of_time(290)
+    job.ends(restarts=1)
+    assert job.read("out").endswith("again\n")
+
+
 @story
 def a_name_is_kept_from_a_second_copy_and_an_edited_script(cluster):
     desk = new_desk(cluster)

@@ -23,6 +23,8 @@ Finding = tuple[str, str]
 """What a process does, and the cure."""
 
 _SYSTEM_V = b"/SYSV"
+_NO_FILE = (_SYSTEM_V, b"/dev/zero ", b"/memfd: ")
+"""Anonymous shared memory, such as CUDA's pinned buffers, needs no root. A restore renames it."""
 _SITE_AGENT = "Only a site agent can save that: ask an administrator to run `reprise agent`."
 _SAVE_ITSELF = "Let the program save its own state, and use --notify to warn it in time."
 
@@ -101,7 +103,7 @@ def _needs_root(pid: int) -> Iterator[Finding]:
     if processes.seccomp_filters(pid):
         yield "has a seccomp filter", _SITE_AGENT
     for region in maps.regions(pid, only_if=maps.DELETED):
-        if region.path.endswith(maps.DELETED) and not region.path.startswith(_SYSTEM_V):
+        if region.path.endswith(maps.DELETED) and not region.path.startswith(_NO_FILE):
             name = os.fsdecode(region.path.removesuffix(maps.DELETED))
             yield "maps shared memory or a deleted file, such as " + name, _SITE_AGENT
             return

@@ -207,6 +207,7 @@ class Effects:
                 undo_log.prune(run)
             else:
                 self._await_killed()
+                undo_log.note_failed_syncs(run)
                 never_ran = not run.entry.HasField("init")
                 stopped = never_ran and still and run.entry.request.process.was_stopped
                 run.claim.release(stopped=stopped, never_ran=never_ran)

@@ -237,6 +237,7 @@ class _Turn:
             entry.checkpoints.append(outcome.checkpoint)
         elif outcome.HasField("problem"):
             event.kind, event.text = Event.KIND_FAILED, outcome.problem.what
+            event.stopping = bool(before.stop)
             self.state = replace(self.state, failure=(self._now, outcome))
         elif outcome.HasField("init"):
             event.kind = Event.KIND_RESTORED if entry.checkpoints else Event.KIND_STARTED

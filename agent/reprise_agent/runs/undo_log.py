@@ -50,6 +50,18 @@ def listen(run: Run) -> float:
     return _POLL_UNLOGGED_SECONDS
 
 
+def note_failed_syncs(run: Run) -> None:
+    """Or the next restore would take what became of those files for another's doing."""
+    if inodes := {failed.inode for failed in run.journal.failed_syncs()}:
+        with contextlib.suppress(RepriseError, OSError):
+            stretches = _stretches(run)
+            for stretch in (
+                stretches.load(*key) for key in stretches.listed() if key[1] == run.part
+            ):
+                stretch.unsynced.extend(inodes.difference(stretch.unsynced))
+                stretches.save(stretch)
+
+
 def prune(run: Run) -> None:
     """The next time finds what is left. Once its shim is gone, a pod's volumes are out of reach."""
     if run.shim.alive() or not run.entry.HasField("container"):

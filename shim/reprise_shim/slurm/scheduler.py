@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 
 from reprise_core.settings import Settings
 from reprise_proto.errors import RepriseError
-from reprise_shim.scheduler import Allocation, Ranks
-from reprise_shim.slurm import herald, placement, queue
+from reprise_shim.scheduler import Allocation, AskedSignal, Ranks
+from reprise_shim.slurm import asked_signal, herald, placement, queue
 from reprise_shim.slurm.commands import Commands
 from reprise_shim.slurm.marker import Marker
 from reprise_shim.slurm.policy import Policy
@@ -56,6 +56,15 @@ class Slurm:
     @property
     def policy(self) -> Policy:
         return self._known().policy
+
+    @property
+    def asked_signal(self) -> AskedSignal | None:
+        job, _, asked = self._environment.get(asked_signal.VARIABLE, "").partition(" ")
+        # The jobs that this one submits, and its own steps, inherit the variable.
+        return asked_signal.parse(asked) if job == self._job_id and not self._in_step else None
+
+    def steps_within(self, init: int) -> list[int]:
+        return asked_signal.sruns_below(init)
 
     def settle(self, settings: Settings) -> Settings:
         return settings

@@ -20,7 +20,7 @@ from reprise_proto.errors import Cause, RepriseError, shell_status
 from reprise_shim import job_env
 from reprise_shim.relay import write_all
 from reprise_shim.reporter import Reporter
-from reprise_shim.slurm import flags, submit_checks
+from reprise_shim.slurm import asked_signal, flags, submit_checks
 from reprise_shim.slurm.script import Script
 from reprise_shim.slurm.words import Option, last_value
 
@@ -55,16 +55,17 @@ def submit(words: Sequence[str]) -> int:
         )
     theirs = [option for option in theirs if not option.is_("", "wrap", 2)]
     given, say = [*script.directives("#SBATCH", flags.SBATCH), *theirs], Reporter(settings.as_json)
-    added, output = [], "as-is"
+    added, output, withheld = [], "as-is", ""
     if not settings.notify:
         added.append(f"--nodes={submit_checks.node_count(script, given)}")
-        added += submit_checks.keep_from_requeueing(script, given, say)
+        withheld, instead = submit_checks.withhold_signal(script, given, say)
+        added += instead
     submit_checks.check_store(settings)
     if not (os.environ.get("SBATCH_OPEN_MODE") or last_value(given, "", "open-mode", 2)):
         # Slurm would empty the output at every restart, even at one of a job that has finished.
         added, output = [*added, "--open-mode=append"], EMPTY_OUTPUT
     in_job = [*flags.for_job(own, settings), "--", output, script.path or script.name, *rest[1:]]
-    status, complaints = _sbatch([*_words(theirs), *added], _wrapper(script, in_job))
+    status, complaints = _sbatch([*_words(theirs), *added], _wrapper(script, in_job, withheld))
     if status and not settings.notify and _TOO_BIG.search(complaints):
         say(
             f"the job was submitted with {added[0]}, since a checkpoint needs a fixed number.\n"
@@ -73,7 +74,7 @@ def submit(words: Sequence[str]) -> int:
     return status
 
 
-def _wrapper(script: Script, words: Sequence[str]) -> bytes:
+def _wrapper(script: Script, words: Sequence[str], withheld: str) -> bytes:
     """With --export=NONE the job has neither Reprise's variables nor the user's PATH."""
     name = re.sub(r"[\\\"'# ]", r"\\\g<0>", re.sub(r"\s", " ", script.name))
     here = Path(sys.argv[0]).absolute().with_name("reprise")
@@ -84,6 +85,7 @@ def _wrapper(script: Script, words: Sequence[str]) -> bytes:
             for variable, value in job_env.job_variables().items()
             if re.fullmatch(r"REPRISE_\w+", variable, re.ASCII)
         ),
+        f'export {asked_signal.VARIABLE}="$SLURM_JOB_ID "{shlex.quote(withheld)}',
         f'_reprise={shlex.quote(str(here))}; [ -x "$_reprise" ] || _reprise=reprise',
         f"export _REPRISE_JOB_PATH=$PATH PATH=$PATH:{shlex.quote(slurms)}",
         f'exec "$_reprise" sbatch {IN_JOB} "$0" {shlex.join(words)}',

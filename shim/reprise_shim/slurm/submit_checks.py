@@ -13,6 +13,7 @@ from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import JobName, StatusRequest
 from reprise_shim import job_requests
 from reprise_shim.reporter import Reporter
+from reprise_shim.slurm import asked_signal
 from reprise_shim.slurm.script import Script
 from reprise_shim.slurm.words import Option, last_value
 
@@ -20,7 +21,6 @@ USE_NOTIFY = (
     "If the program saves its own state on a signal, name that one: reprise sbatch --notify USR1"
 )
 _PBS_NODES = re.compile(rb"^#PBS\b[^#\n]*\b(?:nodes|select)=([0-9]{1,9})", re.M)
-_BATCH_SIGNAL = re.compile(r"(R?BR?:)(\w+)(@\d+)?", re.I)
 
 
 def check_store(settings: Settings) -> None:
@@ -62,22 +62,27 @@ def node_count(script: Script, options: Sequence[Option]) -> int:
     return max(_number(options, "N", "nodes") or pbs, implied, 1)
 
 
-def keep_from_requeueing(script: Script, options: Sequence[Option], say: Reporter) -> list[str]:
-    """Such a script expects to start over. It would be continued, and exit as if it were done.
+def withhold_signal(
+    script: Script, options: Sequence[Option], say: Reporter
+) -> tuple[str, list[str]]:
+    """The --signal that Slurm will not deliver, and options for `sbatch`.
 
-    Returns options for `sbatch`, which has none that takes a --signal back.
+    A script that requeues itself expects to start over. It would be continued, and exit as if it
+    were done. `sbatch` has no option that takes a --signal back.
     """
-    if not script.requeues_itself:
-        return []
+    text = last_value(options, "", "signal", 3) or os.environ.get("SBATCH_SIGNAL", "")
+    asked = asked_signal.parse(text)
     what = "the script has `scontrol requeue`, and a requeue will not start it over."
-    if warning := _BATCH_SIGNAL.fullmatch(last_value(options, "", "signal", 3)):
+    if script.requeues_itself and asked and not asked.to_steps:
+        flags, _, rest = text.partition(":")
         say(
-            f"{what}\nSo it is not sent its --signal: Reprise saves and requeues it instead. "
-            f"To keep the script's own way, submit it with --notify {warning[2]}."
+            f"{what}\nSo it is sent its --signal only if Reprise cannot save and requeue it. "
+            f"To keep the script's own way, submit it with --notify {rest.partition('@')[0]}."
         )
-        return [f"--signal={warning[1]}CONT{warning[3] or ''}"]
-    say(f"{what}\n{USE_NOTIFY}")
-    return []
+        return text, [f"--signal={flags}:CONT@{asked.seconds_before_end}"]
+    if script.requeues_itself:
+        say(f"{what}\n{USE_NOTIFY}")
+    return (text if asked and asked.to_steps else ""), []
 
 
 def _number(options: Sequence[Option], short: str, long: str) -> int:

@@ -34,7 +34,9 @@ def main():
     parser.add_argument("--nccl", choices=["memory", "socket"], help="a communicator's trace")
     parser.add_argument("--hidden", action="store_true", help="the monitor's cuInit fails")
     parser.add_argument("--thread", choices=["maps", "heap", "clock", "sleep"], help="in each rank")
+    parser.add_argument("--ballast", type=int, default=0, help="megabytes of host memory")
     options = parser.parse_args()
+    options.ballast = os.urandom(options.ballast << 20)
 
     parts = [start(f"rank{n}", rank, options, n) for n in range(options.ranks)]
     parts += [start("monitor", monitor, options)] if options.monitor else []

@@ -1,5 +1,6 @@
 """Giving a mount namespace GPUs, and making them misbehave."""
 
+import contextlib
 import errno
 import fcntl
 import os
@@ -25,7 +26,7 @@ _PRIVATE_DEV = """
 mount --make-rprivate /
 mount -t tmpfs -o mode=755 standin "$1"
 cd /dev
-cp -a null zero full random urandom tty ptmx fd stdin stdout stderr "$1"
+cp -a null zero full random urandom tty ptmx fd stdin stdout stderr net "$1"
 for folder in pts shm; do mkdir "$1/$folder"; mount --bind $folder "$1/$folder"; done
 mount --no-mtab --move "$1" /dev
 """
@@ -96,6 +97,12 @@ class GpuNode:
         """Every lock, checkpoint, restore, unlock and state query so far, in order of ending."""
         rows = map(str.split, self._calls.read_text().splitlines())
         return [Call(name, process, int(result)) for name, process, result in rows]
+
+
+@contextlib.contextmanager
+def with_gpus(hosts):
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(contextlib.closing(GpuNode(host.pid))) for host in hosts]
 
 
 def _loop_device(size: int) -> int:

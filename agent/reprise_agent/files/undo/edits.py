@@ -110,18 +110,18 @@ class Edits(contextlib.AbstractContextManager["Edits"]):
     def _others_changed(
         self, inode: Inode, path: bytes, first: Record, history: list[Record]
     ) -> bool:
-        evidence = self._evidence
+        evidence, unsynced = self._evidence, first.inode in first.log.unsynced
         if self._was_mapped(path, history) or any(
             record.log is not first.log for record in history
         ):
             return evidence.is_after_job(inode)  # No one log knows how the job left it.
-        if any(record.kind == Kind.OTHERS for record in history):
+        if any(record.kind == Kind.OTHERS for record in history) and not unsynced:
             return True
         states = (Kind.TOUCHED, Kind.SETTLED, Kind.CHANGING, Kind.APPENDED)
         last = next(record for record in reversed(history) if record.kind in states)
         if not (inode.path or inode.is_past):
             return False
-        if last.kind in (Kind.CHANGING, Kind.APPENDED):
+        if last.kind in (Kind.CHANGING, Kind.APPENDED) or unsynced:
             return evidence.is_after_job(inode)
         if (inode.contents.size, inode.mtime) == (last.size, last.mtime):
             return False

@@ -5,7 +5,7 @@ import hashlib
 import hmac
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 
 from reprise_agent.files.view import View, blocks
@@ -57,6 +57,8 @@ class Log:
     """Its node died while some records followed their changes."""
     left_behind: bool = False
     """At an earlier visit to this node. The image has the job's own scratch, whatever it says."""
+    unsynced: Container[int] = ()
+    """Inodes that the job's own writes may have changed after the recorder last saw them."""
     records: list["Record"] = field(default_factory=list)
 
     @property

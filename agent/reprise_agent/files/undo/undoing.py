@@ -160,6 +160,7 @@ class Undoing:
         troubles = [f"{stretch.gap}."] if stretch.gap else []
         for folder, path in zip(stretch.folders, self.stretches.folders(stretch), strict=True):
             log = Log(os.path.join(path, stretch.log.encode()), stretch.sequence, stretch.part)
+            log.unsynced = stretch.unsynced
             try:
                 if log.path not in taken:
                     read_log(self.view, log, self.stretches.key(log.path))
