@@ -43,12 +43,16 @@ ROOTED(ncclScatter)
 REDUCING(ncclAllReduce)
 REDUCING(ncclReduceScatter)
 STREAMED(ncclReduce, COLLECTIVES, (BUFFERS, ncclRedOp_t op, int root), (from, to, size, type, op, root))
-STREAMED(ncclBcast, COLLECTIVES, (void *buffer, size_t size, ncclDataType_t type, int root),
-         (buffer, size, type, root))
 STREAMED(ncclSend, SENDS_TO(peer), (const void *from, size_t size, ncclDataType_t type, int peer),
          (from, size, type, peer))
 STREAMED(ncclRecv, RECEIVES_FROM(peer), (void *to, size_t size, ncclDataType_t type, int peer),
          (to, size, type, peer))
+
+/* NCCL's own would make this call through the gate, and be counted twice. */
+EXPORT ncclResult_t ncclBcast(void *buffer, size_t size, ncclDataType_t type, int root,
+                              ncclComm_t comm, cudaStream_t stream) {
+    return ncclBroadcast(buffer, buffer, size, type, root, comm, stream);
+}
 
 EXPORT ncclResult_t ncclGroupStart(void) {
     enter(COUNTED);

@@ -8,7 +8,7 @@ int live_count;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static bool any_pending;
-static __thread __attribute__((tls_model("initial-exec"))) bool creates;
+static __thread __attribute__((tls_model("initial-exec"))) bool creates, settles;
 
 #define EACH_LIVE(each)                                                                            \
     for (struct live *each = live; each < live + LOAD(live_count); each++)                         \
@@ -125,15 +125,18 @@ static bool has_settled(struct live *each) {
     return true;
 }
 
-/* Notes the end of what NCCL went on with after its call had returned. */
+/* Notes the end of what NCCL went on with after its call had returned. NCCL's own calls of
+ * ncclCommGetAsyncError come through the gate too, and so back here. */
 void settle(void) {
-    if (!LOAD(any_pending))
+    if (!LOAD(any_pending) || settles)
         return;
     pthread_mutex_lock(&mutex);
+    settles = true;
     bool left = false;
     EACH_LIVE(each)
         left |= each->record->pending && !has_settled(each);
     STORE(any_pending, left);
+    settles = false;
     pthread_mutex_unlock(&mutex);
 }
 

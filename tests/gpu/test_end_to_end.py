@@ -217,8 +217,8 @@ def test_the_freeze_for_the_copy_ends_no_sleep(desks, nodes, standin):
 @pytest.mark.slow
 def test_the_jobs_clock_does_not_count_the_dump(desks, nodes, standin):
     job = Training(desks[0], standin, "--thread=clock", "--ballast=400")
-    job.allow(1)
-    running = job.reach(desks[0].start(job.command, "--max-bandwidth=20M"), 1)
+    env = {"CUDA_VISIBLE_DEVICES": "0"}
+    running = job.reach(desks[0].start(job.command, "--max-bandwidth=20M", env=env), 1)
     dump = desks[0].checkpoint("--stop")["phases"]["dump"]
     running.expect(85)
     job.run(desks[0], 6).expect(0)

@@ -226,7 +226,9 @@ EXPORT ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 }
 
 EXPORT ncclResult_t ncclCommCount(ncclComm_t comm, int *size) {
-    return *size = comm->size, ncclSuccess;
+    ncclResult_t state; /* As the real one, it asks itself through the loader. */
+    ncclCommGetAsyncError(comm, &state);
+    return *size = comm->size, state;
 }
 
 EXPORT ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank) {
