@@ -101,4 +101,4 @@ def _reason(row: dict[str, Any]) -> Iterator[str]:
         yield "It looks interactive, and such sessions often just run out."
     if (row["usual_nodes"] or 0) > 1:
         yield f"It spans {row['usual_nodes']:,} nodes."
-        yield "Reprise can freeze that over TCP, but not over InfiniBand or NCCL."
+        yield "Reprise can freeze that over TCP, NCCL included, but not over InfiniBand."
