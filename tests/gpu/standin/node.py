@@ -45,7 +45,7 @@ class GpuNode:
     def __init__(self, pid: int, count: int = 2) -> None:
         assert not os.path.samefile(f"/proc/{pid}/ns/mnt", "/proc/self/ns/mnt")
         self.enter = ["nsenter", f"--target={pid}", "--mount", "--net"]
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:  # A host may have its own /tmp.
             subprocess.run([*self.enter, "sh", "-ec", _PRIVATE_DEV, "sh", folder], check=True)
         self._dev = Path(f"/proc/{pid}/root/dev")
         self._faults = self._dev / "standin/faults"
