@@ -12,7 +12,9 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 NATIVE = "agent/reprise_agent/linux/reprise-native"
 PLUGINS = [f"agent/reprise_agent/criu/plugins/{name}.so" for name in ("leftovers", "waits")]
-LOADED_INTO_CRIU = [f"agent/reprise_agent/criu/{name}.so" for name in ("confinement", "preload")]
+LOADED_INTO_CRIU = [
+    f"agent/reprise_agent/criu/{name}.so" for name in ("confinement", "detach", "preload")
+]
 # The undo log knows the system calls, and the C library's machine code, of this architecture alone.
 UNDO_LOG = platform.machine() == "x86_64"
 UNDO_LIBRARY = "core/reprise_core/linux/undo.so"

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 /* Both are read by reprise_shim/job_env.py. */
@@ -16,7 +17,8 @@
 #define IGNORED "_REPRISE_IGNORED_SIGNALS"
 
 static bool steers_us(const char *variable) {
-    static const char *const prefixes[] = {"PYTHON", "LD_", "GRPC_", "PROTOCOL_BUFFERS", "OPENSSL_"};
+    static const char *const prefixes[] = {
+        "PYTHON", "LD_", "GRPC_", "PROTOCOL_BUFFERS", "OPENSSL_", "MALLOC_ARENA_MAX="};
     for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++)
         if (strncmp(variable, prefixes[i], strlen(prefixes[i])) == 0)
             return true;
@@ -54,6 +56,21 @@ static char *ignored_signals(void) {
     return text;
 }
 
+/* Without the room, gRPC hangs or a library fails to load, and neither says why. */
+static bool address_space_is_limited(void) {
+    enum { LEAST_KIB = 1500000 };
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_AS, &limit) < 0 || limit.rlim_cur == RLIM_INFINITY)
+        return false;
+    if (limit.rlim_cur / 1024 < LEAST_KIB) {
+        dprintf(2, "reprise: `ulimit -v` is %llu, and Reprise needs %d kB of address space.\n"
+                   "  Raise it, or limit only the job: reprise run -- bash -c 'ulimit -v N; CMD'\n",
+                limit.rlim_cur / 1024, LEAST_KIB);
+        exit(EXIT_REFUSED);
+    }
+    return true;
+}
+
 int launcher_main(char **argv) {
     for (int fd = 0; fd < 3; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
@@ -66,12 +83,14 @@ int launcher_main(char **argv) {
     size_t count = 0;
     while (environ[count])
         count++;
-    char **variables = calloc(count + 3, sizeof *variables);
+    char **variables = calloc(count + 4, sizeof *variables);
     if (!variables)
         die("cannot start");
     for (size_t i = 0; i < count; i++)
         variables[i] = steers_us(environ[i]) ? joined(STASH, environ[i]) : environ[i];
     variables[count++] = ignored_signals();
+    if (address_space_is_limited()) /* Each thread would reserve 64 MiB. */
+        variables[count++] = "MALLOC_ARENA_MAX=2";
     const char *libraries = getenv("REPRISE_LD_LIBRARY_PATH");
     if (libraries)
         variables[count++] = joined("LD_LIBRARY_PATH=", libraries);

@@ -25,10 +25,6 @@ class Job:
         return f"{self.part}/{self.name}"
 
     @property
-    def since_checkpoint(self) -> float:
-        return time.time() - max((each.created for each in self.run.checkpoints), default=0)
-
-    @property
     def began_ns(self) -> int:
         """Of this run, as Unix time."""
         return int(1e9 * (time.time() - (time.monotonic() - self.run.registered)))

@@ -15,6 +15,7 @@ from reprise_cli import report
 from reprise_cli.options import Text, flag
 from reprise_core.settings import Settings, load_settings
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.text import shown
 
 if TYPE_CHECKING:
     from reprise_advisor.pages.document import Document, Table
@@ -62,7 +63,7 @@ def plain_errors() -> Iterator[None]:
             "Install Reprise with the extra `screen` or `all`: pip install '.[screen]'",
         ) from None
     except RepriseError as error:
-        what = "\n".join(map(report.shown, error.what.split("\n")))
+        what = "\n".join(map(shown, error.what.split("\n")))
         raise RepriseError(what, error.cure, error.cause) from None
 
 
@@ -77,7 +78,7 @@ def present(settings: Settings, result: dict[str, Any], document: "Document") ->
         _print(document)
     sys.stdout.flush()
     for note in document.notes:
-        print(f"reprise: {report.shown(note)}", file=sys.stderr)
+        print(f"reprise: {shown(note)}", file=sys.stderr)
 
 
 def _rounded(value: Any) -> Any:
@@ -114,7 +115,7 @@ def _print(document: "Document") -> None:
 def _paragraph(text: str, bullet: str = "") -> None:
     width = min(100, shutil.get_terminal_size().columns)
     indents = {"initial_indent": bullet, "subsequent_indent": " " * len(bullet)}
-    print(textwrap.fill(report.shown(text), width, break_on_hyphens=False, **indents))  # type: ignore[arg-type]
+    print(textwrap.fill(shown(text), width, break_on_hyphens=False, **indents))  # type: ignore[arg-type]
 
 
 def _table(table: "Table") -> None:
@@ -122,7 +123,7 @@ def _table(table: "Table") -> None:
     from rich.cells import cell_len
 
     rows = [[heading.lstrip(">").upper() for heading in table.headings]]
-    rows += [[report.shown(str(getattr(c, "text", c))) for c in row] for row in table.rows]
+    rows += [[shown(str(getattr(c, "text", c))) for c in row] for row in table.rows]
     below = [row.pop() if table.ends_in_prose else "" for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     for row, prose in zip(rows, ["", *below[1:]], strict=True):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from reprise_proto.text import shown
 from reprise_proto.units import format_duration
 
 if TYPE_CHECKING:
@@ -26,11 +27,6 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     cells = [list(map(shown, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-
-
-def shown(text: str) -> str:
-    """Users' text must not steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def indented(text: str) -> str:

@@ -13,6 +13,7 @@ import typer
 from reprise_cli import options, report
 from reprise_core.settings import load_settings
 from reprise_proto.errors import RepriseError
+from reprise_proto.text import shown
 from reprise_proto.units import format_size
 
 
@@ -34,9 +35,7 @@ def undone(
         for folder in filter(Path.is_dir, folders) if remove else ():
             _remove(folder)
     except OSError as error:
-        raise RepriseError(
-            f"cannot use {report.shown(str(error.filename))}: {error.strerror}."
-        ) from None
+        raise RepriseError(f"cannot use {shown(str(error.filename))}: {error.strerror}.") from None
     total = (
         f"{len(files)} file{'s' * (len(files) != 1)}, {format_size(sum(f['bytes'] for f in files))}"
     )

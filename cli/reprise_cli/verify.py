@@ -4,6 +4,7 @@ import typer
 
 from reprise_cli import options, report
 from reprise_core.settings import load_settings
+from reprise_proto.text import shown
 from reprise_proto.units import format_size
 
 
@@ -36,9 +37,9 @@ def verify(
         )
     else:
         for problem in found.problems:
-            print(report.shown(problem.what))
+            print(shown(problem.what))
         for verdict in found.checkpoints:
-            said = report.shown(verdict.problem.what) or f"whole ({format_size(verdict.bytes)})."
+            said = shown(verdict.problem.what) or f"whole ({format_size(verdict.bytes)})."
             print(f"Checkpoint {verdict.sequence}: {said}")
         if not found.checkpoints:
             print(f'"{job.name}" has no checkpoints.')

@@ -10,11 +10,11 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from reprise_cli import report
 from reprise_cli.listing import Listing
 from reprise_core.settings import Settings
 from reprise_proto import summaries
 from reprise_proto.errors import RepriseError
+from reprise_proto.text import shown
 from reprise_shim.connection import Connection
 from reprise_shim.reporter import Reporter
 
@@ -58,7 +58,7 @@ def _redraw(looks: Iterator[Listing | RepriseError], console: Console) -> None:
             if isinstance(look, Listing):
                 lines, trouble = look.lines(), []
             else:
-                trouble = [f"Out of date: {report.shown(look.what)}"]
+                trouble = [f"Out of date: {shown(look.what)}"]
             text = Text("\n".join([*trouble, *lines]), no_wrap=True, overflow="ellipsis")
             live.update(text, refresh=True)
 

@@ -96,8 +96,8 @@ class Settings(
         return (self.site or SITE_FILE).with_name("authority")
 
 
-# "json" would shadow a method of the model, and "from" is a keyword.
-_RENAMED = {"as_json": "json", "source": "from"}
+# "json" would shadow a method of the model, and the others are keywords.
+_RENAMED = {"as_json": "json", "source": "from", "resume": "continue"}
 _KEYS = {field: _RENAMED.get(field, field) for field in Settings.model_fields if field != "site"}
 _FIELDS = {key: field for field, key in _KEYS.items()}
 _MARKS = {field: info.metadata for field, info in Settings.model_fields.items()}

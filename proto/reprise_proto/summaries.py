@@ -4,11 +4,13 @@ import datetime
 import os
 import re
 import shlex
+from collections.abc import Iterable
 
 from reprise_proto.units import format_duration, format_size
 from reprise_proto.v1.record_pb2 import CheckpointSummary, JobDescription
 
 _SCRIPT_COPY = re.compile(rb"/tmp/reprise-\d+/slurm-\w+/script/([^/]+)")
+_MOST_NAMED = 10
 _UNFROZEN_PHASES = ("flush", "commit")
 
 
@@ -25,6 +27,18 @@ def as_typed(job: JobDescription) -> str:
         if found := _SCRIPT_COPY.fullmatch(word):
             return shlex.join(map(os.fsdecode, [found[1], *words[place + 1 :]]))
     return shlex.join(map(os.fsdecode, words))
+
+
+def script_folder_of(job: JobDescription) -> str | None:
+    """The name of the folder that holds that copy."""
+    found = next(filter(None, map(_SCRIPT_COPY.fullmatch, job.command)), None)
+    return os.fsdecode(found[0].split(b"/")[3]) if found else None
+
+
+def in_a_line(names: Iterable[str]) -> str:
+    ordered = sorted(names)
+    rest = len(ordered[_MOST_NAMED:])
+    return ", ".join(ordered[:_MOST_NAMED]) + (f" and {rest} more" if rest else "")
 
 
 def whereabouts(job: JobDescription, node: str) -> str:

@@ -14,7 +14,8 @@ def job_environment() -> dict[bytes, bytes]:
     entries = (e.partition(b"=") for e in Path("/proc/self/environ").read_bytes().split(b"\0"))
     given = {name: value for name, equals, value in entries if name and equals}
     if given.pop(_IGNORED.encode(), None) is not None:
-        given.pop(b"LD_LIBRARY_PATH", None)  # The launcher's. The caller's is in the stash.
+        for own in (b"LD_LIBRARY_PATH", b"MALLOC_ARENA_MAX"):  # The caller's are in the stash.
+            given.pop(own, None)
     given |= {name: value for name, value in os.environb.items() if name.startswith(_STASH)}
     stashed = {n.removeprefix(_STASH): v for n, v in given.items() if n.startswith(_STASH)}
     return {name: value for name, value in given.items() if not name.startswith(_STASH)} | stashed

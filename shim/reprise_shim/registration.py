@@ -4,11 +4,14 @@ import os
 from collections.abc import Sequence
 
 from reprise_core.settings import Settings
-from reprise_proto.errors import RepriseError
+from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1 import agent_pb2 as api
 from reprise_proto.v1.record_pb2 import JobDescription
 from reprise_shim import job_env
+from reprise_shim.connection import Connection
 from reprise_shim.naming import default_name
+from reprise_shim.origin import origin_of, pass_of
+from reprise_shim.reporter import Reporter
 from reprise_shim.scheduler import Allocation, Scheduler
 
 
@@ -23,6 +26,10 @@ def request_for(
         raise RepriseError(
             "the parts of a job find each other by its name.", "Give all one --name."
         )
+    if settings.fresh and settings.resume:
+        what = "--fresh and --continue contradict each other."
+        raise RepriseError(what, "Give one of them.", Cause.INVALID_ARGUMENT)
+    by_person = allocation is None or allocation.by_person
     name = settings.name or default_name(
         command or [f"from-{settings.source}"], directory, allocation
     )
@@ -41,9 +48,28 @@ def request_for(
         storage=settings.storage_policy(),
         process=settings.process_policy(),
         fresh=settings.fresh,
+        resume=settings.resume,
+        origin=origin_of(command, job_env.job_variables()) if by_person else None,
         requeued=scheduler.requeued(name),
         devices=job_env.allocated_devices(),
         portable=settings.portable,
         source=settings.source or "",
         group=settings.membership(scheduler.node_name),
     )
+
+
+def identify(
+    agent: Connection,
+    request: api.RegisterRequest,
+    settings: Settings,
+    scheduler: Scheduler,
+    say: Reporter,
+) -> None:
+    """Gives a run in a batch script the name of its own job."""
+    seen = pass_of(request, job_env.job_variables(), named=bool(settings.name))
+    question = api.IdentifyRequest(store=request.job.store, seen=seen, resume=request.resume)
+    told = agent.call(agent.stub.Identify, question)
+    if told.notice:
+        say(told.notice)
+    request.job.name, request.overtaken = told.name, told.overtaken
+    request.requeued = scheduler.requeued(told.name)

@@ -21,9 +21,9 @@ class OutputRelay:
         self._source = source
         self.target = target
         self.write: Callable[[int, bytes], int] = os.write
+        self.transcribe: Callable[[bytes], None] = lambda data: None
         self._say = say
-        # A checkpoint takes an empty pipe to mean that the file has all the job's output.
-        self._take_after_writing = _is(stat.S_ISREG, target) and _is(stat.S_ISFIFO, source)
+        self._to_file, self._from_pipe = _is(stat.S_ISREG, target), _is(stat.S_ISFIFO, source)
         self._job_ended_at: float | None = None
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -59,15 +59,18 @@ class OutputRelay:
     def _move(self) -> bool:
         from reprise_core.linux import syscalls  # Reporter imports this module on any OS.
 
-        if self._take_after_writing:
-            data = syscalls.peek(self._source)
-            write_all(self.target, data, self.write)
-            return bool(data and os.read(self._source, len(data)))
         try:
-            data = os.read(self._source, _BLOCK)
+            data = syscalls.peek(self._source) if self._from_pipe else os.read(self._source, _BLOCK)
         except OSError:  # How a terminal says that its other side is closed.
             return False
-        write_all(self.target, data, self.write)
+        # A checkpoint takes an empty pipe to mean that these two have all the job's output.
+        self.transcribe(data)
+        if self._to_file:
+            write_all(self.target, data, self.write)
+        if self._from_pipe and data:
+            os.read(self._source, len(data))
+        if not self._to_file:
+            write_all(self.target, data, self.write)
         return bool(data)
 
     def _hand_over(self, events: "select.poll") -> None:

@@ -35,6 +35,10 @@ class Requeue:
     _settled: bool = False
     _asking: threading.Lock = field(default_factory=threading.Lock)
 
+    @property
+    def has_run(self) -> bool:
+        return bool(self._working_since)
+
     def job_runs(self) -> None:
         self._working_since = time.monotonic()
 

@@ -12,16 +12,17 @@ from reprise_proto import summaries
 from reprise_proto.errors import EXIT_REFUSED, EXIT_STOPPED, Cause, RepriseError
 from reprise_proto.problems import from_problem
 from reprise_proto.v1 import agent_pb2 as api
-from reprise_shim import job_env, launch, limits
+from reprise_shim import job_env, launch, limits, transcripts
 from reprise_shim.connection import connected
 from reprise_shim.deadline_watch import Terms
 from reprise_shim.detect import detect
-from reprise_shim.registration import request_for
+from reprise_shim.registration import identify, request_for
 from reprise_shim.reporter import Reporter
 from reprise_shim.requeue import Requeue
 from reprise_shim.scheduler import Scheduler
 from reprise_shim.session import Session, ShimContext
 from reprise_shim.signals import Signals
+from reprise_shim.stand_in import Exit
 from reprise_shim.streams import Streams
 
 _MOST_WRECKS = 3
@@ -40,12 +41,16 @@ def run(
     request = request_for(settings, command, scheduler, allocation)
     _prepare(settings, scheduler, say)
     with connected(settings, say) as agent:
-        context = ShimContext(agent, scheduler, Signals(), say)
+        script = allocation.script if allocation else None
+        if script and not settings.part:
+            identify(agent, request, settings, scheduler, say)
+        context = ShimContext(agent, scheduler, Signals(), say, transcripts.begin(script))
         requeue = Requeue(context, request, allocation, began, settings.time_limit)
         request.can_move = requeue.can_move
         for wrecks in range(1, _MOST_WRECKS + 1):
             scheduled, elapsed = allocation is not None, time.monotonic() - began
             request.pacing.CopyFrom(settings.pacing_policy(scheduled=scheduled, elapsed=elapsed))
+            request.process.transcripts.extend(each.described() for each in context.transcripts)
             status, end = _run_once(context, request, settings, requeue)
             if end.ending != api.ReleaseResponse.ENDING_WRECKED:
                 break
@@ -85,6 +90,8 @@ def _run_once(
         registered = time.monotonic()
         told = session.register()
         if told.plan == api.RegisterResponse.PLAN_FINISHED:
+            for transcript in context.transcripts:
+                transcript.print()
             return told.exit_status, api.ReleaseResponse()
         if told.plan == api.RegisterResponse.PLAN_ELSEWHERE:
             requeue.leave_drained(from_problem(told.refusal))
@@ -98,9 +105,9 @@ def _run_once(
             session.release(None)
             return EXIT_STOPPED, api.ReleaseResponse()
         with contextlib.closing(
-            Streams(told.channels if continues else None, context.say)
+            Streams(told.channels if continues else None, context.transcripts, context.say)
         ) as streams:
-            _begin(session, streams, told, settings)
+            _begin(session, streams, told, settings, again=requeue.has_run)
             requeue.job_runs()
             terms = _terms(settings, told, time.monotonic() - registered)
             left = session.stand_in(streams, terms, requeue.after_stop)
@@ -112,15 +119,17 @@ def _run_once(
     if session.warned:
         requeue.after_stop()
         return EXIT_STOPPED, end
+    if left.evicted and end.ending == api.ReleaseResponse.ENDING_OWN:
+        return _leave_evicted(left, end, requeue, context.say), end
     return left.status, end
 
 
 def _begin(
-    session: Session, streams: Streams, told: api.RegisterResponse, settings: Settings
+    session: Session, streams: Streams, told: api.RegisterResponse, settings: Settings, again: bool
 ) -> None:
     try:
         if told.plan == api.RegisterResponse.PLAN_CONTINUE:
-            session.restore(streams)
+            session.restore(streams, again)
         elif settings.notify:  # It is never dumped, so it need give up nothing.
             session.start(streams, [])
         else:
@@ -149,7 +158,20 @@ def _survive_wreck(
         cure = f"That was the {_MOST_WRECKS}rd time. Its checkpoints are kept; try another node."
         raise RepriseError(what, cure, Cause.ABORTED)
     say(f"{what}\nGoing back to its last checkpoint.")
-    request.fresh = False
+    request.fresh, request.resume = False, True
+
+
+def _leave_evicted(left: Exit, end: api.ReleaseResponse, requeue: Requeue, say: Reporter) -> int:
+    """The job had the SIGTERM itself. Whatever follows it must not take that for its end."""
+    kept = f"checkpoint {end.checkpoint.sequence} is kept" if end.HasField("checkpoint") else ""
+    say(
+        f'"{requeue.request.job.name}" exited with {left.status} after a SIGTERM, which counts as '
+        f"an interruption; {kept or 'it has no checkpoint'}.",
+        "interrupted",
+    )
+    if end.checkpoint.sequence > requeue.scheduling.began_from:  # Or it would never get further.
+        requeue.after_stop()
+    return left.status or 128 + signal.SIGTERM
 
 
 def _leave_abandoned(end: api.ReleaseResponse, requeue: Requeue, say: Reporter) -> int:

@@ -9,6 +9,14 @@ from reprise_proto.errors import RepriseError
 
 
 @dataclass(frozen=True)
+class Script:
+    """One that a requeue runs again from its first line."""
+
+    pipes_are_appended: bool
+    """The scheduler itself reads this run's pipes, and keeps what it had read before."""
+
+
+@dataclass(frozen=True)
 class Allocation:
     """One run of one replica of a scheduler's job."""
 
@@ -29,6 +37,12 @@ class Allocation:
     """Its whole length."""
 
     spans_nodes: bool
+
+    script: Script | None = None
+    """The one that has started this run, if any."""
+
+    by_person: bool = True
+    """Otherwise a controller has made it from a template."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +110,9 @@ class Scheduler(Protocol):
     def cancelled(self) -> bool:
         """Whether a person has ended the job, so that SIGTERM means stop and not checkpoint."""
 
+    def is_ending(self) -> bool:
+        """Whether the scheduler has begun to end this allocation's processes."""
+
     def contended(self) -> bool:
         """Whether another job is waiting for what this one holds."""
 
@@ -143,6 +160,9 @@ class NoScheduler:
         return None
 
     def cancelled(self) -> bool:
+        return False
+
+    def is_ending(self) -> bool:
         return False
 
     def contended(self) -> bool:

@@ -5,8 +5,8 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from reprise_proto import summaries
@@ -24,6 +24,7 @@ from reprise_shim.signals import Signals
 from reprise_shim.stand_in import Exit, StandIn
 from reprise_shim.stop_strategy import CheckpointStop, NotifyStop, StopStrategy
 from reprise_shim.streams import Streams
+from reprise_shim.transcripts import Transcript
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class ShimContext:
     scheduler: Scheduler
     signals: Signals
     say: Reporter
+    transcripts: Sequence[Transcript] = ()
 
 
 class Session:
@@ -83,7 +85,8 @@ class Session:
             self._agent.call(self._agent.stub.Attach, attach)
         self._context.say("", "started", name=self._request.job.name)
 
-    def restore(self, streams: Streams) -> None:
+    def restore(self, streams: Streams, again: bool) -> None:
+        """`again` if the job has run under this shim before."""
         self._context.signals.catch_own()
         try:
             with self._events.restoring():
@@ -103,6 +106,8 @@ class Session:
         )
         if restored.input_path == os.readlink(b"/proc/self/fd/0"):
             os.lseek(0, restored.input_offset, os.SEEK_SET)  # It has been opened anew.
+        for transcript in self._context.transcripts:
+            transcript.resume(restored.transcribed, again=again)
         streams.record_outputs()
         streams.begin(restored.input_ended)
 
@@ -131,7 +136,7 @@ class Session:
         ).wait(self._init and self._init.child)
         # It may have saved and requeued itself.
         warned = isinstance(strategy, WarningStop) and strategy.warned
-        return Exit(left.status, left.interrupted or warned)
+        return replace(left, interrupted=left.interrupted or warned)
 
     def release(self, left: Exit | None) -> api.ReleaseResponse:
         self._over.set()

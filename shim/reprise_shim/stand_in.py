@@ -17,6 +17,7 @@ from reprise_shim.stop_strategy import StopStrategy
 from reprise_shim.streams import Streams
 
 _WAIT_STATUS = struct.Struct("i")
+_SIGNALLING_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,9 @@ class Exit:
 
     interrupted: bool
     """The job did not come to its own end."""
+
+    evicted: bool = False
+    """It ended after a SIGTERM, which it may have had too. Then even 0 is not its own end."""
 
 
 @dataclass
@@ -41,7 +45,6 @@ class StandIn:
 
     _interrupted: bool = False
     _evicted: bool = False
-    """It got the SIGTERM of an eviction, so even an exit with 0 is not its own end."""
     _stopping: threading.Thread | None = None
 
     def wait(self, child: int | None) -> Exit:
@@ -56,12 +59,23 @@ class StandIn:
         told = os.read(self.streams.status, _WAIT_STATUS.size)
         own = os.waitpid(child, 0)[1] if child else signal.SIGKILL
         code = os.waitstatus_to_exitcode(_WAIT_STATUS.unpack(told)[0] if told else own)
+        evicted = not self.notify and (self._evicted or self._signal_follows())
         self.signals.release_terminal()
         # A wrapper script passes on, as 128+N, the signal that killed its child.
         interrupted = code < 0 or code - 128 in INTERRUPTIONS or (self._interrupted and code > 0)
-        return Exit(shell_status(code), interrupted or self._evicted)
+        return Exit(shell_status(code), interrupted or evicted, evicted)
+
+    def _signal_follows(self) -> bool:
+        """Whoever signals every process may have come to the job first."""
+        select.select([self.signals.fd], [], [], _SIGNALLING_SECONDS)
+        if signal.SIGTERM in self.signals.take():
+            return True
+        with contextlib.suppress(RepriseError):
+            return self.scheduler.is_ending()
+        return False
 
     def _signalled(self, number: int) -> None:
+        self._evicted |= number == signal.SIGTERM
         if number in (signal.SIGTERM, self.notify):
             self.watch.look_now()
             if not (self._stopping and self._stopping.is_alive()):
@@ -73,6 +87,8 @@ class StandIn:
             self._pass_on(number)
         if number == signal.SIGTSTP:
             os.kill(os.getpid(), signal.SIGSTOP)
+        elif number == signal.SIGCONT:  # A suspension moves the deadline.
+            self.watch.look_now()
 
     def _announces_deadline(self, number: int) -> bool:
         """A site's warning would kill a job that was not written for it."""
@@ -89,7 +105,6 @@ class StandIn:
         if self.strategy.stop() or self.over.is_set():
             return
         if init := signal_targets.find_init(self.streams.status):
-            self._evicted = True
             own_signals.terminate(init, self.scheduler, self.over)
 
     def _pass_on(self, number: int) -> None:

@@ -6,6 +6,7 @@ CRIU allows: a relay would swallow input that the job never reads.
 """
 
 import contextlib
+import itertools
 import os
 import stat
 import termios
@@ -16,12 +17,18 @@ from reprise_proto.v1.process_pb2 import Channel
 from reprise_shim.recorded_output import is_appended_to, recorded_write
 from reprise_shim.relay import OutputRelay, relay_input
 from reprise_shim.signal_targets import find_init
+from reprise_shim.transcripts import Transcript
 
 _END_OF_INPUT = b"\x04\x04"  # The first may only end a line.
 
 
 class Streams:
-    def __init__(self, saved: Sequence[Channel] | None, say: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        saved: Sequence[Channel] | None,
+        transcripts: Sequence[Transcript],
+        say: Callable[[str], None],
+    ) -> None:
         """`saved` are a checkpoint's channels, or None for a job that is about to start."""
         self._say = say
         self._relays: list[OutputRelay] = []
@@ -35,6 +42,9 @@ class Streams:
             self._furnish_new()
         else:
             self._furnish_like(saved[:CONTROL_FD])
+        for relay, transcript in itertools.product(self._relays, transcripts):
+            if relay.target == transcript.fd:
+                relay.transcribe = transcript.add
 
     def named(self) -> dict[str, int]:
         """As the agent takes them for a restore."""

@@ -120,10 +120,11 @@ def test_messages_in_json(desk):
     assert stopped["checkpoint"]["logical_bytes"] > 2 << 20
 
 
-def test_a_name_that_is_continued_from_another_folder_says_where_it_runs(desk, new_desk):
+def test_a_name_that_is_run_in_another_folder_is_continued_only_if_asked(desk, new_desk):
     desk.start(stages(1)).wait_for("stage 0").evict()
     other = new_desk(desk.host)
     other.name = desk.name
     desk.write("go")
-    assert f"was started in {desk.folder}" in other.start(stages(1)).expect(0).said
+    assert f"Its folder is {desk.folder}" in other.start(stages(1)).expect(125).said
+    assert f"was started in {desk.folder}" in other.start(stages(1), "--continue").expect(0).said
     assert desk.show()["directory"] == str(desk.folder)

@@ -107,8 +107,8 @@ def test_a_script_that_was_edited_meanwhile_stays_edited_and_the_job_reads_the_o
     job = ["bash", "job.sh"]
     desk.start(job).wait_for("one").evict()
     desk.write("job.sh", "echo edited\n")
-    desk.start(job).wait_to_say("continuing").evict()
-    desk.finish(job)
+    desk.start(job, "--continue").wait_to_say("continuing").evict()
+    desk.finish(job, "--continue")
     assert (desk.read("out"), desk.read("job.sh")) == ("one\ntwo\n", "echo edited\n")
 
 
@@ -195,10 +195,33 @@ def test_a_system_library_is_updated(site, desk, when):
     assert (desk.read("out"), desk.read("starts")) == ("True\n", "x")
 
 
-def test_a_library_of_the_users_own_that_changed_is_named(desk):
+@pytest.mark.parametrize(
+    "change", ["rm -r env", "rm env/*; cp /bin/true env/lib.so; echo >env/data"]
+)
+def test_what_it_had_mapped_of_its_own_environment_travels(desk, elsewhere, change):
+    desk.shell(f"mkdir env; cp {LIBRARIES}/libbz2.so.1 env/lib.so; seq 500000 >env/data")
+    desk.shell("truncate -s 300M env/lib.so")
+    job = desk.script("""
+        import ctypes, mmap
+        version = ctypes.CDLL("env/lib.so").BZ2_bzlibVersion
+        version.restype = ctypes.c_char_p
+        data = mmap.mmap(os.open("env/data", os.O_RDONLY), 0, access=mmap.ACCESS_COPY)
+        pause(0)
+        pause(1)
+        print(version()[:2], data[-7:])
+    """)
+    stopped(desk, job)
+    desk.shell(change)
+    assert desk.show()["fits"] is True
+    elsewhere.reach(elsewhere.start(job), 1).evict()
+    desk.finish(job)
+    assert (desk.read("out"), desk.read("starts")) == ("b'1.' b'500000\\n'\n", "x")
+
+
+def test_a_library_that_was_excluded_and_has_changed_is_named(desk):
     desk.shell(f"cp {LIBRARIES}/libbz2.so.1 lib.so")
     job = desk.script("import ctypes; ctypes.CDLL('./lib.so'); pause(0)")
-    stopped(desk, job)
+    stopped(desk, job, "--exclude", "lib.so")
     desk.shell("mv lib.so old; echo other >lib.so")
     assert "lib.so had" in desk.start(job).expect(125).said
     assert desk.show()["fits"] is False

@@ -1,5 +1,8 @@
 """A job that is waiting when it is frozen does not notice."""
 
+import itertools
+import signal
+
 from testbed import wait_until
 from tests.desk import PATIENCE
 
@@ -35,17 +38,42 @@ def test_sleeps_and_polls_are_not_interrupted(desk, elsewhere):
     assert (desk.read("out"), desk.read("starts")) == ("{'naps': 0}\n", "x")
 
 
-def test_a_long_wait_is_interrupted_rather_than_begun_again(desk):
-    job = desk.script(
-        "import ctypes; print('waits', flush=True); ctypes.CDLL(None).poll(0, 0, 9**9)"
-    )
+def test_long_waits_end_neither_early_nor_never_under_frequent_checkpoints(desk):
+    desk.shell("cc -pthread waits.c -o waits")
+    desk.start(["./waits", "11"], "--every", "2s").expect(0)
+    assert desk.read("out") == "waiting\ndone\n"
+    assert desk.show()["checkpoints_taken"] > 1
+
+
+def test_nor_if_every_slice_is_shorter_than_they_are(desk, elsewhere):
+    desk.shell("cc -pthread waits.c -o waits")
+    places = itertools.cycle([desk, elsewhere])
+
+    def has_ended():
+        running = next(places).start(["./waits", "6"], "--time-limit", "6s")
+        assert running.wait() in (0, 85), running.said
+        return running.wait() == 0
+
+    wait_until(has_ended, PATIENCE, "the waits to end")
+    assert desk.read("out") == "waiting\ndone\n"
+    assert desk.show()["runs"] > 1
+
+
+def test_a_signal_still_ends_a_wait_that_was_begun_again(desk):
+    job = desk.script("""
+        import ctypes, signal
+        signal.signal(signal.SIGUSR1, lambda *_: None)
+        print("waits", flush=True)
+        print(ctypes.CDLL(None).poll(0, 0, 9**9))
+    """)
     running = desk.start(job).wait_for("waits")
-
-    def ended():
-        desk.reprise("checkpoint", desk.name, check=False)
-        return running.process.poll() == 0
-
-    wait_until(ended, PATIENCE, "the wait to end")
+    desk.checkpoint()
+    wait_until(
+        lambda: running.process.send_signal(signal.SIGUSR1) or running.process.poll() is not None,
+        PATIENCE,
+        "the wait to end",
+    )
+    assert desk.read("out") == "waits\n-1\n"
 
 
 def test_tail_follows_a_log_with_inotify(desk, elsewhere):

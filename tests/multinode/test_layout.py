@@ -2,6 +2,7 @@
 
 import pytest
 
+from reprise_agent.runs.membership import poll_seconds
 from reprise_proto.errors import RepriseError
 from reprise_shim.slurm import flags, hostlist
 from reprise_shim.slurm.layout import layouts
@@ -64,3 +65,16 @@ def test_impossible_layouts(line, complaint):
 def test_the_count_of_nodes_is_fixed_at_submission(header, count):
     script = Script("job.sh", "", f"#!/bin/sh\n{header}\n".encode())
     assert node_count(script, script.directives("#SBATCH", flags.SBATCH)) == count
+
+
+def test_many_nodes_are_written_as_ranges():
+    nodes = {f"gpu-node{n:03}" for n in range(900) if n != 7} | {"n9", "n10", "login", "r1n1"}
+    written = hostlist.ranged(nodes)
+    assert "gpu-node[000-006,008-899]" in written
+    assert sorted(hostlist.names(written)) == sorted(nodes)
+
+
+def test_parts_list_the_store_less_and_less_while_nothing_happens():
+    assert poll_seconds(2) == 0.25
+    assert poll_seconds(2, quiet=60) == 2.5
+    assert all(poll_seconds(parts, quiet=600) >= parts / 50 for parts in range(2, 1000))

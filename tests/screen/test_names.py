@@ -59,7 +59,9 @@ def test_names_stay_text(laptop):
         assert all(name in parsed.text for name in HOSTILE[:4])
         assert parsed.text.replace("\n", "").isprintable()
     rows = list(csv.DictReader(sheet.open(encoding="utf-8-sig")))
-    assert {row["example"].removeprefix("'") for row in rows} == set(HOSTILE)
+    escaped = {name if name.isprintable() else repr(name)[1:-1] for name in HOSTILE}
+    assert {row["example"].removeprefix("'") for row in rows} == escaped
+    assert all(cell.isprintable() for row in rows for cell in row.values())
     assert not any(cell.startswith(("=", "@", "+", "-")) for row in rows for cell in row.values())
     assert {each["application"] for each in tomllib.loads(plan.read_text())["candidates"]} == set(
         HOSTILE

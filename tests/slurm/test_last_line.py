@@ -107,13 +107,22 @@ def a_requeued_job_without_its_checkpoint_is_refused(cluster):
 
 
 @story
-def a_finished_job_that_is_restarted_exits_with_its_status(cluster):
+def a_finished_job_that_is_restarted_prints_its_output_and_exits(cluster):
+    job = submit(cluster, "reprise run -- sh -c 'printf x >>starts; echo result'")
+    job.ends(restarts=0)
+    job.control("requeue", job.id)
+    job.restarted().ends(restarts=1)
+    assert "already finished" in job.read("err")
+    assert (job.read("out"), job.read("starts")) == ("result\n", "x")
+
+
+@story
+def a_job_that_failed_without_a_checkpoint_gets_its_retry(cluster):
     job = submit(cluster, "reprise run -- sh -c 'printf x >>starts; exit 7'")
     job.ends("FAILED", 0)
     job.control("requeue", job.id)
     assert job.restarted().ends("FAILED", 1)["ExitCode"] == "7:0"
-    assert "already finished" in job.read("err")
-    assert job.read("starts") == "x"
+    assert job.read("starts") == "xx"
 
 
 test_story = story.test()

@@ -3,8 +3,8 @@
 import pytest
 
 from testbed import Cluster
-from tests.desk import REPRISE
-from tests.slurm.batch import STAGES, new_desk, own_partition, reprise_submit
+from tests.desk import PYTHON, REPRISE
+from tests.slurm.batch import STAGES, new_desk, own_partition, reprise_submit, submit
 
 pytestmark = [pytest.mark.slurm, pytest.mark.slow, pytest.mark.timeout(1800)]
 
@@ -30,6 +30,66 @@ def test_a_private_tmp_and_a_missing_agent():
         job.run_out_of_time()
         job.continued().finishes(restarts=1)
         assert job.read("note") == "kept\n"
+
+
+def test_a_site_that_signals_every_process():
+    with Cluster(REPRISE, slurm_conf="ProctrackType=proctrack/linuxproc") as cluster:
+        desk = new_desk(cluster)
+        desk.script("""
+            import signal
+            signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+            print("began")
+            pause(0)
+            print("result")
+        """)
+        job = reprise_submit(cluster, f"exec {PYTHON} job.py", desk=desk).wait_for("began")
+        after = submit(
+            cluster,
+            "cp out seen",
+            f"--dependency=afterok:{job.id}",
+            "--output=/dev/null",
+            "--error=/dev/null",
+            desk=desk,
+        )
+        desk.reprise("checkpoint", job.id)
+        job.control("requeue", job.id)
+        job.continued().desk.write("go")
+        after.ends()
+        assert (job.read("seen"), job.read("starts")) == ("began\nresult\n", "x")
+
+
+def test_a_submit_plugin_that_forbids_changes_is_named():
+    plugin = """
+        function slurm_job_submit() return slurm.SUCCESS end
+        function slurm_job_modify() return slurm.ERROR end
+    """
+    with Cluster(
+        REPRISE, slurm_conf="JobSubmitPlugins=lua", files={"job_submit.lua": plugin}
+    ) as cluster:
+        job = reprise_submit(cluster, STAGES)
+        assert job.ends("FAILED")["ExitCode"] == "125:0"
+        assert "job submit plugin" in job.read("err")
+
+
+def test_a_heterogeneous_job_is_warned_and_requeued():
+    script = f"""
+        #SBATCH --nodes=1
+        #SBATCH hetjob
+        #SBATCH --nodes=1
+        [ ! -e saved ] || exit 0
+        exec {PYTHON} job.py
+    """.replace("        ", "")
+    with Cluster(REPRISE) as cluster:
+        desk = new_desk(cluster)
+        desk.script("""
+            import signal
+            signal.signal(signal.SIGUSR1, lambda *_: (os.mknod("saved"), os._exit(0)))
+            pause(0)
+        """)
+        job = reprise_submit(cluster, script, "--notify=USR1", "--time-limit=10s", desk=desk)
+        shown = ["squeue", "-h", "--states=all", f"--jobs={job.id}+0", "-O", "State,RestartCnt"]
+        job.until(lambda: desk.run(shown).stdout.split() == ["COMPLETED", "1"], "its second run")
+        assert job.read("starts") == "x"
 
 
 TOPOLOGY = """#include "oplsaa.ff/forcefield.itp"

@@ -13,6 +13,8 @@ class Relay:
     def __init__(self, host, port):
         self.lose_next_reply = threading.Event()
         """The server acts on that request, and the client's connection is reset."""
+        self.replies = []
+        """For the next requests, which the server never sees. None stands for silence."""
         self._host, self._port = host, port
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
@@ -33,17 +35,31 @@ class Relay:
     def _connect(self, client):
         address = ("127.0.0.1", self._port)
         with client, contextlib.suppress(OSError), socket.create_connection(address) as server:
-            asking = threading.Thread(target=_copy, args=(client, server), daemon=True)
+            asking = threading.Thread(target=self._ask, args=(client, server), daemon=True)
             asking.start()
             _copy(server, client, self.lose_next_reply)
             asking.join()
 
+    def _ask(self, client, server):
+        with contextlib.suppress(OSError):
+            server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while (data := client.recv(1 << 18)) and not self.replies:
+                server.sendall(data)
+            if data and (reply := self.replies.pop(0)):
+                body = f"<Error><Code>{reply[1]}</Code></Error>"
+                head = f"HTTP/1.1 {reply[0]} No\r\nConnection: close\r\nContent-Length: {len(body)}"
+                client.sendall(f"{head}\r\n\r\n{body}".encode())
+            while data and client.recv(1 << 18):
+                pass
+        with contextlib.suppress(OSError):
+            server.shutdown(socket.SHUT_WR)
 
-def _copy(source, sink, lose=None):
+
+def _copy(source, sink, lose):
     with contextlib.suppress(OSError):
         sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         while data := source.recv(1 << 18):
-            if lose and lose.is_set():
+            if lose.is_set():
                 lose.clear()
                 sink.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                 return sink.shutdown(socket.SHUT_RD)

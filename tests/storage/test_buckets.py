@@ -135,6 +135,35 @@ def test_a_bucket_is_encrypted_unless_that_is_declined(tmp_path, bucket, encrypt
 
 @with_s3
 @pytest.mark.faults
+@pytest.mark.parametrize("reply", [None, (400, "RequestTimeout"), (503, "SlowDown")])
+def test_a_request_that_stalls_or_times_out_is_repeated(cloud, buckets, monkeypatch, reply):
+    monkeypatch.setattr(backend, "FIRST_TRY_SECONDS", 0.5)
+    relay, room = cloud.s3.relay, memoryview(bytearray(4))
+    store = opened(cloud.s3.enlist(buckets, relay.port), buckets)
+    for operation, result in (
+        (lambda: store.put("u/a", [b"data"]), None),
+        (lambda: store.create("u/b", b"x"), True),
+        (lambda: store.get("u/a", 0, room), 4),
+        (lambda: store.delete("u/b"), None),
+        (lambda: store.list("u/"), ["a"]),
+    ):
+        relay.replies[:] = [reply]
+        assert (operation(), relay.replies) == (result, [])
+    assert room == b"data"
+
+
+@with_s3
+@pytest.mark.faults
+def test_a_conflict_is_not_taken_for_a_winner(cloud, buckets):
+    store = opened(cloud.s3.enlist(buckets, cloud.s3.relay.port), buckets)
+    cloud.s3.relay.replies[:] = [(409, "ConditionalRequestConflict")]
+    assert store.create("u/a", b"x")
+    assert not cloud.s3.relay.replies
+    assert not store.create("u/a", b"y")
+
+
+@with_s3
+@pytest.mark.faults
 def test_a_server_that_restarts_in_mid_upload(cloud, tmp_path, bucket):
     def put(store, key, buffers):
         def interrupted():

@@ -130,7 +130,7 @@ def test_known_damage_is_not_shared(scene, harm):
 
 
 def test_turning_encryption_on_shares_no_plain_chunk_and_lasts(scene):
-    checkpoint(scene.claim(), pages=DATA[:100])
+    checkpoint(scene.claim(encrypt=False), pages=DATA[:100])
     checkpoint(scene.claim(encrypt=True), pages=DATA[:100])
     claim = scene.claim()
     checkpoint(claim, pages=DATA[:100], more=DATA[100:200])

@@ -7,6 +7,7 @@ import jinja2
 
 from reprise_advisor import unpacking
 from reprise_advisor.pages.document import Cell, Document
+from reprise_proto.text import shown
 
 
 def write_html(path: Path, document: Document) -> None:
@@ -25,7 +26,4 @@ def write_html(path: Path, document: Document) -> None:
 
 
 def _visible(value: object) -> object:
-    """A control character in a name could reverse the text around it."""
-    if type(value) is not str:
-        return value
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in value)
+    return shown(value) if type(value) is str else value

@@ -7,6 +7,7 @@ from typing import Any
 
 from reprise_advisor import unpacking
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.text import shown
 
 _COLUMNS = (
     *("rank", "application", "user", "account", "example", "job", "partitions", "allocations"),
@@ -50,5 +51,5 @@ def _cell(value: object) -> object:
     if isinstance(value, list):
         value = " ".join(value)
     if isinstance(value, str):
-        return "'" + value if value and not value[0].isalpha() else value
+        return "'" * bool(value and not value[0].isalpha()) + shown(value)
     return round(value, 3) if isinstance(value, float) else value

@@ -14,6 +14,7 @@ from typing import Protocol
 from reprise_agent.criu import stream
 from reprise_agent.criu.images import FILES, REMAPS
 from reprise_agent.criu.invocation import CriuFailed, Invocation, Preload, Toolkit, invoked
+from reprise_agent.linux import cgroups
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import ALL_NAMESPACES, Entry
 from reprise_agent.store.background import Background
@@ -81,7 +82,7 @@ def dumped(
         entry.join_namespaces(init, ALL_NAMESPACES)
         own = [f"--tree={processes.inner_pid(init.pid)}", f"--timeout={_FREEZE_SECONDS}"]
         own += ["--leave-running", *arguments]
-        with invoked(toolkit, entry, "dump", own, preload=Preload("preload.so", {})) as started:
+        with invoked(toolkit, entry, "dump", own, preload=Preload(["preload.so"], {})) as started:
             criu, listener = started
             held, casualties = False, _Casualties(init, criu, sink)
             try:
@@ -96,7 +97,7 @@ def dumped(
             finally:
                 listener.close()
                 patience = _HASTY_THAW_SECONDS if casualties.found else _THAW_SECONDS
-                if not (_let_go(criu, patience) or held or casualties.found):
+                if not (_let_go(criu, patience, init) or held or casualties.found):
                     raise CriuKilled("CRIU hung or was killed in mid-dump.", criu.log)
 
 
@@ -111,6 +112,7 @@ class _Casualties:
         self.found: set[int] = set()
         self._init, self._criu, self._sink = init, criu.process.pid, sink
         self._looked, self._dead = time.monotonic(), set[int]()
+        self._looks_suspended = 0
 
     def progress(self) -> int:
         if os.waitid(os.P_PID, self._criu, os.WEXITED | os.WNOHANG | os.WNOWAIT):
@@ -118,10 +120,11 @@ class _Casualties:
         if time.monotonic() - self._looked > _LOOK_SECONDS:
             dead = {p for p in self._init.tree() if not Process.find(p) and processes.tracer(p)}
             self.found, self._dead, self._looked = dead & self._dead, dead, time.monotonic()
+            self._looks_suspended += cgroups.is_frozen(self._init.pid)
         for pid in self.found:
             killed = f"{processes.describe(pid)} was killed while it was being saved."
             raise RepriseError(killed, cause=Cause.ABORTED)
-        return self._sink.progress()
+        return self._sink.progress() + self._looks_suspended  # Then CRIU waits, and does not hang.
 
 
 def _read_all(pipe: int) -> bytes:
@@ -129,9 +132,13 @@ def _read_all(pipe: int) -> bytes:
         return file.read()
 
 
-def _let_go(criu: Invocation, seconds: float) -> bool:
+def _let_go(criu: Invocation, seconds: float, init: Process) -> bool:
     """Whether CRIU ended by itself. Killing it is the last resort."""
     criu.hang_up(seconds)
+    while cgroups.is_frozen(init.pid) and criu.process.poll() is None:
+        while cgroups.is_frozen(init.pid):  # CRIU needs the job to run, to take its code out.
+            time.sleep(_LOOK_SECONDS)
+        criu.hang_up(seconds)
     try:
         criu.process.wait(1)
     except subprocess.TimeoutExpired:

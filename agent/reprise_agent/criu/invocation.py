@@ -40,7 +40,7 @@ class Toolkit:
 
 
 class Preload(NamedTuple):
-    name: str
+    names: Sequence[str]
     environment: dict[str, str]
 
 
@@ -184,11 +184,11 @@ def invoked(
         environment = {"PATH": SEARCH_PATH, "XDG_RUNTIME_DIR": workdir.folder}
         environment |= workdir.environment | {"REPRISE_HOLD": word}
         if preload:  # By descriptor, since the job's mounts decide what a path means.
-            library = stack.enter_context(
-                Path(__file__).with_name(preload.name).open("rb")
-            ).fileno()
-            environment |= {"LD_PRELOAD": f"/proc/self/fd/{library}", **preload.environment}
-            fds = [*fds, library]
+            paths = map(Path(__file__).with_name, preload.names)
+            libraries = [stack.enter_context(path.open("rb")).fileno() for path in paths]
+            environment["LD_PRELOAD"] = " ".join(f"/proc/self/fd/{fd}" for fd in libraries)
+            environment |= preload.environment
+            fds = [*fds, *libraries]
         entry.keep_capabilities(workdir.capabilities)
         with criu_log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": criu_log, "stderr": criu_log}

@@ -77,8 +77,9 @@ def restored(
     entry.start_keeper(keepers_link.fileno(), state.init_pid, state.spare_pid, offsets)
     arguments = ["--restore-detached", *arguments]
     feeders = _Feeders(source, report)
-    trap = Preload("trap.so", {"REPRISE_INIT": str(state.init_pid)}) if state.trapped else None
-    invocation = invoked(toolkit, entry, "restore", arguments, fds, trap)
+    libraries = ["detach.so", *(["trap.so"] if state.trapped else [])]
+    preload = Preload(libraries, {"REPRISE_INIT": str(state.init_pid)})
+    invocation = invoked(toolkit, entry, "restore", arguments, fds, preload)
     with link, keepers_link, invocation as (criu, listener):
         keepers_link.close()
         criu.process.wait(STALL_SECONDS)

@@ -10,10 +10,8 @@
 
 static pid_t init;
 
-/* Or CRIU's children would look for it under a descriptor that they do not have. */
-__attribute__((constructor)) static void stay_here(void) {
+__attribute__((constructor)) static void learn_init(void) {
     init = atoi(getenv("REPRISE_INIT"));
-    unsetenv("LD_PRELOAD");
 }
 
 pid_t setsid(void) {

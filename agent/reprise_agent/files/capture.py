@@ -19,7 +19,7 @@ LARGEST_OPEN = 64 << 20
 """Of a file that the job has open on shared storage. A larger one is left to the undo log."""
 ALL_OPEN = 512 << 20
 _MOST_GONE = 10_000
-LARGEST_LIBRARY = 256 << 20
+_LARGEST_SYSTEM_DATA = 256 << 20
 DRIVER_LIBRARIES = (b"libcuda.", b"libnvidia-")
 """They must match the node's kernel module, so an old copy is of no use."""
 
@@ -71,6 +71,18 @@ def capture(frozen: FrozenFiles, writer: Writer) -> SavedFiles:
     saved.gone.extend(_gone(frozen)[:_MOST_GONE])
     writer.add_bytes(STREAM, saved.SerializeToString())
     return saved
+
+
+def is_replaceable(places: Places, path: bytes) -> bool:
+    """Whether a copy of a mapped file can stand in for one that is updated while the job waits."""
+    return places.updatable and not os.path.basename(path).startswith(DRIVER_LIBRARIES)
+
+
+def is_library(view: View, path: bytes, size: int) -> bool:
+    """It travels whatever its size, as a data set does not."""
+    with view.opened(path) as fd:
+        is_code = os.pread(fd, 4, 0) == b"\x7fELF"
+    return is_code or (is_system(path) and size <= _LARGEST_SYSTEM_DATA)
 
 
 def _gone(frozen: FrozenFiles) -> list[SavedFile]:
@@ -171,9 +183,10 @@ class _Copier:
         if file.mapped_for_writing:  # No log sees its changes. Only its new chunks take room.
             return True
         if file.role == SavedFile.ROLE_READ and frozen.uses[file.path].mapped:
-            driver = os.path.basename(file.path).startswith(DRIVER_LIBRARIES)
-            updatable = is_system(file.path) and frozen.places.updatable
-            return updatable and file.size <= LARGEST_LIBRARY and not driver
+            if not is_replaceable(frozen.places, file.path):
+                return False
+            if is_library(frozen.view, file.path, file.size):
+                return True
         if file.size > min(LARGEST_OPEN, self._allowance):
             return False
         self._allowance -= file.size

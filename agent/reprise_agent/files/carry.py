@@ -11,7 +11,7 @@ from reprise_agent.criu.dump import Dump
 from reprise_agent.criu.images import REMAPS, Image
 from reprise_agent.files import capture, outputs, scratch, usage
 from reprise_agent.files.folders import Folders
-from reprise_agent.files.places import Places, closed_files, inside, is_system
+from reprise_agent.files.places import Places, closed_files, inside
 from reprise_agent.files.undo.recording import Recording, unseen
 from reprise_agent.files.undo.table import Table, table_of
 from reprise_agent.files.view import View, view_of
@@ -99,13 +99,14 @@ def foreseen_bytes(job: Job, folders: Folders) -> int:
     with view_of(job.init.pid, job.user) as view, table_of(job.init, job.user) as table:
         places = _places(job, folders, view, table, ())
         found = [status for _, status in closed_files(view, places, job.began_ns, set())]
-        mapped = {
-            region.path
-            for region in maps.regions_of_all(job.init.tree())
-            if (region.shared and region.writable) or (places.updatable and is_system(region.path))
-        }
-        with contextlib.suppress(PermissionError):
-            found += filter(None, (view.status(p) for p in mapped if p.startswith(b"/")))
+        regions = [r for r in maps.regions_of_all(job.init.tree()) if r.path.startswith(b"/")]
+        written = {region.path for region in regions if region.shared and region.writable}
+        for path in {r.path for r in regions if capture.is_replaceable(places, r.path)} | written:
+            with contextlib.suppress(OSError):
+                status = view.status(path)
+                regular = status and stat.S_ISREG(status.st_mode) and status
+                if regular and (path in written or capture.is_library(view, path, regular.st_size)):
+                    found.append(regular)
     sizes = {(s.st_dev, s.st_ino): min(s.st_size, 512 * s.st_blocks) for s in found}
     return sum(sizes.values())
 

@@ -7,8 +7,8 @@ of whatever has been written since.
 
 import contextlib
 import fcntl
+import io
 import os
-import stat
 import termios
 import time
 from collections.abc import Iterator
@@ -16,54 +16,102 @@ from pathlib import Path
 from typing import BinaryIO
 
 from reprise_agent.criu.channels import opened_pipe
+from reprise_agent.files import transcripts
 from reprise_agent.files.changes import Changes
 from reprise_agent.files.last_run import LastRun
+from reprise_agent.files.shim_files import reopened, write_at
+from reprise_agent.files.undo.undoing import ACCEPT, FilesChanged
 from reprise_agent.files.view import shown, view_of
 from reprise_agent.image.reader import Reader
 from reprise_agent.image.writer import Writer
 from reprise_agent.job import Job
 from reprise_agent.linux.credentials import acting_as
+from reprise_core.options.process import LONGEST_TRANSCRIPT
+from reprise_proto.errors import RepriseError
 from reprise_proto.units import format_size
 from reprise_proto.v1.process_pb2 import Channel, OutputFile, ProcessState
 
-LARGEST_KEPT = 256 << 20
+_LARGEST_APPENDED = 256 << 20
+"""A larger file that is appended to is trusted to stay."""
 _RELAY_SECONDS = 10
+_MESSAGE = (b"reprise: ", b'{"reprise": ')
 
 
 def capture(job: Job, writer: Writer, state: ProcessState) -> None:
+    for each in job.run.request.process.transcripts:
+        if not _await_relay(job, state, each.fd) and each.for_reader:
+            raise RepriseError(f"nothing has read the job's output for {_RELAY_SECONDS} s.")
+    transcripts.capture(job, writer, state)
     for fd in (1, 2):
-        with _output(job, fd, "rb") as file:
+        with reopened(job.shim, job.user, fd, "rb") as file:
             if file is None or any(_path(file) == output.path for output in state.outputs):
                 continue
-            if state.channels[fd].kind == Channel.KIND_PIPE:
-                _await_relay(job, fd)
+            _await_relay(job, state, fd)
             output = state.outputs.add(path=_path(file), size=os.fstat(file.fileno()).st_size)
-            if output.size <= LARGEST_KEPT:
+            if output.size <= _LARGEST_APPENDED or not _appends(job, fd):
                 output.stream = f"reprise-output-{fd}"
                 writer.add_file(output.stream, file.fileno(), output.size)
 
 
-def put_back(
-    job: Job, reader: Reader, before: LastRun, changes: Changes | None = None, logged: bool = False
-) -> list[str]:
-    """Returns what the user should know. Trouble here is no reason to lose the job."""
+def refuse_lost(job: Job, reader: Reader) -> None:
+    """Earlier output that is gone, and that the checkpoint does not hold."""
+    told, lost = job.run.request.process, []
+    for _, file, output in _saved(job, reader, "rb"):
+        if not (output.stream or _begins_with(file, output, reader)):
+            size = format_size(output.size)
+            lost.append(f"{shown(output.path)} was emptied, and its {size} were too many to keep.")
+    too_long = reader.manifest.parts[0].process.too_long
+    if any(each.for_reader and each.fd in too_long for each in told.transcripts):
+        most = format_size(LONGEST_TRANSCRIPT)
+        lost.append(f"its pipe has a new reader, and its output was over {most}, or filled /tmp.")
+    if lost and not told.accept_changed_files:
+        raise FilesChanged(
+            "\n".join(["the job's earlier output cannot be put back:", *lost]),
+            "Append to its files: `>>` or `tee -a` in a shell, --open-mode=append in Slurm. "
+            f"To go on without that output, add {ACCEPT}.",
+        )
+
+
+def refill(job: Job, reader: Reader) -> set[bytes]:
+    """Those that have been emptied. Returns their paths."""
+    refilled = set()
+    for _, file, output in _saved(job, reader, "r+b"):
+        if output.stream and not _begins_with(file, output, reader):
+            with _naming(output):
+                _prepend(job, file, output, reader)
+            refilled.add(output.path)
+    return refilled
+
+
+def cut_repeats(
+    job: Job, reader: Reader, before: LastRun, changes: Changes, logged: bool, spared: set[bytes]
+) -> None:
+    """The job is about to print again what it printed after the checkpoint."""
+    sizes = {found.path: found for found in job.run.request.process.outputs}
+    for fd, _, output in _saved(job, reader, "rb") if before.ran_on else ():
+        if output.path in spared or output.shared or (logged and _appends(job, fd)):
+            continue
+        if (found := sizes.get(output.path)) and found.size > output.size:
+            with _naming(output), view_of(job.shim.pid, job.user) as view:
+                if not before.ended_before(view, output.path, found.mtime_ns):
+                    changes.cut(output.path, output.size, found.size)
+
+
+def _saved(job: Job, reader: Reader, mode: str) -> Iterator[tuple[int, BinaryIO, OutputFile]]:
     saved = {output.path: output for output in reader.manifest.parts[0].process.outputs}
-    notices = []
     for fd in (1, 2):
-        with _output(job, fd, "r+b") as file:
-            if file is None or (output := saved.pop(_path(file), None)) is None:
-                continue
-            try:
-                if not _begins_with(file, output, reader):
-                    if output.stream:
-                        _prepend(job, file, reader.read_bytes(output.stream))
-                    else:
-                        notices.append(_too_large(output))
-                elif changes and before.ran_on and not (logged and _appends(job, fd)):
-                    _cut_repeats(job, output, before, changes)
-            except OSError as error:
-                notices.append(f"cannot put {shown(output.path)} in order: {error.strerror}.")
-    return notices
+        with reopened(job.shim, job.user, fd, mode) as file:
+            if file and (output := saved.pop(_path(file), None)):
+                yield fd, file, output
+
+
+@contextlib.contextmanager
+def _naming(output: OutputFile) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        what = f"cannot put the job's output back into {shown(output.path)}: {error.strerror}."
+        raise FilesChanged(what, "Make room there.") from None
 
 
 def _appends(job: Job, fd: int) -> bool:
@@ -72,40 +120,21 @@ def _appends(job: Job, fd: int) -> bool:
     return bool(int(flags, 8) & os.O_APPEND)
 
 
-def _cut_repeats(job: Job, output: OutputFile, before: LastRun, changes: Changes) -> None:
-    """The job is about to print again what it printed after the checkpoint."""
-    found = next((f for f in job.run.request.process.outputs if f.path == output.path), None)
-    if found and found.size > output.size and not output.shared:
-        with view_of(job.shim.pid, job.user) as view:
-            if not before.ended_before(view, output.path, found.mtime_ns):
-                changes.cut(output.path, output.size, found.size)
-
-
-@contextlib.contextmanager
-def _output(job: Job, fd: int, mode: str) -> Iterator[BinaryIO | None]:
-    """The shim's stream, opened anew. None unless it is a named file that the user may open."""
-    with contextlib.ExitStack() as stack:
-        file: BinaryIO | None = None
-        with contextlib.suppress(OSError):
-            handle = os.open(f"/proc/{job.shim.pid}/fd/{fd}", os.O_PATH)
-            stack.callback(os.close, handle)
-            status = os.fstat(handle)
-            if stat.S_ISREG(status.st_mode) and status.st_nlink:
-                with acting_as(job.user):
-                    file = stack.enter_context(open(f"/proc/self/fd/{handle}", mode, buffering=0))  # type: ignore[assignment]
-        yield file
-
-
 def _path(file: BinaryIO) -> bytes:
     return os.readlink(f"/proc/self/fd/{file.fileno()}".encode())
 
 
-def _await_relay(job: Job, fd: int) -> None:
-    """The shim takes bytes out of the pipe only once they are in the file."""
+def _await_relay(job: Job, state: ProcessState, fd: int) -> bool:
+    """The shim takes bytes out of the pipe only once they are in the file, or the transcript."""
+    if state.channels[fd].kind != Channel.KIND_PIPE:
+        return True
     deadline = time.monotonic() + _RELAY_SECONDS
     with opened_pipe(job.init.pid, fd, to_read=False) as pipe:
-        while any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))) and time.monotonic() < deadline:
+        while any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))):
+            if time.monotonic() > deadline:
+                return False
             time.sleep(0.002)
+    return True
 
 
 def _begins_with(file: BinaryIO, output: OutputFile, reader: Reader) -> bool:
@@ -114,21 +143,31 @@ def _begins_with(file: BinaryIO, output: OutputFile, reader: Reader) -> bool:
     return not output.stream or all(file.read(len(c)) == c for c in reader.read(output.stream))
 
 
-def _prepend(job: Job, file: BinaryIO, earlier: bytes) -> None:
+def _prepend(job: Job, file: BinaryIO, output: OutputFile, reader: Reader) -> None:
     """In place, since others have it open. What it holds now is first copied to its new place."""
+    file.seek(0)
+    present, beginning = file.read(), bytearray()
+    for chunk in reader.read(output.stream):
+        if len(beginning) > 2 * len(present) + (64 << 10):
+            break
+        beginning += chunk
     with acting_as(job.user):
-        file.seek(0)
-        present = file.read()
-        for offset, data in ((len(earlier), present), (0, earlier)):
-            file.seek(offset)
-            view = memoryview(data)
-            while view:
-                view = view[file.write(view) :]
+        write_at(file, output.size, without_repeats(present, bytes(beginning)))
+    end = 0
+    for chunk in reader.read(output.stream):
+        with acting_as(job.user):
+            end = write_at(file, end, chunk)
 
 
-def _too_large(output: OutputFile) -> str:
-    return (
-        f"{shown(output.path)} has lost its first {format_size(output.size)}: "
-        f"it was emptied, and a checkpoint keeps at most {format_size(LARGEST_KEPT)} of output.\n"
-        "Append to it instead: `>>` in a shell, --open-mode=append in Slurm."
-    )
+def without_repeats(present: bytes, earlier: bytes) -> bytes:
+    """A script that runs again prints its first lines again, and those are to stand once."""
+    if earlier.startswith(present):
+        return b""
+    old = (line for line in io.BytesIO(earlier) if not line.startswith(_MESSAGE))
+    expected, kept = next(old, None), []
+    for line in io.BytesIO(present):
+        if line == expected:
+            expected = next(old, None)
+        else:
+            kept.append(line)
+    return b"".join(kept)

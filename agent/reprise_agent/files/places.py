@@ -40,7 +40,7 @@ class Places:
     scratch: frozenset[bytes] = frozenset()
     """Those of its own folders that a scheduler made."""
     updatable: bool = False
-    """The system's libraries may be replaced while the job waits, as an image's are not."""
+    """Its libraries may be replaced while the job waits, as an image's are not."""
     unlogged: tuple[bytes, ...] = ()
     """Folders that need no undo log. "/" stands for its mount alone."""
     made: frozenset[bytes] = frozenset()

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from reprise_agent.criu.images import REMAPS, Edited, Image
-from reprise_agent.files import outputs, scratch, usage
+from reprise_agent.files import outputs, scratch, transcripts, usage
 from reprise_agent.files.changes import Changes
 from reprise_agent.files.copies import pieces, saved_files
 from reprise_agent.files.folders import Folders
@@ -53,6 +53,8 @@ class RestoredFiles:
         self._copies: dict[bytes, tuple[SavedFile, bytes]] = {}
         self._named: dict[bytes, bytes] = {}
         self._notices: list[str] = []
+        self._refilled: set[bytes] = set()
+        self.transcribed: list[int] = []
         self._logged = reader.manifest.parts[0].process.logged
 
     @contextlib.contextmanager
@@ -104,10 +106,15 @@ class RestoredFiles:
                 yield
 
     def put_back_output(self) -> None:
-        changes = self._changes(self._view)
-        self._notices += outputs.put_back(
-            self._job, self._reader, self._before, changes, self._logged
-        )
+        """Before the job runs, since it may write to those files itself."""
+        job, reader = self._job, self._reader
+        self._refilled = outputs.refill(job, reader)
+        self.transcribed = transcripts.put_back(job, reader)
+
+    def cut_repeated_output(self) -> None:
+        """Last, since a second try would cut again."""
+        job, changes = self._job, self._changes(self._view)
+        outputs.cut_repeats(job, self._reader, self._before, changes, self._logged, self._refilled)
 
     def notices(self) -> list[str]:
         """For the user."""
@@ -144,8 +151,8 @@ class RestoredFiles:
 
     def edit(self, files: list[File], image: Edited) -> None:
         ghosts = self._move_ghosts(files, image)
-        checked = {file.path for file in self._saved.files}
         state = self._reader.manifest.parts[0].process
+        checked = {file.path for file in self._saved.files} | {file.path for file in state.outputs}
         move = cgroups.Move(list(state.cgroup_folders), self._job.place.pid)
         renamed = self._named | {path: copy for path, (_, copy) in self._copies.items()}
         for entry in (file.regular for file in files if file.id not in ghosts):

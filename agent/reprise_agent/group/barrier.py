@@ -22,6 +22,8 @@ from reprise_proto.v1.group_pb2 import GroupNote
 JOINED, FAILED = "joined", "failed"
 
 _BEATS = 4
+_SLOWEST = 2.5
+"""Seconds between listings. A wait is at most a twentieth longer for pausing."""
 _ROUND = re.compile(r"cut([0-9]+)-\w+")
 
 
@@ -116,7 +118,7 @@ class Barrier:
                 listened = now
                 if silent := set(filter(self._pulses.is_silent, late)):
                     raise self._absent(silent, f"was silent for {format_duration(self._silence)}")
-            time.sleep(0.02 + len(mailbox.everyone) / 400)
+            time.sleep(max(0.02 + len(mailbox.everyone) / 400, min((now - began) / 20, _SLOWEST)))
 
     def _absent(self, parts: set[int], how: str) -> RepriseError:
         return RepriseError(

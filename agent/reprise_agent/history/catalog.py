@@ -6,7 +6,17 @@ from contextlib import suppress
 from urllib.parse import unquote
 
 from reprise_agent.history.heartbeat import CLOCK_SKEW, HEARTBEAT, last_beat, next_beat
-from reprise_agent.history.history import GROUP, KEY, LARGEST_KEY, UNDO, History, stop_command
+from reprise_agent.history.history import (
+    GROUP,
+    KEY,
+    LARGEST_KEY,
+    OUTPUT,
+    PASSES,
+    UNDO,
+    History,
+    stop_command,
+)
+from reprise_agent.history.passes import PassIndex
 from reprise_agent.history.records import RECORDS
 from reprise_agent.history.requests import REQUESTS
 from reprise_agent.image.folder import JobFolder, job_prefix
@@ -28,6 +38,7 @@ class Catalog:
         self._store = store
         self._root_key = root_key
         self._owner = owner_uid
+        self.passes = PassIndex(store, owner_uid)
 
     def names(self) -> list[str]:
         names = []
@@ -68,8 +79,9 @@ class Catalog:
             )
         self._refuse_if_live(name)
         first()
+        self.passes.forget(name)
         # Records and key go last, so that a removal that is cut short never looks like a new job.
-        for place in (PACKS, MANIFESTS, REQUESTS, GROUP, UNDO, RECORDS, ""):
+        for place in (PACKS, MANIFESTS, REQUESTS, GROUP, UNDO, OUTPUT, PASSES, RECORDS, ""):
             delete_all(self._store, prefix + place, self._store.list(prefix + place))
         self._store.delete(prefix)
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from reprise_agent.history import records, requests
 from reprise_agent.history.heartbeat import HEARTBEAT, write_beat
 from reprise_agent.history.requests import REQUESTS, CheckpointRequest
-from reprise_agent.history.retention import garbage
+from reprise_agent.history.retention import garbage, stored
 from reprise_agent.image.folder import JobFolder
 from reprise_agent.image.manifest import (
     MANIFESTS,
@@ -102,6 +102,8 @@ class Claim:
 
         def finished(record: JobRecord) -> None:
             record.exit_status = status
+            if status == 0:
+                record.ClearField("failed")
             if status == 0 and not record.policy.pin:
                 del record.checkpoints[:]
 
@@ -128,7 +130,7 @@ class Claim:
             record = self._without_dead_attempt()
         except Superseded:
             return
-        kept = {manifest_path(c.sequence).removeprefix(MANIFESTS) for c in record.checkpoints}
+        kept = {manifest_path(c.sequence).removeprefix(MANIFESTS) for c in stored(record)}
         for name in garbage(listed[MANIFESTS], record, kept):
             folder.delete(MANIFESTS + name)
         needed = self._needed_packs(record, listed[PACKS])
@@ -142,7 +144,7 @@ class Claim:
         in_bucket = is_bucket(self.folder.store.location)
         method = replace(
             method,
-            encrypt=record.policy.encrypt if record.policy.HasField("encrypt") else in_bucket,
+            encrypt=record.policy.encrypt or not record.policy.HasField("encrypt"),
             pack_size=BUCKET_PACK if in_bucket else method.pack_size,
         )
         previous = newest_intact(self.folder, [kept.sequence for kept in record.checkpoints], index)
@@ -153,6 +155,7 @@ class Claim:
             self._require_running(record)
             if record.attempt.sequence == summary.sequence:
                 record.ClearField("attempt")
+                record.ClearField("failed")
                 summary.node = summary.node or record.claim.node
                 records.add_checkpoint(record, summary)
                 if summary.reason != "from":
@@ -202,7 +205,7 @@ class Claim:
 
     def _needed_packs(self, record: JobRecord, present: list[str]) -> set[str]:
         needed: set[str] = set()
-        for checkpoint in record.checkpoints:
+        for checkpoint in stored(record):
             try:
                 parts = load_manifest(self.folder, checkpoint.sequence).parts
                 needed.update(pack.name for part in parts for pack in part.packs)

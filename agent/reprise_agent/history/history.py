@@ -10,21 +10,23 @@ from contextlib import suppress
 from reprise_agent.history import records, requests
 from reprise_agent.history.claim import Claim, Following
 from reprise_agent.history.heartbeat import HEARTBEAT, last_beat, next_beat, write_beat
-from reprise_agent.history.retention import has_expired
+from reprise_agent.history.retention import has_expired, stored
 from reprise_agent.image.folder import JobFolder
 from reprise_agent.image.keys import job_key_id
 from reprise_agent.image.manifest import DAMAGED, PACKS, load_manifest
 from reprise_agent.image.reader import Reader
-from reprise_agent.store.protocol import UNFINISHED, Missing, Store, read_whole
+from reprise_agent.store.protocol import UNFINISHED, Missing, Store, delete_all, read_whole
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.summaries import whereabouts
 from reprise_proto.units import format_duration
-from reprise_proto.v1.record_pb2 import CheckpointSummary, JobDescription, JobRecord
+from reprise_proto.v1.record_pb2 import CheckpointSummary, JobDescription, JobRecord, Origin
 from reprise_proto.v1.storage_pb2 import StoragePolicy
 
 KEY = "key"
 GROUP = "group/"
 UNDO = "undo/"
+OUTPUT = "output/"
+PASSES = "passes/"
 LARGEST_KEY = 4000
 
 _LONGEST_BEAT = 5.0
@@ -103,6 +105,9 @@ class History:
         heartbeat_seconds: float,
         keep_checkpoints: bool,
         policy: StoragePolicy | None = None,
+        *,
+        origin: Origin | None = None,
+        failed: JobRecord | None = None,
     ) -> Claim:
         """Become the job's one copy, unless anything has happened to it since `seen`."""
         folder = self.folder
@@ -116,6 +121,8 @@ class History:
                 id=os.urandom(8).hex(), node=node, heartbeat_seconds=heartbeat_seconds
             ),
             runs=1,
+            origin=seen.origin if seen and keep_checkpoints and seen.HasField("origin") else origin,
+            failed=failed,
         )
         if seen:
             record.number, record.last_sequence = seen.number, seen.last_sequence
@@ -135,6 +142,8 @@ class History:
         # The claim stands either way, and the first beat reports a store that has just failed.
         with suppress(RepriseError):
             self._sweep_drafts()
+            if seen and seen.state == JobRecord.FINISHED:
+                self._drop_output()
             write_beat(folder.store, folder.key(HEARTBEAT), record.claim)
             claim.collect()
         return claim
@@ -148,8 +157,11 @@ class History:
         record = records.newest(self.folder)
         if record is None:
             return False
-        if due := has_expired(record, time.time() - self.last_alive(record)):
+        if old := has_expired(record, time.time() - self.last_alive(record)):
+            self._drop_output()
+        if due := old and bool(stored(record)):
             del record.checkpoints[:]
+            record.ClearField("failed")
             record.ClearField("attempt")
             record.expired = True
             if record.state == JobRecord.RUNNING:
@@ -224,6 +236,9 @@ class History:
                 Cause.UNAVAILABLE,
             ) from None
         return job_key_id(key) != job_key_id(self._wrapped_key)
+
+    def _drop_output(self) -> None:
+        delete_all(self.folder.store, self.folder.key(OUTPUT), self.folder.list(OUTPUT))
 
     def _sweep_drafts(self) -> None:
         """Only safe now, before this claim has writers of its own."""

@@ -21,9 +21,29 @@ def retained(
     return [by_sequence[key] for key in sorted(by_sequence, reverse=True)[: policy.keep or _KEPT]]
 
 
+def stored(record: JobRecord) -> list[CheckpointSummary]:
+    return [*record.checkpoints, *record.failed.checkpoints]
+
+
+def set_aside(record: JobRecord) -> JobRecord | None:
+    """What a start from zero keeps, since its user may have meant to continue after the error."""
+    if record.state == JobRecord.FINISHED and record.exit_status and record.checkpoints:
+        return record
+    return record.failed if record.HasField("failed") else None
+
+
+def taken_up(record: JobRecord) -> JobRecord:
+    """As if the start that followed an error had never been."""
+    if not record.HasField("failed"):
+        return record
+    (earlier := JobRecord()).CopyFrom(record.failed)
+    earlier.number, earlier.last_sequence = record.number, record.last_sequence
+    return earlier
+
+
 def has_expired(record: JobRecord, idle_seconds: float) -> bool:
     """A job that Reprise stopped is waiting to go on, however long that takes."""
-    if record.policy.pin or record.state == JobRecord.STOPPED or not record.checkpoints:
+    if record.policy.pin or record.state == JobRecord.STOPPED:
         return False
     shortest = (
         record.claim.heartbeat_seconds + CLOCK_SKEW if record.state == JobRecord.RUNNING else 0

@@ -1,5 +1,6 @@
 """Finding a process's cgroups in the file system, under v1 and v2 alike."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
@@ -43,6 +44,23 @@ def foreign_cgroups(pid: int) -> list[Path]:
     """The folders of the cgroups that `pid` is in and this process is not."""
     own, mounted = cgroups_of("self"), mounts()
     return [_folder(group, mounted) for group in cgroups_of(pid) if group not in own]
+
+
+def is_frozen(pid: int) -> bool:
+    """As by `scontrol suspend`, or gang scheduling."""
+    with contextlib.suppress(OSError):
+        mounted = mounts()
+        for group in cgroups_of(pid):
+            for folder in group.folders(mounted):
+                if not group.controllers and _holds(folder / "cgroup.freeze", "1"):
+                    return True
+                if "freezer" in group.controllers and _holds(folder / "freezer.self_freezing", "1"):
+                    return True
+    return False
+
+
+def _holds(file: Path, text: str) -> bool:
+    return file.exists() and file.read_text().strip() == text
 
 
 def own_folders(pid: int) -> list[bytes]:

@@ -10,7 +10,7 @@ from functools import partial
 import structlog
 
 from reprise_agent.history.claim import Superseded
-from reprise_agent.runs import membership, undo_log
+from reprise_agent.runs import final_output, membership, undo_log
 from reprise_agent.runs import messages as m
 from reprise_agent.runs.results import flush_results
 from reprise_agent.runs.run import Run
@@ -203,6 +203,8 @@ class Effects:
             if ending.ending == ReleaseResponse.ENDING_STOPPED:
                 run.claim.release(stopped=still, requeued=ending.requeue)
             elif own and told is not None and _finishes(told):
+                if not run.entry.released and run.entry.request.description.identity:
+                    final_output.keep(run.claim.folder, run.job)
                 run.claim.finish(told.exit_status)
                 undo_log.prune(run)
             else:

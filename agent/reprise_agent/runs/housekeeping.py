@@ -10,6 +10,8 @@ from reprise_agent.history.catalog import Catalog
 from reprise_agent.linux.credentials import User
 from reprise_agent.runs import undo_log
 from reprise_agent.runs.admission import Admission
+from reprise_agent.runs.node import Node
+from reprise_agent.store.location import looks_local
 from reprise_agent.store.room import lack_of_room
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import RegisterRequest, RegisterResponse
@@ -43,6 +45,16 @@ def prepare_store(
     if lack := lack_of_room(request.job.store, user, needed):
         say(str(lack))
     threading.Thread(target=_expire, args=(catalog, user, name), daemon=True).start()
+
+
+def check_shared(node: Node, request: RegisterRequest, say: Callable[[str], None]) -> None:
+    store = request.job.store
+    vouched_for = node.settings.site and store == node.settings.store
+    if request.description.identity and not vouched_for and looks_local(store):
+        say(
+            f"the store {store} looks local to {node.name}, and the job may be requeued "
+            "to another node.\nName a shared folder with --store."
+        )
 
 
 def _expire(catalog: Catalog, user: User, spared: str) -> None:

@@ -21,7 +21,7 @@ from reprise_proto.v1.agent_pb2 import RegisterRequest, ReleaseRequest, ReleaseR
 from reprise_proto.v1.group_pb2 import GroupNote
 from reprise_proto.v1.record_pb2 import JobRecord
 
-_SEAT_POLL_SECONDS = 0.25
+_SLOWEST_POLL_SECONDS = 2.5
 _NEWS_SECONDS = 2.0
 """A rank that fails because its peer was killed may do so before that is known."""
 
@@ -71,9 +71,9 @@ def take_seat(
     stay empty, and the new first part will replace it.
     """
     member, name = request.group, request.job.name
-    deadline, missing = time.monotonic() + member.wait_seconds, {0}
+    began, missing = time.monotonic(), {0}
     seats: dict[str, _Seat] = {}
-    while time.monotonic() < deadline and shim.alive():
+    while time.monotonic() - began < member.wait_seconds and shim.alive():
         history = catalog.open(name)
         record = history.read(lambda _: None) if history else None
         if history and record and record.state == JobRecord.RUNNING:
@@ -85,7 +85,7 @@ def take_seat(
             if not (missing := (seat := seats[record.claim.id]).missing()):
                 request.process.ran_until = seat.mailbox.read(SEAT, 0).ran_until
                 return history, record
-        time.sleep(_SEAT_POLL_SECONDS)
+        time.sleep(poll_seconds(member.count, time.monotonic() - began))
     raise RepriseError(
         f'{listed(missing)} of "{name}" did not come within '
         f"{format_duration(member.wait_seconds)}.",
@@ -112,9 +112,9 @@ class _Seat:
         return {0}
 
 
-def poll_seconds(parts: int) -> float:
-    """All parts together list the store at most 200 times a second."""
-    return max(0.25, parts / 200)
+def poll_seconds(parts: int, quiet: float = 0) -> float:
+    """The longer nothing has happened, the less often: at last, 50 listings a second in all."""
+    return max(0.25, parts / 200, min(quiet / 10, max(_SLOWEST_POLL_SECONDS, parts / 50)))
 
 
 def pending_round(mailbox: Mailbox, posted: Posted) -> tuple[int, GroupNote] | None:

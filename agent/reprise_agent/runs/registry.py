@@ -12,23 +12,23 @@ from pathlib import Path
 from reprise_agent.criu.features import kernel_features
 from reprise_agent.criu.install.locate import find_criu
 from reprise_agent.criu.shadowing_mounts import refuse_shadowing_mounts
+from reprise_agent.history import retention
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.history.claim import Claim
 from reprise_agent.history.history import History
 from reprise_agent.journal import Journal, identity_of
 from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, check_owned, privileged
-from reprise_agent.runs import membership, slices, undo_log
-from reprise_agent.runs.admission import admit
+from reprise_agent.runs import final_output, membership, slices, undo_log
+from reprise_agent.runs.admission import Admission, admit
 from reprise_agent.runs.drain import Drained
 from reprise_agent.runs.effects import Effects
-from reprise_agent.runs.housekeeping import prepare_store, spare_pinned
+from reprise_agent.runs.housekeeping import check_shared, prepare_store, spare_pinned
 from reprise_agent.runs.messages import TakenOver
 from reprise_agent.runs.node import Caller, Node
 from reprise_agent.runs.run import Run
 from reprise_agent.runs.run_timers import RunTimers
 from reprise_agent.runs.slots import SlotHolder
 from reprise_agent.runs.source import Source
-from reprise_agent.store.location import looks_local
 from reprise_core.linux import processes
 from reprise_core.linux.processes import Process
 from reprise_proto.errors import Cause, RepriseError
@@ -201,8 +201,11 @@ class Registry:
         arrived, node, job = time.monotonic(), self.node, request.job
         catalog = node.catalog(job.store, caller.user)
         history, record = self._await_turn(caller, job, catalog, say)
+        record = retention.taken_up(record) if record and request.resume else record
         _count_attempt(caller, request, record)
         admission = admit(record, request)
+        if history and admission.plan == RegisterResponse.PLAN_FINISHED:
+            admission = _unless_output_is_lost(admission, history, caller, request)
         spare_pinned(record, request, admission)
         if admission.notice:
             say(admission.notice)
@@ -239,19 +242,18 @@ class Registry:
         state.request.CopyFrom(request)
         state.response.CopyFrom(response)
 
-        beat, policy = node.settings.heartbeat, request.storage
-        claim = history.claim(record, request.description, node.name, beat, continues, policy)
+        claim = history.claim(
+            *(record, request.description, node.name, node.settings.heartbeat, continues),
+            policy=request.storage,
+            origin=request.origin if request.HasField("origin") else None,
+            failed=None if continues or request.fresh else record and retention.set_aside(record),
+        )
         run = self._begin(caller, state, claim)
         if source:
             source.copy_into(run)
         if run.in_group:
             membership.open_seats(run.mailbox, request)
-        vouched_for = node.settings.site and job.store == node.settings.store
-        if request.description.identity and not vouched_for and looks_local(job.store):
-            say(
-                f"the store {job.store} looks local to {node.name}, and the job may be requeued "
-                "to another node.\nName a shared folder with --store."
-            )
+        check_shared(node, request, say)
         return run.entry.response
 
     def _join(self, caller: Caller, request: RegisterRequest) -> RegisterResponse:
@@ -273,6 +275,7 @@ class Registry:
     def _begin(self, caller: Caller, state: worker_pb2.Run, claim: Claim) -> Run:
         state.uid, state.gid, state.claim_id = caller.user.uid, caller.user.gid, claim.id
         state.groups.extend(caller.user.groups)
+        state.request.ClearField("origin")
         state.response.agent_starts = state.request.HasField("group") and not caller.container.id
         if caller.container.id:
             state.container.CopyFrom(caller.container)
@@ -349,6 +352,16 @@ class Registry:
 
 def store_of(job: JobName, node: Node) -> str:
     return job.store or job.default_store or node.settings.store_location
+
+
+def _unless_output_is_lost(
+    admission: Admission, history: History, caller: Caller, request: RegisterRequest
+) -> Admission:
+    if final_output.give_back(history.folder, caller.process, caller.user, request.process):
+        return admission
+    why = "its output has been emptied, and was too large to keep"
+    notice = f'starting "{history.name}" from zero although it had finished, since {why}.'
+    return Admission(RegisterResponse.PLAN_START, notice)
 
 
 def _count_attempt(caller: Caller, request: RegisterRequest, record: JobRecord | None) -> None:

@@ -16,6 +16,7 @@ import structlog
 from reprise_agent.group.barrier import show_life
 from reprise_agent.history.claim import Superseded
 from reprise_agent.history.requests import CheckpointRequest
+from reprise_agent.linux import cgroups
 from reprise_agent.linux.entry import check_owned
 from reprise_agent.runs import membership, undo_log
 from reprise_agent.runs import messages as m
@@ -24,7 +25,7 @@ from reprise_agent.runs.planner import Planner
 from reprise_agent.runs.run import Run
 from reprise_agent.runs.timers import Timer
 from reprise_core import timing
-from reprise_core.linux import syscalls
+from reprise_core.linux import processes, syscalls
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import ReleaseRequest
 
@@ -34,6 +35,7 @@ _SURVEY_WAITS = (5.0, 15.0, 30.0, 600.0)
 """The last is repeated."""
 _SAME_DEADLINE_SECONDS = 5.0
 _WARN_AGAIN_SECONDS = 60.0
+_SUSPENDED_POLL_SECONDS, _RESUMING_SECONDS = 1.0, 4.0
 
 
 class RunTimers:
@@ -45,6 +47,7 @@ class RunTimers:
         self._running_since: float | None = None
         self._deadline = math.inf
         self._failed_stops = 0
+        self._suspended_at = -math.inf
         self._surveys = 0
         self._collected = run.entry.checkpoints[0].sequence if run.entry.checkpoints else 0
         self._said: set[str] = set()
@@ -124,6 +127,8 @@ class RunTimers:
                 yield Timer(reason, partial(self._go_on_after, reason), due)
 
     def _stop(self, deadline: float) -> float | None:
+        if self._is_suspended():
+            return _SUSPENDED_POLL_SECONDS
         if self._checkpoint(
             "drain" if self._run.node.drain.state else "deadline", stop=True, by=deadline
         ):
@@ -131,8 +136,18 @@ class RunTimers:
         self._failed_stops += 1
         return timing.retry_delay(self._failed_stops)
 
-    def _go_on_after(self, reason: str) -> None:
+    def _go_on_after(self, reason: str) -> float | None:
+        if self._is_suspended():
+            return _SUSPENDED_POLL_SECONDS
         self._checkpoint(reason, stop=False)
+        return None
+
+    def _is_suspended(self) -> bool:
+        """Or was just now: its deadline has moved meanwhile, which its shim has yet to report."""
+        shim = processes.stat(self._run.shim.pid)
+        if (shim and shim.state == "T") or cgroups.is_frozen(self._run.init.pid):
+            self._suspended_at = time.monotonic()
+        return time.monotonic() - self._suspended_at < _RESUMING_SECONDS
 
     def _have_shim_warn(self) -> float:
         """A job that saves itself is warned by its shim, which takes SIGTERM for an eviction."""
@@ -175,7 +190,8 @@ class RunTimers:
                 number, asked = pending_round
                 by = time.monotonic() + asked.seconds_left if asked.seconds_left else None
                 run.checkpoint(f"cut-{number}", asked.reason, stop=asked.stop, by=by, follows=True)
-        return membership.poll_seconds(run.entry.request.group.count)
+        quiet = time.monotonic() - run.state.last_attempt
+        return membership.poll_seconds(run.entry.request.group.count, quiet)
 
     def _answer(self, request: CheckpointRequest) -> None:
         outcome: int | RepriseError

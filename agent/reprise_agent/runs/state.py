@@ -167,7 +167,7 @@ class _Turn:
             case m.WorkerEnded(outcome, unsettled):
                 self._worker_ended(outcome, unsettled)
             case m.Concluded(peer_loss, lost_results):
-                own = ReleaseResponse(ending=ReleaseResponse.ENDING_OWN)
+                own = self._ending(ReleaseResponse.ENDING_OWN, Outcome())
                 if lost_results:
                     own.problem.CopyFrom(to_problem(lost_results))
                 self._end(self._abandoned(peer_loss) if peer_loss else own)
@@ -300,7 +300,7 @@ class _Turn:
         ending = ReleaseResponse(ending=kind)
         for newest in self.state.entry.checkpoints[:1]:
             ending.checkpoint.CopyFrom(newest)
-        if kind != ReleaseResponse.ENDING_STOPPED:
+        if kind not in (ReleaseResponse.ENDING_STOPPED, ReleaseResponse.ENDING_OWN):
             ending.problem.CopyFrom(outcome.problem)
         return ending
 

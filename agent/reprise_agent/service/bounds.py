@@ -3,7 +3,7 @@
 from google.protobuf.message import Message
 
 from reprise_proto.errors import Cause, RepriseError
-from reprise_proto.v1.agent_pb2 import RegisterRequest
+from reprise_proto.v1.agent_pb2 import IdentifyRequest, RegisterRequest
 
 LARGEST_LOCAL = 4 << 20
 """gRPC refuses a message past this or the next by its length, without reading it."""
@@ -20,7 +20,9 @@ _MOST_SECONDS = 3650 * 86400
 def check_bounds(request: Message) -> None:
     size = request.ByteSize()
     if isinstance(request, RegisterRequest):
-        size -= request.description.ByteSize()
+        size -= request.description.ByteSize() + request.origin.ByteSize()
+    if isinstance(request, IdentifyRequest):
+        size -= request.seen.ByteSize()
     if size > _LARGEST_BESIDE_COMMAND:
         raise RepriseError(
             f"the request has {size} bytes beside any command, and the limit is "

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from google.protobuf.message import Message
 
 from reprise_agent.runs import victims
+from reprise_agent.runs.identification import identify
 from reprise_agent.runs.inspection import obstacles_of
 from reprise_agent.runs.messages import EVICTIONS
 from reprise_agent.runs.node import Caller, Node
@@ -29,6 +30,11 @@ class Servicer(AgentServicer):
         self._node = node
         self._registry = registry
         self._auth = auth
+
+    def Identify(self, request: api.IdentifyRequest, context: Context) -> api.IdentifyResponse:
+        with self._called(request, context) as caller:
+            store = store_of(api.JobName(store=request.store), self._node)
+            return identify(self._node.catalog(store, caller.user), request, context.is_active)
 
     def Register(self, request: api.RegisterRequest, context: Context) -> api.RegisterResponse:
         with self._called(request, context) as caller:

@@ -7,11 +7,11 @@ failure, and a writer that is killed leaves no invisible parts to be billed for.
 import mmap
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, TypeVar
 
 import obstore
 from obstore import exceptions
@@ -23,10 +23,19 @@ from reprise_proto.errors import Cause, RepriseError
 
 RETRY_SECONDS = 45
 """With the time-out of the last try, this stays below the time after which a store is stalled."""
-_REQUEST_SECONDS = 70
+FIRST_TRY_SECONDS = 10.0
 _PAUSE_SECONDS = 0.1
 _PIECE = 256 << 10
 _CLIENT_KEYS = ("allow_http", "proxy_url", "root_certificate")
+_PASSING = re.compile(
+    r"error sending request|timed out|error decoding response body|body error|<Code>RequestTimeout<"
+    r"|status code: (408|429|5[0-9][0-9])"
+)
+T = TypeVar("T")
+
+
+class _Conflict(Exception):
+    """Nobody has created the object."""
 
 
 class BucketStore:
@@ -34,7 +43,7 @@ class BucketStore:
         self.location = access.url
         self._access = access
         try:
-            self._client = _client(access)
+            _client(access, FIRST_TRY_SECONDS)
         except (exceptions.BaseError, ValueError, TypeError) as error:
             raise access.refusal(self._reason(error)) from None
 
@@ -45,63 +54,77 @@ class BucketStore:
             gathered.resize(len(gathered) + len(buffer))
             gathered.write(buffer)
         body = memoryview(gathered)[: gathered.tell()]
-        with self._explained("write", key):
-            self._put(key, body, "overwrite")
+        self._request("write", key, lambda it: obstore.put(it, key, body, use_multipart=False))
 
     def create(self, key: str, data: bytes) -> bool:
-        with self._explained("write", key), suppress(exceptions.AlreadyExistsError):
-            self._put(key, data, "create")
-            return True
-        return False
-
-    def _put(self, key: str, body: Buffer, mode: Literal["create", "overwrite"]) -> None:
-        """obstore repeats neither a creation that may have arrived, nor every request that a server
-        breaks off. Our callers can lose to their own first try, and must not fail for either.
-        """
-        patience = time.monotonic() + RETRY_SECONDS
-        while True:
+        def once(client: ObjectStore) -> bool:
             try:
-                obstore.put(self._client, key, body, mode=mode, use_multipart=False)
-                return
-            except exceptions.GenericError as error:
-                if not _is_unreachable(error) or time.monotonic() > patience:
-                    raise
-            time.sleep(_PAUSE_SECONDS)
+                obstore.put(client, key, data, mode="create", use_multipart=False)
+            except exceptions.AlreadyExistsError as error:
+                # S3's "try again" to racing writers is reported so too, and all may get it.
+                try:
+                    obstore.head(client, key)
+                except (FileNotFoundError, exceptions.NotFoundError):
+                    raise _Conflict(str(error)) from None
+                return False
+            return True
+
+        return self._request("write", key, once)
 
     def get(self, key: str, offset: int, into: memoryview) -> int:
-        done = 0
-        with self._explained("read", key):
+        def once(client: ObjectStore) -> int:
             try:
-                reply = obstore.get(
-                    self._client, key, options={"range": (offset, offset + len(into))}
-                )
+                reply = obstore.get(client, key, options={"range": (offset, offset + len(into))})
             except exceptions.GenericError as error:
                 # Every service has its own way to refuse a range that starts past the end.
-                if _is_unreachable(error) or obstore.head(self._client, key)["size"] > offset:
+                if _is_passing(error) or obstore.head(client, key)["size"] > offset:
                     raise
                 return 0
+            done = 0
             for piece in reply.stream(_PIECE):
                 into[done : done + len(piece)] = memoryview(piece)
                 done += len(piece)
-        return done
+            return done
+
+        return self._request("read", key, once)
 
     def list(self, folder: str) -> list[str]:
-        with self._explained("list", folder):
-            found = obstore.list_with_delimiter(self._client, folder or None)
+        found = self._request(
+            "list", folder, lambda client: obstore.list_with_delimiter(client, folder or None)
+        )
         files = [entry["path"].rpartition("/")[2] for entry in found["objects"]]
         return sorted(files + [f"{path.rpartition('/')[2]}/" for path in found["common_prefixes"]])
 
     def delete(self, key: str) -> None:
         if not key.endswith("/"):
-            with suppress(Missing), self._explained("delete", key):
-                obstore.delete(self._client, key)
+            with suppress(Missing):
+                self._request("delete", key, lambda client: obstore.delete(client, key))
+
+    def _request(self, action: str, key: str, once: Callable[[ObjectStore], T]) -> T:
+        """obstore repeats neither a creation that may have arrived, nor every request that a server
+        breaks off. Our callers can lose to their own first try, and must not fail for either.
+
+        The first time-out is short, since one stalled request must not outlast a grace period. Each
+        that passes doubles the next, since the link may only be slow.
+        """
+        patience, seconds = time.monotonic() + RETRY_SECONDS, FIRST_TRY_SECONDS
+        with self._explained(action, key):
+            while True:
+                began = time.monotonic()
+                try:
+                    return once(_client(self._access, seconds))
+                except (exceptions.GenericError, _Conflict) as error:
+                    if not _is_passing(error) or time.monotonic() > patience:
+                        raise
+                seconds *= 2 if time.monotonic() - began >= seconds else 1
+                time.sleep(_PAUSE_SECONDS)
 
     @contextmanager
     def _explained(self, action: str, key: str) -> Iterator[None]:
         steps_of(key)
         try:
             yield
-        except (exceptions.BaseError, FileNotFoundError) as error:
+        except (exceptions.BaseError, FileNotFoundError, _Conflict) as error:
             absent = isinstance(error, FileNotFoundError | exceptions.NotFoundError)
             if absent and action in ("read", "delete"):
                 raise Missing(f"{self.location}/{key} is missing.", cause=Cause.NOT_FOUND) from None
@@ -124,18 +147,18 @@ class BucketStore:
         return text.rstrip(":. ")
 
 
-def _is_unreachable(error: Exception) -> bool:
-    return "error sending request" in str(error)
+def _is_passing(error: Exception) -> bool:
+    return isinstance(error, _Conflict) or bool(_PASSING.search(str(error)))
 
 
-@lru_cache(16)
-def _client(access: Access) -> ObjectStore:
+@lru_cache(64)
+def _client(access: Access, seconds: float) -> ObjectStore:
     config: Any = dict(access.settings)
     options: Any = {key: config.pop(key) for key in _CLIENT_KEYS if key in config}
-    options["timeout"] = timedelta(seconds=_REQUEST_SECONDS)
+    options["timeout"] = timedelta(seconds=seconds)
     retries: Any = {
         "max_retries": 100,
-        "retry_timeout": timedelta(seconds=RETRY_SECONDS),
+        "retry_timeout": timedelta(seconds=seconds / 2),
         "backoff": {"max_backoff": timedelta(seconds=2)},
     }
     return from_url(access.url, config=config, client_options=options, retry_config=retries)

@@ -23,9 +23,11 @@ from reprise_agent.gpu.steps import uses_nccl
 from reprise_agent.gpu.suspension import Suspension
 from reprise_agent.image.writer import Writer
 from reprise_agent.job import Job
+from reprise_agent.linux import cgroups
 from reprise_agent.preflight import watches
 from reprise_agent.preflight.foreign_processes import find_foreign_processes
 from reprise_agent.preflight.obstacles import find_obstacles
+from reprise_agent.preflight.vforks import await_execs
 from reprise_agent.worker.failures import ended_first, explained
 from reprise_agent.worker.freezing import freezer
 from reprise_agent.worker.storage import method_of
@@ -91,6 +93,9 @@ def _checkpoint(task: Task) -> None:
 def _refuse_unsafe(task: Task) -> None:
     if not (pids := task.job.init.tree()):
         raise ended_first()
+    if cgroups.is_frozen(task.job.init.pid):  # CRIU would wait for its own code to run there.
+        raise RepriseError("the job is suspended.", "It can be saved once it has been resumed.")
+    await_execs(task.job.init)
     _refuse_foreign_processes(task.job)
     carry.refuse_removed_scratch(task.job, task.sandbox)
     task.expected_bytes = processes.resident_bytes(pids)
@@ -158,7 +163,7 @@ def _frozen(task: Task, writer: Writer, part: Part, for_gpus: list[str]) -> Iter
     pids, sink = task.job.init.tree(), _Sink(task, writer)
     arguments = [
         *carry.DUMP_ARGUMENTS,
-        *plugins.wait_arguments(task.job.since_checkpoint),
+        plugins.LOAD,
         *watches.dump_arguments(pids),
         *sockets.dump_arguments(pids),
         *channels.dump_arguments(part.process),

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence, Set
-from functools import partial
 
 from reprise_agent.criu import plugins
 from reprise_agent.files.undo.recording import gate_closed
@@ -16,11 +15,10 @@ from reprise_core.linux.processes import Process
 def freezer(job: Job, init: Process) -> Freeze:
     @contextlib.contextmanager
     def freeze(pids: Sequence[int], spared: Set[int]) -> Iterator[Frozen]:
-        repeat_waits = partial(plugins.repeat_waits, job.since_checkpoint)
         with contextlib.ExitStack() as stack:
             # A thread that was frozen in a change to a file would hold up the job's others.
             with table_of(init, job.user) as table, gate_closed(job.journal, table):
-                threads = stack.enter_context(frozen(pids, spared, repeat_waits))
+                threads = stack.enter_context(frozen(pids, spared, plugins.repeat_waits))
             yield threads
 
     return freeze

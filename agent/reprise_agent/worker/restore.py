@@ -12,7 +12,7 @@ from reprise_agent.criu.restore import Restored, restored
 from reprise_agent.criu.seccomp import drop_trap
 from reprise_agent.criu.tree import former_self
 from reprise_agent.files import carry, outputs
-from reprise_agent.files.last_run import LastRun, last_run
+from reprise_agent.files.last_run import last_run
 from reprise_agent.files.restored import RestoredFiles, rolled_back
 from reprise_agent.files.undo.undoing import FilesChanged
 from reprise_agent.gpu.errors import RetryRestore
@@ -84,6 +84,7 @@ def _try(task: Task, sequence: int) -> None:
 def _restore(task: Task, reader: Reader) -> None:
     job, peers, part = task.job, task.peers, reader.manifest.parts[0]
     _refuse_misfits(task, part)
+    outputs.refuse_lost(job, reader)
     before = last_run(job, reader.manifest.sequence, peers.stops_at_once)
     peers.await_files()
     with (
@@ -93,6 +94,7 @@ def _restore(task: Task, reader: Reader) -> None:
         held(task, reader, files, network, gpus.criu_arguments) as tree,
     ):
         peers.barrier("restored")
+        files.put_back_output()
         with files.logging(tree.init):
             job.journal.save_keeper(tree.keeper)
             job.journal.save_may_have_run(True)
@@ -101,8 +103,9 @@ def _restore(task: Task, reader: Reader) -> None:
             gpus.resume(pids, task.phase, freezer(job, tree.init))
             peers.connect(network)
             gpus.open_gates()
-        files.put_back_output()
+        files.cut_repeated_output()
     task.journal_gpus("")
+    task.outcome.restored.transcribed[:] = files.transcribed
     _report(task.outcome, part, tree, [*files.notices(), *gpus.notices])
 
 
@@ -199,7 +202,7 @@ def _put_back_newest_output(task: Task) -> None:
             contextlib.suppress(RepriseError, OSError),
             task.open_checkpoint(summary.sequence) as reader,
         ):
-            outputs.put_back(task.job, reader, LastRun(ran_on=False))
+            outputs.refill(task.job, reader)
             return
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from reprise_core.options.values import AGENT_ONLY, PATH, Flag, Location, Switch, Texts
 from reprise_proto.v1.process_pb2 import FoundFile, ProcessPolicy
 
+LONGEST_TRANSCRIPT = 256 << 20
 _NCCL = "_REPRISE_NCCL"
 """Read by native/nccl/settings.c."""
 

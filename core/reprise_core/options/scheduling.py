@@ -35,6 +35,9 @@ Notice = Annotated[int, PlainValidator(_notice)]
 class SchedulingOptions(BaseModel):
     name: Annotated[Name | None, Flag("What to know the job by.", "NAME")] = None
     fresh: Annotated[Switch, Flag("Drop the job's checkpoints and start from zero.")] = False
+    resume: Annotated[
+        Switch, Flag("Continue from the last checkpoint, even after an edit or an error.")
+    ] = False
     source: Annotated[
         Text | None, Flag("Begin as a copy of that job's newest checkpoint.", "NAME")
     ] = None

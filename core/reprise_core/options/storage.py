@@ -39,7 +39,7 @@ class StorageOptions(BaseModel):
     expire: Annotated[
         Duration | None, Flag("Drop a failed or cancelled job's checkpoints then (30d).", "TIME")
     ] = None
-    encrypt: Annotated[Switch | None, Flag("Encrypt in a directory too, as in a bucket.")] = None
+    encrypt: Annotated[Switch | None, Flag("Encrypt the job's memory and files (on).")] = None
 
     key: Annotated[Location | None, PATH, AGENT_ONLY] = None
     heartbeat: Annotated[Duration, AGENT_ONLY] = 30.0

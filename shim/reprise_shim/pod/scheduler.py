@@ -34,6 +34,7 @@ class Kubernetes(NoScheduler):
             job_id=place.pod,
             seconds=None,
             spans_nodes=False,
+            by_person=False,
         )
 
     def cancelled(self) -> bool:

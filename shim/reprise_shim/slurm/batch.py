@@ -9,7 +9,8 @@ from pathlib import Path
 
 from reprise_core.settings import Settings
 from reprise_proto.errors import RepriseError
-from reprise_shim import job_env
+from reprise_proto.summaries import script_folder_of
+from reprise_shim import job_env, job_requests
 from reprise_shim import run as shim
 from reprise_shim.naming import default_name
 from reprise_shim.reporter import Reporter
@@ -25,7 +26,7 @@ def run(wrapper: Path, words: Sequence[str]) -> int:
     options, (output, origin, *arguments) = flags.SBATCH.split(words)
     settings, name = flags.settings_of(options), os.path.basename(origin)
     script = wrapper.read_bytes().partition(submission.SCRIPT_FOLLOWS)[2]
-    slurm = Slurm(os.environ, settings.node_kinds, settings.agent_wait)
+    slurm = Slurm(os.environ, settings.node_kinds, settings.agent_wait, whole_script=True)
     if not (job := slurm.allocation()):
         raise RepriseError("this script only runs as a Slurm job.")
     if output == submission.EMPTY_OUTPUT and not (job.attempt or slurm.policy.appends_by_default):
@@ -40,7 +41,7 @@ def run(wrapper: Path, words: Sequence[str]) -> int:
     settings = flags.settings_of(flags.SBATCH.split([*own, *part])[0])
     interpreter = _interpreter(script)
     with (
-        script_dir.created(script_dir.name_for(settings, script), known_as, job.job_id) as folder,
+        script_dir.created(_folder_name(settings, script), known_as, job.job_id) as folder,
         group.started(nodes, folder, own) if part else contextlib.nullcontext(),
     ):
         if os.path.isabs(origin):
@@ -65,6 +66,16 @@ def run_plainly_if_within(settings: Settings, command: Sequence[str]) -> None:
                 "Submit this script with plain sbatch.",
             )
         become(command)
+
+
+def _folder_name(settings: Settings, script: bytes) -> str:
+    """An edited script that is continued all the same needs its stand-ins where they were."""
+    if settings.resume:
+        with contextlib.suppress(RepriseError):  # Then there is nothing to continue.
+            job = job_requests.status(settings, job_requests.job_name(settings, settings.store)).job
+            if former := script_folder_of(job.description):
+                return former
+    return script_dir.name_for(settings, script)
 
 
 def _empty_outputs() -> None:

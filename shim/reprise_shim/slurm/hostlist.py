@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -32,6 +33,22 @@ def names(hostlist: str) -> list[str]:
             begun = _at_most(room, (start + end for start in begun for end in ends))
         found += begun
     return found
+
+
+def ranged(nodes: Iterable[str]) -> str:
+    """An `scontrol` without readline cuts a line at 4,095 bytes."""
+    items, numbered = [], defaultdict(list)
+    for node in sorted(set(nodes)):
+        if found := re.fullmatch(r"(.*?)([0-9]{1,18})", node):
+            numbered[found[1], len(found[2])].append(found[2])
+        else:
+            items.append(node)
+    for (stem, _), numbers in numbered.items():
+        runs = itertools.groupby(enumerate(numbers), lambda pair: int(pair[1]) - pair[0])
+        ends = ([number for _, number in run] for _, run in runs)
+        spans = ",".join(run[0] + f"-{run[-1]}" * (len(run) > 1) for run in ends)
+        items.append(f"{stem}[{spans}]" if len(numbers) > 1 else stem + spans)
+    return ",".join(items)
 
 
 def _numbers(ranges: str) -> Iterator[str]:

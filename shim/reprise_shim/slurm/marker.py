@@ -21,6 +21,10 @@ from reprise_shim.slurm.record import Job, query
 
 _LOCK_SECONDS = 5
 _COMMENT_BYTES = 1024  # the controller refuses more
+_PLUGIN = (
+    "Reprise marks a job in its comment. If the site's job submit plugin refuses that, ask an "
+    "administrator to let owners change Comment, Requeue and ExcNodeList."
+)
 _MARKER = re.compile(r"\[reprise (\S+) (\d+)((?: [0-9a-f]+@\d+)*)\]")
 
 
@@ -60,7 +64,10 @@ class Marker:
                     "Reprise knows the job after a requeue.",
                     f"Keep --comment under {_COMMENT_BYTES - 100} bytes.",
                 )
-            command("scontrol", "update", f"JobId={job.address}", f"Comment={comment}")
+            try:
+                command("scontrol", "update", f"JobId={job.address}", f"Comment={comment}")
+            except RepriseError as error:
+                raise RepriseError(error.what, error.cure or _PLUGIN, error.cause) from None
 
     def _is_in(self, job: Job) -> bool:
         """Also learns what other shims have added."""

@@ -42,6 +42,11 @@ class Job:
     def live(self) -> bool:
         return self.state in _LIVE_STATES
 
+    @property
+    def leader(self) -> str:
+        """A heterogeneous job, whose components are `1234+0` and so on, is requeued as a whole."""
+        return self.address.partition("+")[0]
+
     @classmethod
     def parse(cls, row: Mapping[str, str]) -> "Job":
         preempted = _time(row["PreemptTime"])

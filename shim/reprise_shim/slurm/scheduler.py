@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 
 from reprise_core.settings import Settings
 from reprise_proto.errors import RepriseError
-from reprise_shim.scheduler import Allocation, AskedSignal, Ranks
-from reprise_shim.slurm import asked_signal, herald, placement, queue
+from reprise_shim.scheduler import Allocation, AskedSignal, Ranks, Script
+from reprise_shim.slurm import asked_signal, herald, hostlist, placement, queue
 from reprise_shim.slurm.commands import Commands
 from reprise_shim.slurm.marker import Marker
 from reprise_shim.slurm.policy import Policy
@@ -38,8 +38,14 @@ class Slurm:
     step_launchers = herald.STEP_LAUNCHERS
 
     def __init__(
-        self, environment: Mapping[str, str], node_kinds: Sequence[str] = (), patience: float = 0
+        self,
+        environment: Mapping[str, str],
+        node_kinds: Sequence[str] = (),
+        patience: float = 0,
+        *,
+        whole_script: bool = False,
     ) -> None:
+        self._whole_script = whole_script
         self._environment = environment
         self._job_id = environment.get("SLURM_JOB_ID", "")
         self.node_name = environment.get("SLURMD_NODENAME", "")
@@ -80,6 +86,8 @@ class Slurm:
             run.marker.write(self._command, job)
         rank = f".{self._environment.get('SLURM_PROCID', '0')}" if self._in_step else ""
         cluster = self._environment.get("SLURM_CLUSTER_NAME", "")
+        mode = self._environment.get("SLURM_OPEN_MODE", "a" * run.policy.appends_by_default)
+        script = Script(pipes_are_appended=self._in_step and mode == "a")
         return Allocation(
             label=f"slurm-{job.address}{rank}",
             identity=f"slurm/{cluster}/{job.address}{rank}/{run.marker.first_submitted}",
@@ -88,6 +96,7 @@ class Slurm:
             job_id=job.address,
             seconds=job.ends - job.started if job.ends and job.started else None,
             spans_nodes=self._environment.get("SLURM_JOB_NUM_NODES", "1") != "1",
+            script=script if job.batch and not self._whole_script else None,
         )
 
     def seconds_left(self) -> float | None:
@@ -105,6 +114,10 @@ class Slurm:
         if job.state == "CANCELLED":
             return True
         return job.state == "COMPLETING" and job.restarts == run.attempt and not _evicted(job, run)
+
+    def is_ending(self) -> bool:
+        job, run = self._look()
+        return not job.live or job.restarts > run.attempt
 
     def contended(self) -> bool:
         job, run = self._look()
@@ -168,7 +181,7 @@ class Slurm:
         return self._look()[0].restarts > run.attempt
 
     def _ask_for_requeue(self, job: Job, run: _Run, excluded: set[str]) -> None:
-        steering = f"update JobId={job.address} ExcNodeList={','.join(sorted(excluded))}\n"
+        steering = f"update JobId={job.address} ExcNodeList={hostlist.ranged(excluded)}\n"
 
         def requeue(*words: str) -> None:
             if not excluded:
@@ -185,10 +198,10 @@ class Slurm:
         if job.live:
             # Without `Incomplete` this would revive a job that was cancelled a moment ago. With
             # it, the controller skips a job that has ended, and may still report success.
-            requeue("Incomplete", job.address)
+            requeue("Incomplete", job.leader)
             job, _ = self._look()
         if job.restarts == run.attempt and _evicted(job, run):
-            requeue(job.address)  # Safe, because a job that has ended can no longer be cancelled.
+            requeue(job.leader)  # Safe, because a job that has ended can no longer be cancelled.
 
     def _make_requeueable(self, job: Job, run: _Run) -> None:
         if not job.batch:

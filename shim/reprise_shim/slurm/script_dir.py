@@ -37,7 +37,7 @@ _NESTED = """\
 # A process with a list of GPUs in its variables would tie a checkpoint to their numbers.
 _PYTHON = """\
 #!/bin/bash
-for name in ${{!LD_@}} ${{!CUDA_VISIBLE_DEVICES@}}; do
+for name in ${{!LD_@}} ${{!CUDA_VISIBLE_DEVICES@}} ${{!MALLOC_ARENA_MAX@}}; do
     export "_REPRISE_JOB_$name=${{!name}}"
     unset "$name"
 done

@@ -61,6 +61,7 @@ def submit(words: Sequence[str]) -> int:
         withheld, instead = submit_checks.withhold_signal(script, given, say)
         added += instead
     submit_checks.check_store(settings)
+    submit_checks.announce_continuation(settings, given, say)
     if not (os.environ.get("SBATCH_OPEN_MODE") or last_value(given, "", "open-mode", 2)):
         # Slurm would empty the output at every restart, even at one of a job that has finished.
         added, output = [*added, "--open-mode=append"], EMPTY_OUTPUT

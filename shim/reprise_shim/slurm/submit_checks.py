@@ -1,8 +1,10 @@
 """What would go wrong in a job, told before it has waited in the queue."""
 
+import contextlib
 import math
 import os
 import re
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +12,10 @@ from reprise_core.addresses import is_bucket
 from reprise_core.settings import Settings
 from reprise_proto.client import Unreachable
 from reprise_proto.errors import Cause, RepriseError
-from reprise_proto.v1.agent_pb2 import JobName, StatusRequest
+from reprise_proto.summaries import in_a_line
+from reprise_proto.units import format_duration
+from reprise_proto.v1.agent_pb2 import Job, JobName, ListRequest, StatusRequest
+from reprise_proto.v1.record_pb2 import JobRecord
 from reprise_shim import job_requests
 from reprise_shim.reporter import Reporter
 from reprise_shim.slurm import asked_signal
@@ -20,6 +25,7 @@ from reprise_shim.slurm.words import Option, last_value
 USE_NOTIFY = (
     "If the program saves its own state on a signal, name that one: reprise sbatch --notify USR1"
 )
+_FINISHED = JobRecord.FINISHED
 _PBS_NODES = re.compile(rb"^#PBS\b[^#\n]*\b(?:nodes|select)=([0-9]{1,9})", re.M)
 
 
@@ -48,6 +54,41 @@ def _check_bucket(settings: Settings) -> None:
         passing = error.cause in (Cause.NOT_FOUND, Cause.UNAVAILABLE)
         if not (passing or isinstance(error, Unreachable)):
             raise
+
+
+def announce_continuation(settings: Settings, options: Sequence[Option], say: Reporter) -> None:
+    if not settings.name or settings.fresh:
+        return
+    jobs = []
+    with contextlib.suppress(RepriseError):  # The job itself will be told.
+        jobs = _jobs_named(settings.model_copy(update={"agent_wait": 0}), options)
+    saved = [job for job in jobs if job.checkpoints and (job.exit_status or job.state != _FINISHED)]
+    failed = [job for job in saved if job.state == _FINISHED and not settings.resume]
+    if continued := [job for job in saved if job not in failed]:
+        age = format_duration(max(1, round(time.time() - continued[0].checkpoints[0].created)))
+        unless = "It is refused if its program, folder or variables have changed. "
+        say(
+            f"this job will continue {_quoted(continued)}, from a checkpoint taken {age} ago.\n"
+            f"{unless * (not settings.resume)}To start from zero, submit it with --fresh."
+        )
+    if failed:
+        say(
+            f"{_quoted(failed)} ended with an error, and this job will start from zero.\n"
+            "--continue would take up the last checkpoint."
+        )
+
+
+def _jobs_named(settings: Settings, options: Sequence[Option]) -> list[Job]:
+    store = settings.store_location
+    if not last_value(options, "a", "array"):
+        return [job_requests.status(settings, JobName(name=settings.name or "", store=store)).job]
+    request = ListRequest(store=store)
+    jobs = job_requests.ask(settings, lambda agent: agent.call(agent.stub.List, request)).jobs
+    return [job for job in jobs if job.name.rpartition("_")[0] == settings.name]
+
+
+def _quoted(jobs: Sequence[Job]) -> str:
+    return in_a_line(f'"{job.name}"' for job in jobs)
 
 
 def node_count(script: Script, options: Sequence[Option]) -> int:

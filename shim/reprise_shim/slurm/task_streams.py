@@ -58,8 +58,8 @@ class TaskStreams:
 
     def _file(self, path: str) -> int:
         if path not in self._files:
-            mode = os.O_APPEND if self._options.get("open-mode") == "append" else os.O_TRUNC
-            self._files[path] = self._open(path, os.O_WRONLY | os.O_CREAT | mode)
+            mode = 0 if self._options.get("open-mode") == "append" else os.O_TRUNC
+            self._files[path] = self._open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | mode)
         return self._files[path]
 
     def _open(self, path: str, flags: int) -> int:

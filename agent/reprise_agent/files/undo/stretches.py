@@ -12,6 +12,7 @@ from reprise_agent.files.undone import UNDONE
 from reprise_agent.files.view import View, lineage
 from reprise_agent.history import records
 from reprise_agent.history.history import UNDO
+from reprise_agent.history.retention import stored
 from reprise_agent.image.folder import JobFolder
 from reprise_agent.store.protocol import Missing
 from reprise_core.addresses import is_bucket
@@ -94,7 +95,7 @@ class Stretches:
         logs = [path for path, _ in view.entries(self.home)] if self.home else []
         if not (listed or logs) or not (record := records.newest(self._folder)):
             return
-        kept = [checkpoint.sequence for checkpoint in record.checkpoints]
+        kept = [checkpoint.sequence for checkpoint in stored(record)]
         over = not kept and record.state != record.RUNNING
 
         def is_spent(sequence: int, part: int) -> bool:
