@@ -1,6 +1,7 @@
 """What the shim tells the agent about the job."""
 
 import os
+import stat
 from collections.abc import Sequence
 
 from reprise_core.settings import Settings
@@ -73,3 +74,5 @@ def identify(
         say(told.notice)
     request.job.name, request.overtaken = told.name, told.overtaken
     request.requeued = scheduler.requeued(told.name)
+    piped = stat.S_ISFIFO(os.fstat(0).st_mode)
+    request.process.input_begins_anew = piped and bool(seen.attempt) and not settings.resume

@@ -22,6 +22,7 @@ class OutputRelay:
         self.target = target
         self.write: Callable[[int, bytes], int] = os.write
         self.transcribe: Callable[[bytes], None] = lambda data: None
+        self.failed = False
         self._say = say
         self._to_file, self._from_pipe = _is(stat.S_ISREG, target), _is(stat.S_ISFIFO, source)
         self._job_ended_at: float | None = None
@@ -52,6 +53,7 @@ class OutputRelay:
         except BrokenPipeError:
             pass
         except OSError as error:
+            self.failed = True
             self._say(f"cannot write the job's output: {error.strerror}.")
         finally:
             os.close(self._source)

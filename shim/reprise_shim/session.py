@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from reprise_proto import summaries
-from reprise_proto.errors import RepriseError
+from reprise_proto.errors import EXIT_REFUSED, RepriseError
 from reprise_proto.units import format_duration
 from reprise_proto.v1 import agent_pb2 as api
 from reprise_shim import launch, signal_targets
@@ -134,6 +134,8 @@ class Session:
         left = StandIn(
             streams, context.signals, context.scheduler, strategy, watch, self._over, notify
         ).wait(self._init and self._init.child)
+        if streams.lost_output and not left.status:
+            return Exit(EXIT_REFUSED, interrupted=True)
         # It may have saved and requeued itself.
         warned = isinstance(strategy, WarningStop) and strategy.warned
         return replace(left, interrupted=left.interrupted or warned)

@@ -67,6 +67,11 @@ class Streams:
                 relay_input(self._input)
             self._input = None
 
+    @property
+    def lost_output(self) -> bool:
+        """The job was told that a write had succeeded, and it has not."""
+        return any(relay.failed for relay in self._relays)
+
     def record_outputs(self) -> None:
         """Once init is there. Others may append to the same files."""
         relays = [relay for relay in self._relays if is_appended_to(relay.target)]

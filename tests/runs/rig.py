@@ -124,7 +124,7 @@ class Rig:
     def _open(self, name):
         if name in self.hanging:
             self.hanging[name].wait()
-        return SimpleNamespace(held=lambda *_: self.claims[name], folder=None)
+        return SimpleNamespace(held=lambda *_: self.claims[name], folder=SimpleNamespace(name=name))
 
     def _carry_out(self, order, descriptors, on_event):
         self._workers.put(worker := Worker(order))

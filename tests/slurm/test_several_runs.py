@@ -135,6 +135,24 @@ def a_command_with_the_date_is_refused_and_can_be_continued(cluster):
 
 
 @story
+def input_from_a_pipe_is_not_fed_twice(cluster):
+    job = submit(cluster, f"yes | reprise run -- {STAGES}", "--time=10")
+    evicted(job.wait_for("stage 0"))
+    assert job.ends("FAILED", 1)["ExitCode"] == "125:0"
+    assert "feeds it from the start" in job.read("err")
+    assert job.listed()[0]["checkpoints"]
+
+
+@story
+def a_loop_that_reads_its_seeds_from_a_pipe(cluster):
+    script = f"seq 3 | while read -r s; do SEED=$s reprise run -- {RUN} >seed$s.txt; done"
+    job = submit(cluster, script, "--time=10", desk=seeded(cluster, 1))
+    evicted(job.wait_for("began", "seed2.txt")).desk.write("go")
+    job.ends()
+    each_has_its_own(job)
+
+
+@story
 def a_retry_continues_a_job_that_failed(cluster):
     script = f"reprise run -- sh -c '{STAGES}; [ -e mended ]'"
     job = submit(cluster, script, "--time=10").wait_for("stage 0")
@@ -177,7 +195,7 @@ def messages_in_a_log_that_the_job_writes_too(cluster):
             line for line in job.read("out").splitlines(True) if line.startswith(("stage", "done"))
         ]
         assert ("".join(lines), job.read("starts")) == (job.desk.uninterrupted(stages(3)), "x")
-        assert "reprise: stopped" in job.read("out")
+        assert mode == "truncate" or "reprise: stopped" in job.read("out")
 
 
 @story

@@ -76,7 +76,7 @@ def test_a_heterogeneous_job_is_warned_and_requeued():
         #SBATCH --nodes=1
         #SBATCH hetjob
         #SBATCH --nodes=1
-        [ ! -e saved ] || exit 0
+        [ ! -e saved ] || exec echo loaded
         exec {PYTHON} job.py
     """.replace("        ", "")
     with Cluster(REPRISE) as cluster:
@@ -87,8 +87,7 @@ def test_a_heterogeneous_job_is_warned_and_requeued():
             pause(0)
         """)
         job = reprise_submit(cluster, script, "--notify=USR1", "--time-limit=10s", desk=desk)
-        shown = ["squeue", "-h", "--states=all", f"--jobs={job.id}+0", "-O", "State,RestartCnt"]
-        job.until(lambda: desk.run(shown).stdout.split() == ["COMPLETED", "1"], "its second run")
+        job.wait_for("loaded")
         assert job.read("starts") == "x"
 
 

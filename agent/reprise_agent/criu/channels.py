@@ -66,6 +66,16 @@ def take_input(init: Process, state: ProcessState) -> None:
             os.read(pipe, len(state.unread_input))
 
 
+def refuse_repeated_input(state: ProcessState) -> None:
+    """For a run whose pipe is fed from the start. Nobody knows how much of it the job has had."""
+    if state.channels[0].kind == Channel.KIND_PIPE and not (state.input_ended or state.input_path):
+        raise RepriseError(
+            "its input is a pipe that had not ended, and the script now feeds it from the start.",
+            "Use `< file`, or put the whole pipeline inside: reprise run -- bash -c 'A | B'. "
+            "To go on with what it is fed now, add --continue.",
+        )
+
+
 def refill(state: ProcessState, descriptors: Mapping[str, int], user: User) -> None:
     """Empties the pipes of what a restore that failed left there, and puts the input back."""
     for fd, channel in enumerate(state.channels):

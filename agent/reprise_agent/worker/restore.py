@@ -85,6 +85,8 @@ def _restore(task: Task, reader: Reader) -> None:
     job, peers, part = task.job, task.peers, reader.manifest.parts[0]
     _refuse_misfits(task, part)
     outputs.refuse_lost(job, reader)
+    if job.run.request.process.input_begins_anew:
+        channels.refuse_repeated_input(part.process)
     before = last_run(job, reader.manifest.sequence, peers.stops_at_once)
     peers.await_files()
     with (
