@@ -91,9 +91,12 @@ def test_stopping_each_rank_at_its_next_call_hangs(
 
     job = new_ranks("--ranks=2", "--oddity=idler")
     wait_until((job.folder / "idling").exists)
-    wait_until(
-        lambda: cut.Counts([g.read() for g in find_gates(find_holders(job.pids()))]).hindrances()
-    )
+
+    def idler_is_behind():
+        counts = cut.Counts([gate.read() for gate in find_gates(find_holders(job.pids()))])
+        return any(said.startswith("rank1") and "behind" in said for said in counts.hindrances())
+
+    wait_until(idler_is_behind)
 
     def journal(text):
         (job.folder / "go").touch()
