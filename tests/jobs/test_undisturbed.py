@@ -123,7 +123,7 @@ def test_a_suspended_job_is_left_alone(desk, hierarchy):
 
 
 def test_a_last_line_that_cannot_be_written_is_no_success(desk):
-    full = "ulimit -f 1000; trap '' XFSZ; head -c 1024000 /dev/zero >full"
+    full = "ulimit -f 1000000; truncate -s 1024000000 full"
     done = desk.shell(f"{full}; reprise run -- echo result >>full", check=False)
     assert done.returncode == 125
     assert "cannot write the job's output" in done.stderr
