@@ -3,7 +3,8 @@
 import typer
 
 from reprise_cli import certificates, drain, options
-from reprise_cli.report import print_json, problem_json, shown
+from reprise_cli.report import print_json, problem_json
+from reprise_proto.text import shown
 
 app = typer.Typer()
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from reprise_cli import options
-from reprise_cli.report import print_json, print_table, shown
+from reprise_cli.report import print_json, print_table
+from reprise_proto.text import shown
 
 if TYPE_CHECKING:
     from reprise_agent.service.certificates import Facts

@@ -20,12 +20,15 @@ _PROGRAMS = (*_SHELL, ".py", ".r", ".jl", ".m", ".pl", ".rb", ".js", ".lua", ".j
 _SETTINGS = (".yaml", ".yml", ".toml", ".json", ".ini", ".cfg", ".conf", ".in", ".inp", ".mdp")
 _SYSTEMS = ("/usr/bin/", "/usr/sbin/", "/usr/lib/", "/bin/", "/sbin/")
 """Packages own these, and each node has its own copies."""
+_INSTALLED = ("site-packages", "dist-packages")
 _COMMENT = re.compile(r"(?m)(?:^|\s)#.*")
 _WORD = re.compile(r"""(?:\$\{\w+\}|[^\s"'`;|&<>(){}=,])+|>""")
 _WRITTEN = re.compile(
     r">|tee|-o|-*[\w.-]*(out(put)?|log|save|results?)([_-]?(file|path|to))?", re.I
 )
 _IMPORT = re.compile(r"(?m)^\s*(?:from\s+([\w.]+)\s+)?import\s+(\([^)]*|.*)")
+_LITERAL = re.compile(r"""["']([\w./-]+)["']""")
+_WRITES = re.compile(r"""["'][wax][bt+]?["']|write|dump|save|to_json|^\s*#""")
 _MOST_FILES, _MOST_WORDS = 1000, 5000
 _LARGEST_TEXT, _LARGEST_READ = 1 << 20, 64 << 20
 
@@ -41,7 +44,8 @@ class _Search:
     def __init__(self, variables: Mapping[str, str]) -> None:
         self.found: dict[str, bytes] = {}
         self._variables = variables
-        self._folders = [Path()]
+        searched = map(Path, filter(None, variables.get("PYTHONPATH", "").split(":")))
+        self._folders = [*(folder for folder in searched if folder.name not in _INSTALLED), Path()]
         self._on_path: set[str] = set()
         stand_ins = str(xdg.scratch_folder(os.geteuid()))
         self._path = [f for f in os.get_exec_path(variables) if not f.startswith(stand_ins)]
@@ -92,6 +96,14 @@ class _Search:
     def _imports(self, text: str, folder: Path) -> None:
         if folder not in self._folders and not (folder / "__init__.py").exists():
             self._folders.append(folder)  # Python looks beside the script.
+        for line in (line for line in text.splitlines() if not _WRITES.search(line)):
+            for literal in _LITERAL.findall(line):
+                places = [root / literal for root in (Path(), folder)]
+                if "sys.path" in line:
+                    self._folders += filter(os.path.isdir, places)
+                elif literal.lower().endswith(_PROGRAMS + _SETTINGS):
+                    for place in places:
+                        self._file(place)
         for source, listed in _IMPORT.findall(text):
             package = source.lstrip(".")
             names = re.findall(r"(?:^|[,(])\s*([\w.]+)", listed)

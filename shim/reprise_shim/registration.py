@@ -69,6 +69,7 @@ def identify(
     """Gives a run in a batch script the name of its own job."""
     seen = pass_of(request, job_env.job_variables(), named=bool(settings.name))
     question = api.IdentifyRequest(store=request.job.store, seen=seen, resume=request.resume)
+    question.command.extend(word[:200] for word in request.description.command[:100])
     told = agent.call(agent.stub.Identify, question)
     if told.notice:
         say(told.notice)

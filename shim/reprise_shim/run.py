@@ -169,8 +169,10 @@ def _leave_evicted(left: Exit, end: api.ReleaseResponse, requeue: Requeue, say: 
         f"an interruption; {kept or 'it has no checkpoint'}.",
         "interrupted",
     )
-    if end.checkpoint.sequence > requeue.scheduling.began_from:  # Or it would never get further.
-        requeue.after_stop()
+    got_further = end.checkpoint.sequence > requeue.scheduling.began_from
+    with contextlib.suppress(RepriseError):
+        if got_further and not requeue.context.scheduler.cancelled():
+            requeue.after_stop()
     return left.status or 128 + signal.SIGTERM
 
 

@@ -125,6 +125,6 @@ def test_a_name_that_is_run_in_another_folder_is_continued_only_if_asked(desk, n
     other = new_desk(desk.host)
     other.name = desk.name
     desk.write("go")
-    assert f"Its folder is {desk.folder}" in other.start(stages(1)).expect(125).said
+    assert f"another folder: {desk.folder}" in other.start(stages(1)).expect(125).said
     assert f"was started in {desk.folder}" in other.start(stages(1), "--continue").expect(0).said
     assert desk.show()["directory"] == str(desk.folder)

@@ -64,6 +64,15 @@ def test_what_has_changed_before_may_change_again_after_the_end():
     assert matching.match(seen(1, PORT=3), [finished]) == finished
 
 
+def test_a_changed_command_is_refused_unless_it_is_more_like_one_that_finished():
+    known = [done("prep", command="prep"), stopped("fit", command="fit")]
+    for each in known:
+        each.record.job.command[:] = [b"python", each.name.encode(), b"monday"]
+    assert matching.left_behind(seen(1), [b"python", b"fit", b"friday"], known) == known[1]
+    assert matching.left_behind(seen(1), [b"other"], known) == known[1]
+    assert matching.left_behind(seen(1), [b"python", b"prep", b"friday"], known) is None
+
+
 def test_a_failure_is_retried_unless_the_script_had_gone_on():
     beside, failed, later = stopped("a"), done("b"), stopped("c")
     assert not matching.is_overtaken(failed, [beside, failed])
@@ -89,6 +98,7 @@ def test_no_seed_gets_anothers_job(begun, port_changes, data):
         (b"head\none", b""),
         (b"head\nreprise: x\none\nnew\n", b"reprise: x\nnew\n"),
         (b"two\n", b"two\n"),
+        (b"other head\none\n", b"other head\n"),
         (b"head\nhead\n", b"head\n"),
     ],
 )

@@ -91,8 +91,9 @@ def finished_passes_that_the_script_skips(cluster):
 
 @story
 def passes_that_append_to_a_file_that_the_script_begins_anew(cluster):
-    line = f"[ $s != 1 ] || echo head >all; SEED=$s reprise run -- {RUN} >>all"
-    assert loop(cluster, line, "all").read("all") == "head\n" + whole(1, 2, 3)
+    head = "echo head ${SLURM_RESTART_COUNT-0} >all"
+    line = f"[ $s != 1 ] || {head}; SEED=$s reprise run -- {RUN} >>all"
+    assert loop(cluster, line, "all").read("all") == "head 1\n" + whole(1, 2, 3)
 
 
 @story
@@ -102,7 +103,8 @@ def passes_that_append_to_a_file_that_stays(cluster):
 
 @story
 def passes_side_by_side(cluster):
-    script = f"for s in $(shuf -e 1 2 3); do SEED=$s reprise run -- {RUN} >seed$s.txt & done; wait"
+    line = f"SEED=$s reprise run --name slurm-$SLURM_JOB_ID-x -- {RUN} >seed$s.txt"
+    script = f"for s in $(shuf -e 1 2 3); do {line} & done; wait"
     job = submit(cluster, script, "--time=10", desk=seeded(cluster))
     for seed in "123":
         job.wait_for("began", f"seed{seed}.txt")
@@ -111,6 +113,15 @@ def passes_side_by_side(cluster):
     job.ends()
     each_has_its_own(job)
     assert len(job.read("starts")) == 3
+
+
+@story
+def an_output_file_whose_name_changes_is_whole(cluster):
+    script = f"SEED=1 reprise run -- {RUN} >log-${{SLURM_RESTART_COUNT-0}}"
+    job = submit(cluster, script, "--time=10", desk=seeded(cluster))
+    evicted(job.wait_for("began", "log-0")).desk.write("go")
+    job.ends()
+    assert (job.read("log-1"), job.read("starts")) == (whole(1), "1")
 
 
 @story

@@ -20,6 +20,9 @@ FILES = {
     "work/net/layers.py": "from . import ops\nfrom ..helper import x",
     "work/net/ops.py": "",
     "tool/__main__.py": "",
+    "reads.py": "sys.path.append('work')\nimport unused, lib\nopen('work/a.yaml')\n"
+    "open('b.json', 'w')",
+    "src/lib.py": "",
     "bin/solver": "#!/bin/sh\n",
 }
 TRAINING = {
@@ -37,7 +40,9 @@ def folder(tmp_path, monkeypatch):
 
 
 def found(*command):
-    return digests(command, {"WORK": "work", "PATH": f"{os.getcwd()}/bin:/usr/bin"})
+    return digests(
+        command, {"WORK": "work", "PYTHONPATH": "src", "PATH": f"{os.getcwd()}/bin:/usr/bin"}
+    )
 
 
 @pytest.mark.parametrize(
@@ -48,6 +53,7 @@ def found(*command):
         (["sh", "-c", "python3 old.py >b.json"], {"old.py"}),
         (["python3", "-m", "tool", "b.json"], {"tool/__main__.py", "b.json"}),
         (["solver"], {"solver"}),
+        (["python3", "reads.py"], {"reads.py", "work/unused.py", "src/lib.py", "work/a.yaml"}),
         (["./bin/solver", "a\0b.py", "x" * 5000 + ".py", "/dev/zero"], {"bin/solver"}),
     ],
 )

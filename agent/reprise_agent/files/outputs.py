@@ -34,6 +34,7 @@ from reprise_proto.v1.process_pb2 import Channel, OutputFile, ProcessState
 _LARGEST_APPENDED = 256 << 20
 """A larger file that is appended to is trusted to stay."""
 _RELAY_SECONDS = 10
+_MOST_CHANGED_LINES = 200
 _MESSAGE = (b"reprise: ", b'{"reprise": ')
 
 
@@ -74,13 +75,47 @@ def refuse_lost(job: Job, reader: Reader) -> None:
 
 def refill(job: Job, reader: Reader) -> set[bytes]:
     """Those that have been emptied. Returns their paths."""
-    refilled = set()
-    for _, file, output in _saved(job, reader, "r+b"):
+    refilled, own = set(), _own_output(job, reader)
+    for fd, file, output in _saved(job, reader, "r+b"):
         if output.stream and not _begins_with(file, output, reader):
-            with _naming(output):
-                _prepend(job, file, output, reader)
+            with _naming(output.path):
+                if fd == 1 and own and not _is_beginning_of(file, output.stream, reader):
+                    _append(job, file, own, reader)  # The script has written what comes before.
+                else:
+                    _prepend(job, file, output, reader)
             refilled.add(output.path)
+    saved = {output.path for output in reader.manifest.parts[0].process.outputs}
+    with reopened(job.shim, job.user, 1, "r+b") as moved:  # As to a name with the date in it.
+        if own and moved and _path(moved) not in saved and not _appends(job, 1):
+            with _naming(_path(moved)):
+                _append(job, moved, own, reader)
     return refilled
+
+
+def _own_output(job: Job, reader: Reader) -> str:
+    """The stream of the job's transcript, unless its output shares a log with the messages."""
+    apart = len({each.fd for each in job.run.request.process.transcripts}) == 2
+    return transcripts.held(reader, 1) if apart else ""
+
+
+def _is_beginning_of(file: BinaryIO, stream: str, reader: Reader) -> bool:
+    file.seek(0)
+    for chunk in reader.read(stream):
+        if (present := file.read(len(chunk))) != chunk:
+            return len(present) < len(chunk) and present == chunk[: len(present)]
+    return False
+
+
+def _append(job: Job, file: BinaryIO, stream: str, reader: Reader) -> None:
+    """Unless an earlier try has."""
+    if (start := os.fstat(file.fileno()).st_size - reader.size(stream)) >= 0:
+        file.seek(start)
+        if all(file.read(len(chunk)) == chunk for chunk in reader.read(stream)):
+            return
+    with reopened(job.shim, job.user, 1, "ab") as end:
+        for chunk in reader.read(stream):
+            with acting_as(job.user):
+                write_at(end or file, os.fstat(file.fileno()).st_size, chunk)
 
 
 def cut_repeats(
@@ -92,7 +127,7 @@ def cut_repeats(
         if output.path in spared or output.shared or (logged and _appends(job, fd)):
             continue
         if (found := sizes.get(output.path)) and found.size > output.size:
-            with _naming(output), view_of(job.shim.pid, job.user) as view:
+            with _naming(output.path), view_of(job.shim.pid, job.user) as view:
                 if not before.ended_before(view, output.path, found.mtime_ns):
                     changes.cut(output.path, output.size, found.size)
 
@@ -106,11 +141,11 @@ def _saved(job: Job, reader: Reader, mode: str) -> Iterator[tuple[int, BinaryIO,
 
 
 @contextlib.contextmanager
-def _naming(output: OutputFile) -> Iterator[None]:
+def _naming(path: bytes) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        what = f"cannot put the job's output back into {shown(output.path)}: {error.strerror}."
+        what = f"cannot put the job's output back into {shown(path)}: {error.strerror}."
         raise FilesChanged(what, "Make room there.") from None
 
 
@@ -163,11 +198,12 @@ def without_repeats(present: bytes, earlier: bytes) -> bytes:
     """A script that runs again prints its first lines again, and those are to stand once."""
     if earlier.startswith(present):
         return b""
-    old = (line for line in io.BytesIO(earlier) if not line.startswith(_MESSAGE))
-    expected, kept = next(old, None), []
+    old = [line for line in io.BytesIO(earlier) if not line.startswith(_MESSAGE)]
+    place, reach, kept = 0, 1, []
     for line in io.BytesIO(present):
-        if line == expected:
-            expected = next(old, None)
-        else:
+        if line in old[place : place + reach]:
+            place, reach = old.index(line, place) + 1, 1
+        else:  # It may stand for one that had another date in it.
             kept.append(line)
+            reach = min(reach + (not line.startswith(_MESSAGE)), _MOST_CHANGED_LINES)
     return b"".join(kept)

@@ -24,7 +24,7 @@ def capture(job: Job, writer: Writer, state: ProcessState) -> None:
         with reopened(job.shim, job.user, each.held_as, "rb", named=False) as file:
             if file and is_whole(file):
                 state.transcribed.append(each.fd)
-                writer.add_file(_stream(each), file.fileno(), os.fstat(file.fileno()).st_size)
+                writer.add_file(_stream(each.fd), file.fileno(), os.fstat(file.fileno()).st_size)
             elif file and os.fstat(file.fileno()).st_size:
                 state.too_long.append(each.fd)
 
@@ -35,8 +35,14 @@ def put_back(job: Job, reader: Reader) -> list[int]:
     own = reader.manifest.reason != "from"  # A copy of another job has output of its own.
     wanted = [t for t in job.run.request.process.transcripts if t.fd in saved or not own]
     for each in wanted:
-        fill(job.shim, job.user, each, reader.read(_stream(each)) if own else ())
+        fill(job.shim, job.user, each, reader.read(_stream(each.fd)) if own else ())
     return [each.fd for each in wanted]
+
+
+def held(reader: Reader, fd: int) -> str:
+    """The image's stream, if it has one that is this job's own."""
+    own = reader.manifest.reason != "from" and fd in reader.manifest.parts[0].process.transcribed
+    return _stream(fd) if own else ""
 
 
 def fill(
@@ -55,5 +61,5 @@ def fill(
             raise RepriseError(what, "Make room there.") from None
 
 
-def _stream(transcript: Transcript) -> str:
-    return f"reprise-transcript-{transcript.fd}"
+def _stream(fd: int) -> str:
+    return f"reprise-transcript-{fd}"

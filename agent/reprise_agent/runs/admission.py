@@ -95,7 +95,7 @@ def _check_origin(record: JobRecord, request: RegisterRequest) -> None:
     }
     lines = [f"{how.capitalize()}: {in_a_line(which)}" for how, which in found.items() if which]
     if record.job.directory != request.description.directory:
-        lines.append(f"Its folder is {os.fsdecode(record.job.directory)}")
+        lines.append(f"Started in another folder: {os.fsdecode(record.job.directory)}")
     if lines:
         what = f'"{record.name}" has a checkpoint, but was not started as it is now.'
         raise RepriseError("\n".join([what, *lines]), _CHOOSE, Cause.ALREADY_EXISTS)

@@ -24,9 +24,9 @@ def identify(
     while wanted():
         known = list(_known(catalog, new))
         job = matching.match(new, known, resume=request.resume)
-        if not job and (left := matching.waiting(new, known)):
+        if not job and (left := matching.left_behind(new, request.command, known)):
             if time.monotonic() > patience:
-                raise _left_behind(new, left[0])
+                raise _left_behind(new, left)
             time.sleep(_POLL_SECONDS)
             continue
         name = job.name if job else matching.free_name(new.asked_name, known)
@@ -64,10 +64,8 @@ def _take(catalog: Catalog, name: str, new: Pass, job: Known | None) -> bool:
 
 
 def _why_its_own(name: str, new: Pass, known: list[Known]) -> str:
-    for job in matching.family(new, known):
-        if job.seen.attempt < new.attempt and job.finished:
-            changed = in_a_line(matching.differences(new, job.seen))
-            return f'starting "{name}" from zero, since it differs from "{job.name}" in: {changed}.'
+    if passed := [job.name for job in known if job.seen.attempt < new.attempt and job.finished]:
+        return f'starting "{name}" from zero, since it is not as the finished {in_a_line(passed)}.'
     return f'this pass of the script is a job of its own, "{name}".' * (name != new.asked_name)
 
 

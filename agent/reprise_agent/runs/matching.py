@@ -8,6 +8,7 @@ change with the allocation. So a fact counts only if it has told two runs of one
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 
 from reprise_proto.v1.record_pb2 import JobRecord, Pass
 
@@ -67,6 +68,17 @@ def match(new: Pass, known: Sequence[Known], *, resume: bool = False) -> Known |
     return next(itertools.chain(exact, near, chosen), None)
 
 
+def left_behind(new: Pass, command: Sequence[bytes], known: Sequence[Known]) -> Known | None:
+    """The job with saved work that a run which matches none was most likely meant to continue."""
+
+    def likeness(job: Known) -> float:
+        return SequenceMatcher(None, command, job.record.job.command if job.record else []).ratio()
+
+    nearest = max(waiting(new, known), key=likeness, default=None)
+    done = (k for k in known if k.finished and k.seen.attempt < new.attempt)
+    return None if nearest and any(likeness(k) > likeness(nearest) for k in done) else nearest
+
+
 def is_overtaken(job: Known, known: Sequence[Known]) -> bool:
     ended = job.record.updated if job.record and job.finished else None
     return any(ended and k.record and not k.finished and k.seen.first_seen > ended for k in known)
@@ -92,7 +104,7 @@ def _is_repeat(new: Pass, job: Known, resume: bool) -> bool:
     if job.finished:
         return resume and same and bool(job.record and job.record.exit_status)
     if job.running:  # Nothing would tell which pipe is whose.
-        return new.named or (same and new.piped)
+        return same and (new.named or new.piped)
     return same or resume
 
 
