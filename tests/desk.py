@@ -76,7 +76,7 @@ class Running:
         return self.process.wait(SLOWDOWN * PATIENCE)
 
     def expect(self, status):
-        assert self.wait() == status, self.said
+        assert self.wait() == status, f"{self.wait()}: {self.said}"
         return self
 
     def evict(self):

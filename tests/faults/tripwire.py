@@ -154,6 +154,7 @@ def _wire_operations():
     _wire(Changes, "stamp", "stamp a file")
     _wire(View, "write", after=draft)
     _wire(Changes, "_write_new", after="saved a file")
-    _wire(outputs, "put_back", "put the output back", "the output is back")
+    _wire(outputs, "refill", "put the output back")
+    _wire(outputs, "cut_repeats", after="the output is back")
     _wire(Bindings, "call", cuda("before"), cuda("after"))
     _wire(Claim, "collect", "collect garbage", "garbage is collected")

@@ -121,7 +121,7 @@ def test_a_job_that_cannot_be_saved_gets_its_sigterm_and_has_not_finished(desk):
     desk.checkpoint()
     unsavable = desk.write("unsavable")
     desk.reach(running, 1).process.terminate()
-    assert "gets the SIGTERM itself" in running.expect(0).said
+    assert "gets the SIGTERM itself" in running.expect(143).said
     assert (desk.folder / "own").exists()
     assert (desk.show()["state"], len(desk.show()["checkpoints"])) == ("interrupted", 1)
     unsavable.unlink()

@@ -85,19 +85,19 @@ def test_piped_input_that_was_not_read_yet_is_not_lost(desk, ended):
 def test_input_from_a_file_goes_on_from_its_place(desk):
     job = desk.script("print(os.read(0, 2)); pause(0); print(sys.stdin.read())")
     desk.write("in", "abcd")
-    run = f"reprise run --time-limit $LIMIT {' '.join(job)} <in"
-    assert desk.shell(run, env={"LIMIT": "5s"}, check=False).stdout == "b'ab'\n"
+    run = f"reprise run {' '.join(job)} <in"
+    assert desk.shell(run, env={"REPRISE_TIME_LIMIT": "5s"}, check=False).stdout == "b'ab'\n"
     desk.write("go")
-    assert desk.shell(run, env={"LIMIT": "1h"}).stdout == "cd\n"
+    assert desk.shell(run, env={"REPRISE_TIME_LIMIT": "1h"}).stdout == "cd\n"
 
 
 def test_an_output_file_that_is_opened_anew_ends_up_whole(desk):
-    run = f"(echo before; reprise run --time-limit $LIMIT {' '.join(stages(1))}; echo $?) >out"
-    desk.shell(run, env={"LIMIT": "5s"})
+    run = f"(echo before; reprise run {' '.join(stages(1))}; echo $?) >out"
+    desk.shell(run, env={"REPRISE_TIME_LIMIT": "5s"})
     desk.write("go")
-    desk.shell(run, env={"LIMIT": "1h"})
+    desk.shell(run, env={"REPRISE_TIME_LIMIT": "1h"})
     first, last = desk.uninterrupted(stages(1)).splitlines()
-    assert desk.read("out").splitlines() == ["before", first, "before", last, "0"]
+    assert desk.read("out").splitlines() == ["before", first, last, "0"]
 
 
 @pytest.mark.parametrize("restored", [False, True])

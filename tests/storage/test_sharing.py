@@ -141,7 +141,7 @@ def test_turning_encryption_on_shares_no_plain_chunk_and_lasts(scene):
 
 
 def test_a_stream_is_reused_without_its_bytes(scene):
-    claim, data = scene.claim(), DATA[:MIB] + bytes(MIB)
+    claim, data = scene.claim(encrypt=False), DATA[:MIB] + bytes(MIB)
     with claim.new_checkpoint() as writer:
         assert (writer.previous, writer.reuse("new", "old")) == (None, False)
     checkpoint(claim, old=data, empty=b"")
