@@ -62,8 +62,8 @@ def test_a_child_of_vfork_is_named_and_the_job_runs_on(desk):
     assert desk.read("out") == "child\nparent\n"
 
 
-@pytest.mark.parametrize("first", ["job", "shim"])
-@pytest.mark.parametrize("status", [0, 1])
+@pytest.mark.parametrize("first", ["job", pytest.param("shim", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("status", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_an_exit_after_a_sigterm_to_every_process_is_an_interruption(any_desk, first, status):
     desk = any_desk
     job = desk.script(f"""

@@ -9,7 +9,7 @@ from tests.desk import PYTHON, REPRISE, stages
 from tests.slurm.batch import STAGES, Stories, new_desk, reprise_submit, submit
 
 pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm-several-runs")]
-story = Stories()
+story, long_tail = Stories(), Stories()
 
 SEEDED = """\
 import os, sys, time
@@ -71,7 +71,7 @@ def each_pass_of_a_loop_is_a_job(cluster):
     assert left.stdout == ""
 
 
-@story
+@long_tail
 def passes_that_differ_in_their_folder(cluster):
     line = f"mkdir -p $s; (cd $s; reprise run -- {RUN} >log)"
     each_has_its_own(loop(cluster, line, "{}/log"), "{}/log")
@@ -83,7 +83,7 @@ def passes_with_one_name_through_tee(cluster):
     each_has_its_own(loop(cluster, line))
 
 
-@story
+@long_tail
 def finished_passes_that_the_script_skips(cluster):
     line = f"[ -e done$s ] || SEED=$s reprise run -- {RUN} >seed$s.txt; touch done$s"
     each_has_its_own(loop(cluster, line))
@@ -96,12 +96,12 @@ def passes_that_append_to_a_file_that_the_script_begins_anew(cluster):
     assert loop(cluster, line, "all").read("all") == "head 1\n" + whole(1, 2, 3)
 
 
-@story
+@long_tail
 def passes_that_append_to_a_file_that_stays(cluster):
     assert loop(cluster, f"SEED=$s reprise run -- {RUN} >>all", "all").read("all") == whole(1, 2, 3)
 
 
-@story
+@long_tail
 def passes_side_by_side(cluster):
     line = f"SEED=$s reprise run --name slurm-$SLURM_JOB_ID-x -- {RUN} >seed$s.txt"
     script = f"for s in $(shuf -e 1 2 3); do {line} & done; wait"
@@ -115,7 +115,7 @@ def passes_side_by_side(cluster):
     assert len(job.read("starts")) == 3
 
 
-@story
+@long_tail
 def an_output_file_whose_name_changes_is_whole(cluster):
     script = f"SEED=1 reprise run -- {RUN} >log-${{SLURM_RESTART_COUNT-0}}"
     job = submit(cluster, script, "--time=10", desk=seeded(cluster))
@@ -124,7 +124,7 @@ def an_output_file_whose_name_changes_is_whole(cluster):
     assert (job.read("log-1"), job.read("starts")) == (whole(1), "1")
 
 
-@story
+@long_tail
 def a_result_that_the_script_reads_from_a_finished_stage(cluster):
     script = f'x=$(SEED=1 reprise run -- {RUN} prep); SEED=2 reprise run -- {RUN}; echo "$x"'
     job = submit(cluster, script, "--time=10", desk=seeded(cluster, 1))
@@ -145,7 +145,7 @@ def a_command_with_the_date_is_refused_and_can_be_continued(cluster):
     job.desk.assert_continued(stages(3))
 
 
-@story
+@long_tail
 def input_from_a_pipe_is_not_fed_twice(cluster):
     job = submit(cluster, f"yes | reprise run -- {STAGES}", "--time=10")
     evicted(job.wait_for("stage 0"))
@@ -154,7 +154,7 @@ def input_from_a_pipe_is_not_fed_twice(cluster):
     assert job.listed()[0]["checkpoints"]
 
 
-@story
+@long_tail
 def a_loop_that_reads_its_seeds_from_a_pipe(cluster):
     script = f"seq 3 | while read -r s; do SEED=$s reprise run -- {RUN} >seed$s.txt; done"
     job = submit(cluster, script, "--time=10", desk=seeded(cluster, 1))
@@ -209,7 +209,7 @@ def messages_in_a_log_that_the_job_writes_too(cluster):
         assert mode == "truncate" or "reprise: stopped" in job.read("out")
 
 
-@story
+@long_tail
 def a_suspended_job_keeps_the_time_that_it_was_owed(cluster):
     job = reprise_submit(cluster, STAGES, "--time=10").wait_for("stage 0")
     job.run_out_of_time(45)
@@ -224,3 +224,4 @@ def a_suspended_job_keeps_the_time_that_it_was_owed(cluster):
 
 
 test_story = story.test()
+test_long_tail = pytest.mark.slow(long_tail.test())
