@@ -180,7 +180,7 @@ def test_a_misfit_is_named_by_the_node_that_would_refuse_it(new_centre, new_desk
     enrich(centre.site, "a")
     shutil.copy(shutil.which("sleep"), desk.folder / "nap")
     with centre.client() as a, centre.client(host="b") as b:
-        running = desk.start(["./nap", "1000"])
+        running = desk.start(["./nap", "1000"], "--exclude", "nap")
         a.checkpoint(listed(a, desk), stop=True)
         running.expect(85)
         assert a.fit(ALICE, desk.name).fits

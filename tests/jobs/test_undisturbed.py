@@ -1,7 +1,11 @@
 """Jobs that a checkpoint, or an eviction, could leave worse off than it found them."""
 
+import contextlib
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import pytest
 
+from reprise_agent.criu.invocation import STALL_SECONDS
 from testbed import wait_until
 from tests.desk import PATIENCE, stages
 from tests.isolation.sandbox import start_under
@@ -76,50 +80,65 @@ def test_an_exit_after_a_sigterm_to_every_process_is_an_interruption(any_desk, f
     desk.checkpoint()
     init = desk.show()["init_pid"]
     main = desk.host.run(["cat", f"/proc/{init}/task/{init}/children"]).stdout.strip()
-    order = [main, running.pid][:: 1 if first == "job" else -1]
-    desk.host.run(["kill", "-TERM", *map(str, order)])
+    children = f"/proc/{running.pid}/task/*/children"  # Among them is an embedded agent.
+    shims = [running.pid, *desk.host.run(["sh", "-c", f"cat {children}"]).stdout.split()]
+    order = [main, *shims] if first == "job" else [*shims, main]
+    desk.host.run(["kill", "-TERM", *map(str, order)], check=False)
     assert running.wait() in (85, status or 143), running.said
     assert desk.show()["state"] in ("stopped", "interrupted")
     desk.finish(job)
     assert (desk.read("out"), desk.read("starts")) == ("result\n", "x")
 
 
-@pytest.mark.parametrize("hierarchy", ["v1", "v2"])
-def test_a_suspended_job_is_left_alone(desk, hierarchy):
+@contextlib.contextmanager
+def in_freezer(desk, hierarchy):
+    """A job, and the shell commands that suspend and resume it."""
     mounts = [line.split() for line in desk.host.run(["cat", "/proc/mounts"]).stdout.splitlines()]
     v1 = [m[1] for m in mounts if m[2] == "cgroup" and "freezer" in m[3]]
     tops = v1 if hierarchy == "v1" else [m[1] for m in mounts if m[2] == "cgroup2"]
     if not tops:
         pytest.skip(f"this machine has no freezer of cgroup {hierarchy}")
     group = f"{tops[0]}/{desk.name}"
-    file, frozen, thawed = (
-        ("freezer.state", "FROZEN", "THAWED") if tops is v1 else ("cgroup.freeze", 1, 0)
-    )
-
-    def as_root(script):
-        desk.host.run(["sh", "-c", script])
-
-    as_root(f"mkdir {group}")
+    file, *states = ("freezer.state", "FROZEN", "THAWED") if tops is v1 else ("cgroup.freeze", 1, 0)
+    suspend, resume = (["sh", "-c", f"echo {state} >{group}/{file}"] for state in states)
+    desk.host.run(["mkdir", group])
     try:
-        running = start_under(
-            desk, ["sh", "-c", f'echo 0 >{group}/cgroup.procs; exec "$@"', "sh"], stages(1)
-        )
-        running.wait_for("stage 0")
-        as_root(f"echo {frozen} >{group}/{file}")
-        assert "suspended" in desk.refused("checkpoint", desk.name)
-        as_root(f"echo {thawed} >{group}/{file}")
-        assert desk.checkpoint()["sequence"] == 1
+        enter = ["sh", "-c", f'echo 0 >{group}/cgroup.procs; exec "$@"', "sh"]
+        running = start_under(desk, enter, stages(1, 64)).wait_for("stage 0")
+        yield suspend, resume
         desk.write("go")
-        running.expect(0)
+        assert "wrecked" not in running.expect(0).said
     finally:
-        as_root(f"echo {thawed} >{group}/{file}")
+        desk.host.run(resume)
         desk.clear()
+        remove = ["rmdir", group]
         wait_until(
-            lambda: not desk.host.run(["rmdir", group], check=False).returncode,
-            PATIENCE,
-            "no process",
+            lambda: not desk.host.run(remove, check=False).returncode, PATIENCE, "no process"
         )
-    desk.assert_continued(stages(1))
+    desk.assert_continued(stages(1, 64))
+
+
+@pytest.mark.parametrize("hierarchy", ["v1", "v2"])
+def test_a_suspended_job_is_left_alone(desk, hierarchy):
+    with in_freezer(desk, hierarchy) as (suspend, resume):
+        desk.host.run(suspend)
+        assert "suspended" in desk.refused("checkpoint", desk.name)
+        desk.host.run(resume)
+        assert desk.checkpoint()["sequence"] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_a_suspension_in_mid_checkpoint_outlasts_crius_time_outs(desk):
+    with in_freezer(desk, "v2") as (suspend, resume), ThreadPoolExecutor() as pool:
+        init = desk.show()["init_pid"]
+        until_traced = f"while grep -q 'TracerPid:.0' /proc/{init}/status; do :; done; {suspend[2]}"
+        suspended = pool.submit(desk.host.run, ["sh", "-c", until_traced])
+        checkpoint = pool.submit(desk.reprise, "checkpoint", desk.name, timeout=500)
+        suspended.result()
+        assert not wait([checkpoint], timeout=STALL_SECONDS + 80).done
+        desk.host.run(resume)
+        checkpoint.result()
 
 
 def test_a_last_line_that_cannot_be_written_is_no_success(desk):

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from testbed import Cluster
-from tests.desk import PYTHON, REPRISE, stages
-from tests.slurm.batch import STAGES, Stories, new_desk, reprise_submit, submit
+from tests.desk import PYTHON, REPRISE, WORKLOADS, stages
+from tests.slurm.batch import STAGES, TOOLS, Stories, new_desk, reprise_submit, submit
 
 pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm-several-runs")]
 story, long_tail = Stories(), Stories()
@@ -207,6 +207,30 @@ def messages_in_a_log_that_the_job_writes_too(cluster):
         ]
         assert ("".join(lines), job.read("starts")) == (job.desk.uninterrupted(stages(3)), "x")
         assert mode == "truncate" or "reprise: stopped" in job.read("out")
+
+
+@long_tail
+def another_numpy_is_installed_while_it_waits(cluster):
+    desk = new_desk(cluster)
+    desk.run([PYTHON, "-m", "venv", "--without-pip", "env"])
+    pip = [WORKLOADS / "bin/pip", "--python=env/bin/python", "install", "--no-compile"]
+    pip += ["--no-index", f"--find-links={TOOLS}/numpy"]
+    desk.run([*pip, "numpy==2.2.6"])
+    desk.script("""
+        import numpy
+        print("began")
+        pause(0)
+        print(numpy.__version__, numpy.linalg.inv(numpy.eye(200) * 4).trace())
+    """)
+    job = reprise_submit(cluster, "env/bin/python job.py", desk=desk).wait_for("began")
+    desk.reprise("checkpoint", job.id)
+    job.control("requeuehold", job.id)
+    job.until(lambda: job["JobState"] == "PENDING", "it to wait")
+    desk.run([*pip, "numpy==2.3.5"])
+    desk.write("go")
+    job.control("release", job.id)
+    job.ends(restarts=1)
+    assert (job.read("out"), job.read("starts")) == ("began\n2.2.6 50.0\n", "x")
 
 
 @long_tail

@@ -9,7 +9,8 @@ slow-test-tools: slow-slurm-tools
 slurm-tools:
 	dpkg --status $(SLURM_PACKAGES) >/dev/null 2>&1 || { $(APT_INSTALL) $(SLURM_PACKAGES); }
 
-slow-slurm-tools: gromacs slow-slurm-packages $(TESTBED)/slurm/ready $(TESTBED)/example/ready
+slow-slurm-tools: gromacs slow-slurm-packages $(TESTBED)/slurm/ready $(TESTBED)/example/ready \
+	$(TESTBED)/numpy/ready
 
 slow-slurm-packages:
 	dpkg --status $(SLOW_SLURM_PACKAGES) >/dev/null 2>&1 || { $(APT_INSTALL) $(SLOW_SLURM_PACKAGES); }
@@ -17,6 +18,10 @@ slow-slurm-packages:
 $(TESTBED)/slurm/ready: | slow-slurm-packages
 	$(SUDO) sh integration/testbed/unpack_slurm.sh $(SLURM_SUITE) $(@D)
 	$(SUDO) touch $@
+
+$(TESTBED)/numpy/ready: $(TESTBED)/workloads/ready
+	$(SUDO) sh -ec 'umask 022; for version in 2.2.6 2.3.5; do \
+		$(TESTBED)/workloads/bin/pip download --quiet --dest $(@D) numpy==$$version; done; touch $@'
 
 # The model of examples/warm-start, and what it needs beside the workloads' PyTorch.
 $(TESTBED)/example/ready: examples/warm-start/requirements.txt $(TESTBED)/workloads/ready
