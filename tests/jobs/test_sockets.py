@@ -120,3 +120,20 @@ def test_a_port_that_is_taken_is_named(desk):
     rival.wait()
     desk.finish(job)
     assert desk.read("starts") == "x"
+
+
+def test_a_stop_leaves_no_connection_to_keep_the_jobs_port(desk):
+    job = desk.script("""
+        import socket
+        (listener := socket.socket()).bind(("127.0.0.1", 0))
+        listener.listen()
+        ends = [socket.create_connection(listener.getsockname()), listener.accept()[0]]
+        ends += [socket.create_connection(listener.getsockname()), listener.accept()[0]]
+        os.dup2(ends[2].fileno(), 99), ends[2].close()  # Whichever end is closed first.
+        print(listener.getsockname()[1])
+        pause(0)
+    """)
+    desk.reach(desk.start(job), 0).evict()
+    assert f":{desk.read('out').strip()} " not in desk.host.run(["ss", "-Htan"]).stdout
+    desk.finish(job)
+    assert desk.read("starts") == "x"

@@ -1,14 +1,17 @@
 """The job's sockets, at a checkpoint and at a restore."""
 
+import contextlib
 import ipaddress
 import secrets
+import socket
+import struct
 import time
 from collections.abc import Callable, MutableMapping
 
 from reprise_agent.criu import addresses, connections
 from reprise_agent.linux import network
 from reprise_agent.linux.entry import privileged
-from reprise_core.linux import processes
+from reprise_core.linux import processes, syscalls
 from reprise_core.linux.processes import Process
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.criu_pb2 import File, Inet
@@ -45,6 +48,21 @@ def settle(
     connections.settle_tcp(files, images, orphans, is_peer or (lambda _: False))
 
 
+def reset_when_closed(init: Process) -> None:
+    """For a job that is about to be killed. Its inner connections would keep their ports for a
+    minute, and a restore on this node would have to wait.
+    """
+    pids = init.tree()
+    held = {name: (pid, fd) for pid in pids for fd, name in processes.descriptors(pid).items()}
+    with contextlib.suppress(OSError):
+        found = network.tcp_sockets(init.pid)
+        own = {(s.own, s.peer): held[n] for s in found if (n := f"socket:[{s.inode}]") in held}
+        for (here, there), (pid, fd) in own.items():
+            if (there, here) in own:
+                with socket.socket(fileno=syscalls.copy_descriptor(pid, fd)) as end:
+                    end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
 def rehome(shim: Process, is_peer: IsPeer | None, files: list[File]) -> None:
     """Connections to other parts stay as they are: those have taken their addresses along."""
     files = [f for f in files if not (is_peer and _reaches(is_peer, f.inet))]
@@ -76,7 +94,7 @@ def _reaches(is_peer: IsPeer, inet: Inet) -> bool:
 
 
 def _await_port(shim: Process, listener: Inet) -> None:
-    """After the job's last run on this node, its old connections keep the port for a minute."""
+    """Connections that the job had closed on this node keep the port for a minute."""
     address, port = network.address(listener.source), listener.source_port
     deadline = time.monotonic() + _TIME_WAIT_SECONDS
     while True:

@@ -236,6 +236,7 @@ def _end(task: Task, part: Part) -> None:
     task.outcome.ending = ReleaseResponse.ENDING_STOPPED
     task.job.journal.save_outcome(task.outcome)
     channels.take_input(task.job.init, part.process)
+    sockets.reset_when_closed(task.job.init)
     task.job.init.kill_tree()
     task.job.journal.save_may_have_run(not (criu and criu.alive()))
 

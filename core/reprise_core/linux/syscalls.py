@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 _libc = ctypes.CDLL(None, use_errno=True)
 
 _SETGROUPS = {"x86_64": 116, "aarch64": 159, "ppc64le": 81}
-_PIDFD_OPEN = 434
+_PIDFD_OPEN, _PIDFD_GETFD = 434, 438
 _MEMFD_CLOEXEC = 1
 _QUOTACTL_FD, _GET_USER_QUOTA = 443, 0x800007 << 8
 _CAPABILITY_VERSION = 0x20080522
@@ -124,6 +124,12 @@ def memory_file(name: str) -> int:
 def process_handle(pid: int) -> int:
     """It becomes readable when the process ends."""
     return _checked(_libc.syscall(_PIDFD_OPEN, ctypes.c_long(pid), ctypes.c_long(0)))
+
+
+def copy_descriptor(pid: int, fd: int) -> int:
+    """Another process's, which only its tracer could have."""
+    with open(process_handle(pid)) as process:
+        return _checked(_libc.syscall(_PIDFD_GETFD, *map(ctypes.c_long, (process.fileno(), fd, 0))))
 
 
 def quota_left(fd: int, uid: int) -> int | None:
