@@ -83,7 +83,7 @@ def test_the_failed_runs_checkpoint_goes_once_the_new_one_has_its_own(desk, fail
     wait_until(lambda: [p.name for p in desk.stored("checkpoints/*")] == newest, PATIENCE, "one")
 
 
-@pytest.mark.parametrize("tee", ["tee log", "tee -a log"])
+@pytest.mark.parametrize("tee", ["tee log", pytest.param("tee -a log", marks=pytest.mark.slow)])
 def test_tee_ends_up_with_each_line_once(desk, tee):
     run = f"reprise run --name {desk.name} --time-limit 4s -- {PYTHON} stages.py 3 | {tee}"
     for stage in range(2):

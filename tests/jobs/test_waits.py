@@ -3,6 +3,8 @@
 import itertools
 import signal
 
+import pytest
+
 from testbed import wait_until
 from tests.desk import PATIENCE
 
@@ -45,6 +47,7 @@ def test_long_waits_end_neither_early_nor_never_under_frequent_checkpoints(desk)
     assert desk.show()["checkpoints_taken"] > 1
 
 
+@pytest.mark.slow
 def test_nor_if_every_slice_is_shorter_than_they_are(desk, elsewhere):
     desk.shell("cc -pthread waits.c -o waits")
     places = itertools.cycle([desk, elsewhere])
