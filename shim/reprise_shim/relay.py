@@ -21,7 +21,7 @@ class OutputRelay:
         self._source = source
         self.target = target
         self.write: Callable[[int, bytes], int] = os.write
-        self.transcribe: Callable[[bytes], None] = lambda data: None
+        self.transcribe: Callable[[bytes], None] | None = None
         self.failed = False
         self._say = say
         self._to_file, self._from_pipe = _is(stat.S_ISREG, target), _is(stat.S_ISFIFO, source)
@@ -61,15 +61,20 @@ class OutputRelay:
     def _move(self) -> bool:
         from reprise_core.linux import syscalls  # Reporter imports this module on any OS.
 
-        try:
-            data = syscalls.peek(self._source) if self._from_pipe else os.read(self._source, _BLOCK)
-        except OSError:  # How a terminal says that its other side is closed.
-            return False
-        # A checkpoint takes an empty pipe to mean that these two have all the job's output.
-        self.transcribe(data)
+        # A checkpoint takes an empty pipe to mean that the file and the transcript have it all.
+        peeks = self._from_pipe and (self._to_file or self.transcribe)
+        if peeks:
+            data = syscalls.peek(self._source)
+        else:
+            try:
+                data = os.read(self._source, _BLOCK)
+            except OSError:  # How a terminal says that its other side is closed.
+                return False
+        if self.transcribe:
+            self.transcribe(data)
         if self._to_file:
             write_all(self.target, data, self.write)
-        if self._from_pipe and data:
+        if peeks and data:
             os.read(self._source, len(data))
         if not self._to_file:
             write_all(self.target, data, self.write)

@@ -52,15 +52,10 @@ def reset_when_closed(init: Process) -> None:
     """For a job that is about to be killed. Its inner connections would keep their ports for a
     minute, and a restore on this node would have to wait.
     """
-    pids = init.tree()
-    held = {name: (pid, fd) for pid in pids for fd, name in processes.descriptors(pid).items()}
     with contextlib.suppress(OSError):
-        found = network.tcp_sockets(init.pid)
-        own = {(s.own, s.peer): held[n] for s in found if (n := f"socket:[{s.inode}]") in held}
-        for (here, there), (pid, fd) in own.items():
-            if (there, here) in own:
-                with socket.socket(fileno=syscalls.copy_descriptor(pid, fd)) as end:
-                    end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        for _, pid, fd in network.inner_connections(init.tree()):
+            with socket.socket(fileno=syscalls.copy_descriptor(pid, fd)) as end:
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
 def rehome(shim: Process, is_peer: IsPeer | None, files: list[File]) -> None:

@@ -80,9 +80,10 @@ def is_replaceable(places: Places, path: bytes) -> bool:
 
 def is_library(view: View, path: bytes, size: int) -> bool:
     """It travels whatever its size, as a data set does not."""
+    if is_system(path) and size <= _LARGEST_SYSTEM_DATA:
+        return True
     with view.opened(path) as fd:
-        is_code = os.pread(fd, 4, 0) == b"\x7fELF"
-    return is_code or (is_system(path) and size <= _LARGEST_SYSTEM_DATA)
+        return os.pread(fd, 4, 0) == b"\x7fELF"
 
 
 def _gone(frozen: FrozenFiles) -> list[SavedFile]:

@@ -104,9 +104,10 @@ def foreseen_bytes(job: Job, folders: Folders) -> int:
         for path in {r.path for r in regions if capture.is_replaceable(places, r.path)} | written:
             with contextlib.suppress(OSError):
                 status = view.status(path)
-                regular = status and stat.S_ISREG(status.st_mode) and status
-                if regular and (path in written or capture.is_library(view, path, regular.st_size)):
-                    found.append(regular)
+                if not (status and stat.S_ISREG(status.st_mode)):
+                    continue
+                if path in written or capture.is_library(view, path, status.st_size):
+                    found.append(status)
     sizes = {(s.st_dev, s.st_ino): min(s.st_size, 512 * s.st_blocks) for s in found}
     return sum(sizes.values())
 

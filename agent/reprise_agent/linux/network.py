@@ -4,9 +4,11 @@ import contextlib
 import ipaddress
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from reprise_core.linux import processes
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 End = tuple[Address, int]
@@ -28,6 +30,18 @@ def tcp_sockets(pid: int) -> list[TcpSocket]:
         for table in ("tcp", "tcp6")
         for row in map(str.split, _read(pid, table).splitlines()[1:])
     ]
+
+
+def inner_connections(pids: Sequence[int]) -> Iterator[tuple[TcpSocket, int, int]]:
+    """Each end of the connections among these processes, with a pid and descriptor that hold it."""
+    held = {name: (pid, fd) for pid in pids for fd, name in processes.descriptors(pid).items()}
+    own = {
+        (found.own, found.peer): (found, *held[name])
+        for pid in pids[:1]
+        for found in tcp_sockets(pid)
+        if (name := f"socket:[{found.inode}]") in held
+    }
+    return (end for (here, there), end in own.items() if (there, here) in own)
 
 
 def local_addresses(pid: int) -> set[Address]:

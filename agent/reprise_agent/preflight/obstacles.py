@@ -119,16 +119,9 @@ def _overlaid(pid: int) -> Iterator[Finding]:
 
 
 def _inner_connections(pids: list[int]) -> dict[Finding, int]:
-    holders = {name: pid for pid in pids for name in processes.descriptors(pid).values()}
-    own = {
-        (found.own, found.peer): holders[name]
-        for found in network.tcp_sockets(pids[0])
-        if (name := f"socket:[{found.inode}]") in holders
-    }
-    for (here, there), pid in own.items():
-        if (there, here) in own:
-            port = min(here[1], there[1])
-            return {(f"has a TCP connection inside the job, on port {port}", _SITE_AGENT): pid}
+    for found, pid, _ in network.inner_connections(pids):
+        port = min(found.own[1], found.peer[1])
+        return {(f"has a TCP connection inside the job, on port {port}", _SITE_AGENT): pid}
     return {}
 
 
