@@ -1,11 +1,12 @@
 # The programs of the corpus's slow cases. The quick ones need only tests/workloads.txt.
-CORPUS_PACKAGES := lammps openmpi-bin r-base-core default-jdk-headless
+CORPUS_PACKAGES := lammps openmpi-bin r-base-core default-jdk-headless postgresql sqlite3
 SSSD_PACKAGES := sssd-common sssd-proxy libnss-sss
 
 .PHONY: corpus-tools
 slow-test-tools: corpus-tools
 
-corpus-tools: gromacs $(TESTBED)/workloads/trainer $(TESTBED)/apptainer/ready $(TESTBED)/sssd/ready
+corpus-tools: gromacs mpi-tools $(TESTBED)/workloads/trainer $(TESTBED)/apptainer/ready \
+		$(TESTBED)/languages/ready $(TESTBED)/sssd/ready
 	dpkg --status $(CORPUS_PACKAGES) >/dev/null 2>&1 || { $(APT_INSTALL) $(CORPUS_PACKAGES); }
 
 $(TESTBED)/workloads/trainer: tests/corpus/requirements.txt $(TESTBED)/workloads/ready
@@ -13,6 +14,11 @@ $(TESTBED)/workloads/trainer: tests/corpus/requirements.txt $(TESTBED)/workloads
 
 $(TESTBED)/apptainer/ready: | develop
 	$(call CONDA_INSTALL,apptainer)
+	$(SUDO) touch $@
+
+# Go listens with Multipath TCP from 1.24.
+$(TESTBED)/languages/ready: | develop
+	$(call CONDA_INSTALL,'go-nocgo>=1.24' nodejs)
 	$(SUDO) touch $@
 
 # Only unpacked: installing it would start a daemon and change this machine's PAM and NSS.
