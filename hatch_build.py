@@ -12,14 +12,17 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 NATIVE = "agent/reprise_agent/linux/reprise-native"
 PLUGINS = [f"agent/reprise_agent/criu/plugins/{name}.so" for name in ("leftovers", "waits")]
+PRELOADS = "agent/reprise_agent/criu/preloads"
 LOADED_INTO_CRIU = [
-    f"agent/reprise_agent/criu/{name}.so" for name in ("confinement", "detach", "preload")
+    "agent/reprise_agent/criu/confinement.so",
+    *(f"{PRELOADS}/{name}.so" for name in ("detach", "mappings", "opening", "trial")),
 ]
+DUMP = f"{PRELOADS}/dump.so"
 # The undo log knows the system calls, and the C library's machine code, of this architecture alone.
 UNDO_LOG = platform.machine() == "x86_64"
 UNDO_LIBRARY = "core/reprise_core/linux/undo.so"
 NCCL_GATE = "core/reprise_core/linux/nccl.so"
-TRAP = "agent/reprise_agent/criu/trap.so"
+TRAP = f"{PRELOADS}/trap.so"
 UNDO_SHARED = "calls changes contents names owned paths table text"
 UNDO_RECORDER = f"{UNDO_SHARED} blake2s keeping log recorder roots start trap"
 PLANES = "agent/reprise_agent/image/planes.so"
@@ -36,13 +39,14 @@ class Build(BuildHookInterface):
         compile_native(root)
         for library in (*PLUGINS, *LOADED_INTO_CRIU):
             compile_library(root, library, "-Os")
+        compile_library(root, DUMP, "-Os", root / PRELOADS / "system_v.c")
         compile_library(root, PLANES, "-O3", "-nostdlib")
         if UNDO_LOG:
             compile_library(root, TRAP, "-Os")
             compile_undo_library(root)
             compile_gate(root)
             build_data["artifacts"] += [TRAP, UNDO_LIBRARY, NCCL_GATE]
-        build_data["artifacts"] += [NATIVE, *PLUGINS, *LOADED_INTO_CRIU, PLANES]
+        build_data["artifacts"] += [NATIVE, *PLUGINS, *LOADED_INTO_CRIU, DUMP, PLANES]
         build_data["shared_scripts"] = {str(root / NATIVE): "reprise"}
         musl = importlib.resources.files("ziglang") / "lib/libc/musl/COPYRIGHT"
         build_data["extra_metadata"] = {str(musl): "LICENSE.musl"}  # It is linked into NATIVE.

@@ -1,15 +1,22 @@
 /* Runs a program where a job is, as the job's user.
  *
- *     -c FD              join the cgroup whose cgroup.procs is open as FD
- *     -x                 the job is in a container; the program must be confined by an audit
- * library -n FD              join the namespace open as FD -f                 one of them is a PID
- * namespace, which only a child enters -r N:SOFT:HARD     set a resource limit -a CPU allow this
- * CPU -o SCORE           set oom_score_adj -u UID -g GID -G GROUP...    become this user -N let no
- * program gain rights -U                 make a user namespace instead -C MASK            keep
- * these capabilities -k LINK -i INIT -l LAST_PID -t OFFSETS    run it under a keeper, in fresh
- * namespaces -J MASK            which, as the job's recorder, keeps these capabilities -p FOLDER
- * and mount a tmpfs of the user's there -m FOLDER//OLD//NEW    and show a folder of the user's
- * under another name too
+ *     -c FD                  join the cgroup whose cgroup.procs is open as FD
+ *     -x                     the job is in a container, so an audit library confines the program
+ *     -n FD                  join the namespace open as FD
+ *     -f                     one of them is a PID namespace, which only a child enters
+ *     -r N:SOFT:HARD         set a resource limit
+ *     -a CPU                 allow this CPU
+ *     -o SCORE               set oom_score_adj
+ *     -u UID -g GID -G GROUP...    become this user
+ *     -N                     let no program gain rights
+ *     -U                     make a user namespace instead
+ *     -C MASK                keep these capabilities
+ *     -k LINK -i INIT -l LAST_PID -t OFFSETS    run it under a keeper, in fresh namespaces
+ *     -J MASK                which, as the job's recorder, keeps these capabilities
+ *     -p FOLDER              and mount a tmpfs of the user's there
+ *     -m FOLDER//OLD//NEW    and show a folder of the user's under another name too
+ *     -b SOURCE//TARGET      and show one file in the place of another
+ *     -P                     and give the job ptys of its own
  *
  * The steps from -c to -o, and -U, happen in the order given. */
 #include "native.h"
@@ -70,13 +77,14 @@ static void continue_in_child(void) {
 
 int enter_main(int argc, char **argv) {
     long uid = -1, gid = -1, link = -1, init = 0, own_root = -1;
-    int group_count = 0, alias_count = 0;
-    char **aliases = calloc(argc, sizeof *aliases);
-    bool joined = false, forks = false;
+    int group_count = 0, alias_count = 0, cover_count = 0;
+    char **aliases = calloc(argc, sizeof *aliases), **covers = calloc(argc, sizeof *covers);
+    bool joined = false, forks = false, own_ptys = false;
     uint64_t capabilities = 0, jobs_capabilities = 0;
     const char *last_pid = "1", *offsets = NULL, *private_folder = NULL;
     cpu_set_t *cpus = calloc(1, CPU_ALLOC_SIZE(8192));
-    for (int option; (option = getopt(argc, argv, "c:xn:fr:a:o:u:g:G:NUC:J:k:i:l:t:p:m:")) != -1;) {
+    const char *options = "c:xn:fr:a:o:u:g:G:NUC:J:k:i:l:t:p:m:b:P";
+    for (int option; (option = getopt(argc, argv, options)) != -1;) {
         switch (option) {
         case 'c': join_cgroup(atoi(optarg)); break;
         case 'x': own_root = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC); break;
@@ -98,6 +106,8 @@ int enter_main(int argc, char **argv) {
         case 't': offsets = optarg; break;
         case 'p': private_folder = optarg; break;
         case 'm': aliases[alias_count++] = optarg; break;
+        case 'b': covers[cover_count++] = optarg; break;
+        case 'P': own_ptys = true; break;
         default: return EXIT_REFUSED;
         }
     }
@@ -110,6 +120,10 @@ int enter_main(int argc, char **argv) {
         continue_in_child();
     if (link >= 0)
         start_keeper(offsets, last_pid, contained);
+    if (link >= 0 && own_ptys)
+        mount_ptys();
+    for (int n = 0; link >= 0 && n < cover_count; n++)
+        cover_file(covers[n]);
     for (int n = 0; link >= 0 && private_folder && n < alias_count; n++)
         alias_folder(aliases[n], uid >= 0 ? uid : geteuid(), private_folder);
     if (link >= 0 && private_folder)

@@ -145,7 +145,7 @@ int init_main(int argc, char **argv) {
         dprintf(report, "%d\n", getpid());
     close_from(FIRST_FREE, undo.gate ? GATE_FD : -1);
     if (filters) /* Last, so that a restore can put it in the place of the recorder's. */
-        deny_io_uring();
+        deny_unsavable();
     prctl(PR_SET_NAME, "reprise-init");
     if (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
         die("cannot lead a session");

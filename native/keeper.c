@@ -11,6 +11,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
@@ -52,6 +53,21 @@ void mount_private(const char *folder, uid_t owner) {
     snprintf(options, sizeof options, "mode=0700,uid=%u", owner);
     if (mount("reprise", folder, "tmpfs", MS_NOSUID | MS_NODEV, options) < 0)
         die("cannot mount %s for the job", folder);
+}
+
+/* So that the job gets its ptys' numbers back, whichever the node has in use. */
+void mount_ptys(void) {
+    unsigned long flags = MS_NOSUID | MS_NOEXEC;
+    if (mount("devpts", "/dev/pts", "devpts", flags, "newinstance,ptmxmode=666,mode=600") < 0)
+        die("cannot mount /dev/pts for the job");
+}
+
+/* `order` is SOURCE//TARGET. No setuid program may be made to believe it. */
+void cover_file(char *order) {
+    char *target = strstr(order, "//");
+    if (!target || (*target++ = '\0', prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)) < 0 ||
+        mount(order, target, NULL, MS_BIND, NULL) < 0)
+        die("cannot show the job %s", order);
 }
 
 /* Meanwhile it takes the listener that init offers, and lets CRIU's own calls pass. */

@@ -27,7 +27,7 @@ int shell_status(int status);
 void become(uid_t uid, gid_t gid, const gid_t *groups, int count);
 void limit_capabilities(uint64_t capabilities);
 void enter_own_user_namespace(void);
-void deny_io_uring(void);
+void deny_unsavable(void);
 
 /* undo/start.c and undo/recorder.c, or else undo/absent.c */
 struct undo_options {
@@ -62,4 +62,6 @@ int probe_main(char **words);
 /* keeper.c */
 void start_keeper(const char *clock_offsets, const char *last_pid, bool contained);
 void mount_private(const char *folder, uid_t owner);
+void mount_ptys(void);
+void cover_file(char *order);
 void start_criu_and_keep(int link, pid_t init, uint64_t jobs_capabilities, bool contained);

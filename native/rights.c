@@ -3,8 +3,10 @@
 
 #include <errno.h>
 #include <grp.h>
+#include <linux/audit.h>
 #include <linux/capability.h>
 #include <linux/filter.h>
+#include <linux/keyctl.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <stddef.h>
@@ -18,6 +20,8 @@ void become(uid_t uid, gid_t gid, const gid_t *groups, int count) {
     if (prctl(PR_SET_KEEPCAPS, 1) < 0 || setgroups(count, groups) < 0 ||
         setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0)
         die("cannot become user %u", uid);
+    /* Whoever has the agent's session keyring may use its keys. A sandbox may deny the call. */
+    syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL);
 }
 
 /* Of those held, keeps the given ones, across exec too. */
@@ -50,13 +54,21 @@ void enter_own_user_namespace(void) {
     write_file("/proc/self/gid_map", groups);
 }
 
-/* CRIU cannot dump a ring, and programs fall back when the kernel seems to have none. */
-void deny_io_uring(void) {
-    /* The call has one number on every architecture, so the filter need not ask which. */
+/* CRIU can dump neither a ring nor Multipath TCP, and programs fall back when the kernel seems to
+ * have none. */
+void deny_unsavable(void) {
+    enum { MULTIPATH_TCP = 262 };
     struct sock_filter steps[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        /* This call has one number on every architecture. */
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_io_uring_setup, 0, 1),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_socket, 0, 5),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch)),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, __AUDIT_ARCH_64BIT, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, MULTIPATH_TCP, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPROTONOSUPPORT),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
     struct sock_fprog filter = {sizeof steps / sizeof *steps, steps};
@@ -66,5 +78,5 @@ void deny_io_uring(void) {
         return;
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
         syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &filter) < 0)
-        die("cannot deny io_uring");
+        die("cannot install the job's seccomp filter");
 }

@@ -133,7 +133,7 @@ static void confine(void) {
         die("cannot confine the recorder");
 }
 
-/* From init, which CRIU has just made and criu/trap.c has put under the filter. */
+/* From init, which CRIU has just made and criu/preloads/trap.c has put under the filter. */
 int take_listener(pid_t init, int number) {
     int process = syscall(SYS_pidfd_open, init, 0),
         listener = syscall(SYS_pidfd_getfd, process, number, 0);

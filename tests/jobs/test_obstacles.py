@@ -12,7 +12,15 @@ LIBC = "import ctypes; libc = ctypes.CDLL(None, use_errno=True)\n"
 RING = "libc.syscall(425, 1, ctypes.create_string_buffer(120))"
 OBSTACLES = {
     "io_uring": f"assert {RING} >= 0",
-    "System V shared memory": "id = libc.shmget(0, 4096, 0o600); libc.shmat(id, None, 0)",
+    "Multipath TCP": "assert libc.socket(2, 1, 262) >= 0",
+    "main thread has ended": "import threading; threading.Thread(target=lambda: (time.sleep(0.5), pause(0), os._exit(0))).start(); libc.syscall(60, 0)",  # noqa: E501
+    "epoll set": "import select; loop = select.epoll(); os.fork() and os._exit(os.wait()[1]); loop.register(os.pipe()[0])",  # noqa: E501
+    "message queue": "libc.mq_open(name := b'/%d' % os.getpid(), 0o102, 0o600, None); libc.mq_unlink(name)",  # noqa: E501
+    # Only a trial shows the next ones.
+    "cannot be saved. CRIU says": "ends = os.pipe2(os.O_DIRECT)",
+    "unread inotify events": "libc.inotify_add_watch(libc.inotify_init(), b'.', 0x100)",
+    "its own current folder": "import threading; threading.Thread(target=lambda: (libc.unshare(0x200), pause(0))).start(); sys.exit()",  # noqa: E501
+    "has not accepted a connection": "import socket; server = socket.create_server(('', 0)); client = socket.create_connection(server.getsockname())",  # noqa: E501
     "inotify": "libc.inotify_add_watch(libc.inotify_init(), b'/usr/bin', 0x200)",
     "container": "import subprocess; subprocess.Popen(['unshare', '-U', 'sh', '-c', 'echo; sleep 600'], stdout=-1).stdout.readline()",  # noqa: E501
 }
@@ -24,7 +32,13 @@ mount --bind /run/dev /dev; mknod -m 666 "$1" c 1 3
 """Gives one host a device by that name. Mounts there do not reach this machine."""
 
 
-@pytest.mark.parametrize("named", OBSTACLES)
+SLOW = ("has not accepted a connection", "its own current folder", "unread inotify events")
+
+
+@pytest.mark.parametrize(
+    "named",
+    [pytest.param(named, marks=[pytest.mark.slow] * (named in SLOW)) for named in OBSTACLES],
+)
 def test_doctor_and_a_failed_checkpoint_name_it(desk, named):
     job = desk.script(f"{LIBC}{OBSTACLES[named]}\npause(0)")
     running = desk.reach(desk.start(job, "--io-uring"), 0)
@@ -40,10 +54,10 @@ def test_doctor_and_a_failed_checkpoint_name_it(desk, named):
 
 
 def test_run_says_so_by_itself_and_the_user_can_read_crius_log(desk):
-    job = desk.script(f"{LIBC}{OBSTACLES['System V shared memory']}\npause(0)")
-    desk.start(job).wait_to_say("System V")
+    job = desk.script(f"{LIBC}{OBSTACLES['cannot be saved. CRIU says']}\npause(0)")
+    desk.start(job).wait_to_say("cannot be checkpointed as it is: python3 (pid")
     log = Path(desk.refused("checkpoint", desk.name).partition("log is ")[2].split()[0])
-    assert "SysVIPC" in desk.run(["cat", log]).stdout
+    assert "packetized" in desk.run(["cat", log]).stdout
 
 
 def test_io_uring_seems_absent_unless_asked_for(desk):
@@ -58,7 +72,11 @@ def test_io_uring_seems_absent_unless_asked_for(desk):
 @pytest.mark.parametrize(
     ("code", "named"),
     [
-        ("import multiprocessing; lock = multiprocessing.Lock()", "shared memory"),
+        (
+            "import ctypes, shutil; ctypes.CDLL(shutil.copy(__import__('_ctypes').__file__, './l'))\n"
+            "os.unlink('l')",
+            "deleted file",
+        ),
         (
             "import socket; server = socket.create_server(('127.0.0.1', 0))\n"
             "ends = socket.create_connection(server.getsockname()), server.accept()",
@@ -88,3 +106,19 @@ def test_infiniband_is_named_in_the_first_minute(new_desk):
         assert "--notify" in running.wait_to_say("uses InfiniBand").said
         desk.write("go")
         running.expect(0)
+
+
+def test_a_connection_that_is_accepted_late_is_waited_for(desk, elsewhere):
+    job = desk.script("""
+        import socket
+        server = socket.create_server(("127.0.0.1", 0))
+        while not os.path.exists("go"):  # There is nearly always one that waits.
+            with socket.create_connection(server.getsockname()) as client:
+                client.send(b"x"), time.sleep(0.05)
+                with server.accept()[0] as end:
+                    assert end.recv(1) == b"x"
+                    os.path.exists("paused-0") or os.mknod("paused-0"); time.sleep(0.03)
+    """)
+    desk.reach(desk.start(job), 0).evict()
+    elsewhere.finish(job)
+    assert desk.read("starts") == "x"

@@ -27,7 +27,7 @@ def test_a_user_proves_the_node(vms):
 
 def test_doctor_fails_a_node_on_which_only_root_could_be_saved(vms):
     node = vms.nodes[1]
-    library = "$(echo /opt/reprise/venv/lib/*/site-packages/reprise_agent/criu/preload.so)"
+    library = "$(echo /opt/reprise/venv/lib/*/site-packages/reprise_agent/criu/preloads/dump.so)"
     node.run(f"chmod o-r {library}")
     try:
         ended = node.run("reprise doctor", check=False)

@@ -11,6 +11,8 @@ from reprise_agent.criu.connections import LISTENING, tcp_connections
 from reprise_agent.linux.network import Address, End, address
 from reprise_proto.v1.criu_pb2 import File, Inet
 
+LOOPBACK = ipaddress.IPv4Address("127.0.0.1")
+
 
 def readdress(
     files: Sequence[File],
@@ -26,6 +28,12 @@ def readdress(
             _set(inet.source, spare)
             _set(inet.target, spare)
             inet.ClearField("interface")
+            inet.ClearField("v6_only")
+    for inet in (file.inet for file in files if file.inet.protocol == socket.IPPROTO_UDP):
+        to_own_node = inet.target_port and inet.source == inet.target
+        if to_own_node and not is_local(address(inet.target)):
+            _set(inet.source, LOOPBACK)
+            _set(inet.target, LOOPBACK)
             inet.ClearField("v6_only")
     for inet in (file.inet for file in files if file.inet.source_port):
         if not is_local(address(inet.source)):

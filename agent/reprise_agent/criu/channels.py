@@ -8,14 +8,11 @@ import stat
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from reprise_agent.criu.images import TERMINALS, Edited, Image
-from reprise_agent.image.reader import Reader
 from reprise_agent.linux.credentials import User, acting_as
 from reprise_core.linux import syscalls
 from reprise_core.linux.native import CONTROL_FD, STATUS_FD
 from reprise_core.linux.processes import Process
 from reprise_proto.errors import RepriseError
-from reprise_proto.v1.criu_pb2 import Terminal
 from reprise_proto.v1.process_pb2 import Channel, ProcessState
 
 _TERMINAL_MAJORS = {4, 5, *range(136, 144)}
@@ -33,16 +30,6 @@ def dump_arguments(state: ProcessState) -> list[str]:
 def replacements(state: ProcessState, descriptors: Mapping[str, int]) -> dict[str, int]:
     """The descriptors for CRIU to inherit, by their keys."""
     return {c.key: descriptors[str(fd)] for fd, c in enumerate(state.channels) if c.key}
-
-
-def disown_terminals(reader: Reader, image: Edited) -> None:
-    """CRIU would give the new terminal the old one's owner, and fail if it may not."""
-    if reader.has(TERMINALS):
-        terminals = Image.parse(reader.read_bytes(TERMINALS), Terminal)
-        for terminal in terminals.entries:
-            terminal.ClearField("uid")
-            terminal.ClearField("gid")
-        image.replace(TERMINALS, bytes(terminals))
 
 
 def capture_input(init: Process, shim: Process, state: ProcessState) -> None:

@@ -21,6 +21,16 @@ _CAUSES = (
         "Put the file back, or run where its file system is mounted.",
     ),
     (
+        r"Can't bind (?:inet socket|id).*Address already in use",
+        "a port or a socket's name that the job had is another program's here",
+        "End that program, or continue the job on another node.",
+    ),
+    (
+        r"Non-empty write queue on an in-flight socket",
+        "a process has not accepted a Unix connection that the job has made to it",
+        "It can be saved once it has.",
+    ),
+    (
         r"suspending seccomp failed",
         "a process of the job has a seccomp filter, which only a site agent can save",
         "Ask an administrator to run `reprise agent`.",
@@ -31,6 +41,12 @@ _CAUSES = (
         "It may be traced by a debugger, or stuck on a file system that does not answer.",
     ),
 )
+
+
+def culprit(log: str) -> int | None:
+    """The process at which a dump failed, by its pid in the job's namespace."""
+    found = re.search(r"(?:Dump|Collect|Can't infect)[a-z ]* \(pid: (\d+)\)", log)
+    return int(found[1]) if found else None
 
 
 def diagnose(log: str) -> tuple[str, str]:

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from reprise_agent.criu import stream
+from reprise_agent.criu import stream, system_v
+from reprise_agent.criu.answers import Answers
 from reprise_agent.criu.images import FILES, REMAPS
 from reprise_agent.criu.invocation import CriuFailed, Invocation, Preload, Toolkit, invoked
 from reprise_agent.linux import cgroups
 from reprise_agent.linux.credentials import User
-from reprise_agent.linux.entry import ALL_NAMESPACES, Entry
+from reprise_agent.linux.entry import ALL_NAMESPACES, Entry, privileged
 from reprise_agent.store.background import Background
 from reprise_core.linux import processes
 from reprise_core.linux.processes import Process
@@ -38,7 +39,9 @@ class Dump:
     images: dict[str, bytes]
     """The files that describe descriptors, to be edited. All others went to the sink."""
     link_remaps: dict[int, int]
-    """Descriptors of files that have lost the name they were opened by. See preload.c."""
+    """Descriptors of files that have lost the name they were opened by. See preloads/."""
+    system_v: list[system_v.Object]
+    """Those that are in the image."""
 
 
 class Sink(Protocol):
@@ -58,6 +61,8 @@ def dumped(
     arguments: Sequence[str],
     sink: Sink,
     once_frozen: Callable[[], None],
+    *,
+    with_pages: bool = True,
 ) -> Iterator[Dump]:
     """Inside, the job is frozen and the image is whole. Afterwards the job runs again.
 
@@ -82,15 +87,17 @@ def dumped(
         entry.join_namespaces(init, ALL_NAMESPACES)
         own = [f"--tree={processes.inner_pid(init.pid)}", f"--timeout={_FREEZE_SECONDS}"]
         own += ["--leave-running", *arguments]
-        with invoked(toolkit, entry, "dump", own, preload=Preload(["preload.so"], {})) as started:
-            criu, listener = started
+        libraries = ["dump", *["mappings"] * (not privileged()), *["trial"] * (not with_pages)]
+        invocation = invoked(toolkit, entry, "dump", own, preload=Preload(libraries, {}))
+        with invocation as (criu, listener), Answers(init, user) as answers:
+            criu.answer = answers.answer
             held, casualties = False, _Casualties(init, criu, sink)
             try:
                 criu.serve_until_held(listener, on_request, casualties.progress)
                 held = True
                 sink.drain()  # The pipes refer to the job's live pages.
                 images = {name: reading.result() for name, reading in editable.items()}
-                yield Dump(images, criu.link_remaps)
+                yield Dump(images, criu.link_remaps, answers.system_v)
             except BaseException:
                 sink.abandon()
                 raise

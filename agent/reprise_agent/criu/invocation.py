@@ -29,6 +29,8 @@ _LONGEST_READ = 1 << 18
 """More than the log's socket holds, so that no message is read in halves."""
 _SOCKETS = {"dump": "streamer-capture.sock", "restore": "streamer-serve.sock"}
 _LINK_REMAP = re.compile(rb"link_remap\.(\d+)\n\Z")
+_QUESTION = re.compile(rb"reprise-asks ([ -~]{1,96})\n\Z")
+_PRELOADS = Path(__file__).with_name("preloads")
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,9 @@ class Invocation:
     def __init__(self, process: "subprocess.Popen[bytes]", log: socket.socket, word: str) -> None:
         self.process = process
         self.link_remaps: dict[int, int] = {}
-        """The files that preload.c has handed over, by CRIU's id for the link that it wanted."""
+        """The files that preloads/dump.c has handed over, by CRIU's id for each link."""
+        self.answer: Callable[[str], int | None] = lambda question: None
+        """For preloads/worker.h. The descriptor stays the answerer's."""
         self._log_socket = log
         self._hold_line = f"{word}\n".encode()
         self._log = b""
@@ -106,6 +110,7 @@ class Invocation:
 
     def hang_up(self, timeout: float) -> None:
         """Make any further request, or hold, fail. Then read the log to its end, for a while."""
+        self.answer = lambda question: None
         if self._connection:
             self._connection.close()
         self._log_socket.shutdown(socket.SHUT_WR)
@@ -143,6 +148,10 @@ class Invocation:
             return False
         if fds and (named := _LINK_REMAP.search(text)):  # Its message ends a read.
             self.link_remaps[int(named[1])] = fds[0]
+        elif fds and (asked := _QUESTION.search(text)):
+            with socket.socket(fileno=fds[0]) as asker, suppress(ConnectionError):
+                if (answer := self.answer(asked[1].decode())) is not None:
+                    socket.send_fds(asker, [b"\0"], [answer])
         self._log = (self._log + text)[-_LONGEST_LOG:]
         return bool(text)
 
@@ -184,7 +193,7 @@ def invoked(
         environment = {"PATH": SEARCH_PATH, "XDG_RUNTIME_DIR": workdir.folder}
         environment |= workdir.environment | {"REPRISE_HOLD": word}
         if preload:  # By descriptor, since the job's mounts decide what a path means.
-            paths = map(Path(__file__).with_name, preload.names)
+            paths = (_PRELOADS / f"{name}.so" for name in preload.names)
             libraries = [stack.enter_context(path.open("rb")).fileno() for path in paths]
             environment["LD_PRELOAD"] = " ".join(f"/proc/self/fd/{fd}" for fd in libraries)
             environment |= preload.environment

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from reprise_agent.criu import stream
+from reprise_agent.criu import stream, system_v
 from reprise_agent.criu.images import ImageSource
 from reprise_agent.criu.invocation import (
     STALL_SECONDS,
@@ -65,10 +65,12 @@ def restored(
     source: ImageSource,
     report: Callable[[int], int],
     furnish: Callable[[Process], None],
+    furnish_ipc: Callable[[Process], None],
 ) -> Iterator[Restored]:
     """Inside, the job is whole and held until it is resumed. It stays only if all goes well.
 
-    `furnish` is given the keeper before CRIU gets a byte.
+    `furnish` is given the keeper before CRIU gets a byte. `furnish_ipc` is given init, if CRIU
+    makes it an IPC namespace, before anything is put there.
     """
     link, keepers_link = socket.socketpair(type=socket.SOCK_SEQPACKET)
     link.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
@@ -77,16 +79,22 @@ def restored(
     entry.start_keeper(keepers_link.fileno(), state.init_pid, state.spare_pid, offsets)
     arguments = ["--restore-detached", *arguments]
     feeders = _Feeders(source, report)
-    libraries = ["detach.so", *(["trap.so"] if state.trapped else [])]
+    libraries = ["detach", "opening", *["trap"] * state.trapped]
     preload = Preload(libraries, {"REPRISE_INIT": str(state.init_pid)})
     invocation = invoked(toolkit, entry, "restore", arguments, fds, preload)
     with link, keepers_link, invocation as (criu, listener):
         keepers_link.close()
         criu.process.wait(STALL_SECONDS)
         keeper = _meet_keeper(link, criu)
+
+        def serve(connection: socket.socket, name: str) -> None:
+            if name.startswith(system_v.LIMITS_IMAGE):
+                furnish_ipc(_find_init(keeper, state))
+            feeders.serve(connection, name)
+
         try:
             furnish(keeper)
-            criu.serve_until_held(listener, feeders.serve, feeders.progress)
+            criu.serve_until_held(listener, serve, feeders.progress)
             feeders.progress()
             yield Restored(keeper, _find_init(keeper, state), criu, link, state.logged)
             link.send(b"\0")

@@ -1,4 +1,4 @@
-"""Taking the recorder's seccomp filter out of an image. `trap.c` gives the job a new one."""
+"""Taking the recorder's seccomp filter out of an image. The job gets a new one."""
 
 import struct
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ipaddress
+import os
 import secrets
 import socket
 import struct
@@ -10,14 +11,15 @@ from collections.abc import Callable, MutableMapping
 
 from reprise_agent.criu import addresses, connections
 from reprise_agent.linux import network
+from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import privileged
-from reprise_core.linux import processes, syscalls
 from reprise_core.linux.processes import Process
 from reprise_proto.errors import RepriseError
 from reprise_proto.v1.criu_pb2 import File, Inet
 
 # Without real root CRIU can read no connection, but may leave them all out.
-ARGUMENTS = ("--network-lock=skip", "--tcp-established" if privileged() else "--tcp-close")
+_WITHOUT_TCP = ("--network-lock=skip", "--tcp-close")
+ARGUMENTS = (_WITHOUT_TCP[0], "--tcp-established") if privileged() else _WITHOUT_TCP
 IsPeer = Callable[[network.Address], bool]
 """Whether an address is that of another part of the job."""
 
@@ -26,26 +28,26 @@ _TIME_WAIT_SECONDS = 65
 _UNACCEPTED = (connections.ANSWERED, connections.ESTABLISHED, connections.CLOSE_WAIT)
 
 
-def dump_arguments(pids: list[int]) -> list[str]:
+def dump_arguments(pids: list[int], *, with_tcp: bool = True) -> list[str]:
     """CRIU heeds the mark only on a Unix socket whose peer is outside the job."""
-    names = {name for pid in pids for name in processes.descriptors(pid).values()}
-    marks = [f"--external=unix{name[7:]}" for name in names if name.startswith("socket:[")]
-    return [*ARGUMENTS, "--skip-in-flight", *marks]
+    marks = [f"--external=unix[{inode}]" for inode in network.held_sockets(pids)]
+    return [*(ARGUMENTS if with_tcp else _WITHOUT_TCP), "--skip-in-flight", *marks]
 
 
 def settle(
     init: Process, is_peer: IsPeer | None, files: list[File], images: MutableMapping[str, bytes]
-) -> None:
+) -> set[int]:
+    """Returns the inodes of those that a restore must shut for writing."""
     connections.cut_unix(files)
     if not (is_peer or connections.tcp_connections(files)):
-        return
+        return set()
     unowned = [found for found in network.tcp_sockets(init.pid) if not found.inode]
     for found in unowned:  # No image has it, but the other end's counts on it.
         if is_peer and is_peer(found.peer[0]) and (found.undelivered or found.state in _UNACCEPTED):
             raise connections.Unsettled(min(found.own[1], found.peer[1]))
     # A closed socket's last "byte" is its FIN.
     orphans = {(found.own, found.peer) for found in unowned if found.undelivered > 1}
-    connections.settle_tcp(files, images, orphans, is_peer or (lambda _: False))
+    return connections.settle_tcp(files, images, orphans, is_peer or (lambda _: False))
 
 
 def reset_when_closed(init: Process) -> None:
@@ -54,7 +56,7 @@ def reset_when_closed(init: Process) -> None:
     """
     with contextlib.suppress(OSError):
         for _, pid, fd in network.inner_connections(init.tree()):
-            with socket.socket(fileno=syscalls.copy_descriptor(pid, fd)) as end:
+            with network.borrowed(pid, fd) as end:
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
@@ -82,6 +84,17 @@ def rename_cuda_listeners(files: list[File]) -> None:
     for unix in (file.unix for file in files if file.unix.name.startswith(_CUDA_LISTENER)):
         # An earlier restore's prefix is replaced, or the name would grow too long.
         unix.name = fresh + b"-".join(unix.name.split(b"-")[-2:])
+
+
+def own_paths(user: User, files: list[File]) -> set[bytes]:
+    """Returns the folders in which CRIU will bind. Of a path that was gone, it knows no owner."""
+    bound = [file.unix for file in files if file.unix.HasField("rights")]
+    for unix in (unix for unix in bound if unix.deleted):
+        unix.rights.uid, unix.rights.gid, unix.rights.mode = user.uid, user.gid, 0o700
+    named = (
+        u.name.rstrip(b"\0") for u in bound if u.state != connections.ESTABLISHED and not u.deleted
+    )
+    return {os.path.dirname(name) for name in named if name.startswith(b"/")}
 
 
 def _reaches(is_peer: IsPeer, inet: Inet) -> bool:

@@ -6,11 +6,13 @@ import os
 import stat
 from collections.abc import Container, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from reprise_agent.criu.dump import Dump
 from reprise_agent.criu.images import REMAPS, Image
 from reprise_agent.files import capture, outputs, scratch, usage
 from reprise_agent.files.folders import Folders
+from reprise_agent.files.litter import Litter, litter_of
 from reprise_agent.files.places import Places, closed_files, inside
 from reprise_agent.files.undo.recording import Recording, unseen
 from reprise_agent.files.undo.table import Table, table_of
@@ -33,6 +35,12 @@ DUMP_ARGUMENTS = ("--file-locks", "--link-remap", "--ghost-limit=1024G")
 RESTORE_ARGUMENTS = ("--file-locks", "--skip-file-rwx-check")
 
 
+class Carried(NamedTuple):
+    written: list[SavedFile]
+    """The files of which a failed write may be unknown."""
+    litter: Litter
+
+
 def refuse_removed_scratch(job: Job, folders: Folders) -> None:
     with view_of(job.init.pid, job.user) as view:
         scratch.refuse_removed(view, set().union(*folders.scratch([])))
@@ -47,8 +55,7 @@ def carry(
     files: list[File],
     dump: Dump,
     last: SavedFiles,
-) -> list[SavedFile]:
-    """Returns the files that the job has written, and of which a failed write may be unknown."""
+) -> Carried:
     pids, since_ns, table = job.init.tree(), job.began_ns, log.table
     earlier = {file.path: file for file in last.files}
     outputs.capture(job, writer, part.process)
@@ -91,7 +98,8 @@ def carry(
     del part.fingerprint.mapped_files[:]
     part.fingerprint.mapped_files.extend(left_behind)
     lasting = (SavedFile(path=path) for path in closed if not places.is_local(path))
-    return [*(file for file in written if not file.local), *lasting]
+    written = [*(file for file in written if not file.local), *lasting]
+    return Carried(written, litter_of(pids, places, saved))
 
 
 def foreseen_bytes(job: Job, folders: Folders) -> int:

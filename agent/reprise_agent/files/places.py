@@ -41,6 +41,8 @@ class Places:
     """Those of its own folders that a scheduler made."""
     updatable: bool = False
     """Its libraries may be replaced while the job waits, as an image's are not."""
+    outlasts_job: bool = False
+    """The shared folders do, as a pod's do not."""
     unlogged: tuple[bytes, ...] = ()
     """Folders that need no undo log. "/" stands for its mount alone."""
     made: frozenset[bytes] = frozenset()

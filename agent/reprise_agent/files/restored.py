@@ -4,7 +4,7 @@ import contextlib
 import os
 import shlex
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -162,6 +162,12 @@ class RestoredFiles:
             if name := renamed.get(entry.name) or move.counterpart(entry.name, self._view.status):
                 entry.name = name
                 entry.ClearField("mode")
+
+    def make_folders(self, folders: Iterable[bytes]) -> None:
+        """If it can. CRIU tells what it misses."""
+        for folder in folders:
+            with contextlib.suppress(OSError):
+                self._view.make_folders(folder)
 
     def furnish(self, keeper: Process) -> None:
         job = self._job

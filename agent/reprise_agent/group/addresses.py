@@ -31,8 +31,13 @@ def qualified(host: str, hosts: str) -> list[str]:
 
 def hosts_file(names: Sequence[Sequence[str]], present: str) -> str:
     """`names` are each part's. The node's own lines must not answer for those."""
-    taken = {name.lower() for own in names for name in own}
-    lines = [f"{address_of(part)} {' '.join(own)}" for part, own in enumerate(names)]
+    return overridden([f"{address_of(n)} {' '.join(own)}" for n, own in enumerate(names)], present)
+
+
+def overridden(first: Sequence[str], present: str) -> str:
+    """The text of /etc/hosts, with those lines alone answering for their names."""
+    lines = list(first)
+    taken = {name.lower() for line in first for name in line.partition("#")[0].split()[1:]}
     for address, *known in filter(None, (n.partition("#")[0].split() for n in present.split("\n"))):
         if rest := [name for name in known if name.lower() not in taken]:
             lines.append(" ".join([address, *rest]))

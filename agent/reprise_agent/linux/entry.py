@@ -126,6 +126,13 @@ class Entry:
         parts = [holder, os.path.relpath(old, holder), os.path.relpath(new, holder)]
         self._options += ["-m", os.fsdecode(b"//".join(parts))]
 
+    def cover_file(self, source: Path, target: str) -> None:
+        """Under a keeper, as is the next."""
+        self._options += ["-b", f"{source}/{target}"]
+
+    def mount_ptys(self) -> None:
+        self._options.append("-P")
+
     def start_keeper(self, link: int, init_pid: int, spare_pid: int, offsets: str | None) -> None:
         self._options += ["-k", link, "-i", init_pid, "-l", spare_pid]
         self._options += [

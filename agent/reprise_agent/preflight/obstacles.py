@@ -8,13 +8,15 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
+from reprise_agent.criu.deleted_mappings import ANONYMOUS
 from reprise_agent.linux import network
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import privileged
 from reprise_agent.preflight.foreign_processes import find_foreign_processes
 from reprise_agent.preflight.watches import watched
-from reprise_core.linux import maps, processes
+from reprise_core.linux import maps, processes, syscalls
 from reprise_core.linux.mounts import mounts
 from reprise_core.linux.processes import Process
 from reprise_proto.errors import RepriseError
@@ -22,11 +24,12 @@ from reprise_proto.errors import RepriseError
 Finding = tuple[str, str]
 """What a process does, and the cure."""
 
-_SYSTEM_V = b"/SYSV"
-_NO_FILE = (_SYSTEM_V, b"/dev/zero ", b"/memfd: ")
-"""Anonymous shared memory, such as CUDA's pinned buffers, needs no root. A restore renames it."""
 _SITE_AGENT = "Only a site agent can save that: ask an administrator to run `reprise agent`."
-_SAVE_ITSELF = "Let the program save its own state, and use --notify to warn it in time."
+SAVE_ITSELF = "Let the program save its own state, and use --notify to warn it in time."
+_FOREIGN_MEMBER = (
+    "shares an epoll set with another process, which has added a descriptor of its own",
+    "Have a child make its own event loop instead of using the one that it inherits.",
+)
 
 # By the start of a descriptor's name.
 _DESCRIPTORS: dict[str, Finding] = {
@@ -35,7 +38,7 @@ _DESCRIPTORS: dict[str, Finding] = {
         "Under a site agent, and without --io-uring, programs are told that there is none.",
     ),
     "anon_inode:[perf_event]": ("uses performance counters", "Run it without the profiler."),
-    "anon_inode:[userfaultfd]": ("handles its own page faults", _SAVE_ITSELF),
+    "anon_inode:[userfaultfd]": ("handles its own page faults", SAVE_ITSELF),
     "anon_inode:bpf": ("holds a BPF object", "Run it without the tracer."),
     "/dev/infiniband/": (
         "uses InfiniBand",
@@ -55,6 +58,7 @@ def find_obstacles(init: Process, keeper: Process, user: User) -> list[RepriseEr
             with contextlib.suppress(OSError):  # It has ended, or is a stranger.
                 for finding in check(pid):
                     found.setdefault(finding, pid)
+    found |= _epolls(pids)
     if pids and not privileged():
         found |= _inner_connections(pids)
     return [
@@ -74,7 +78,7 @@ def _descriptors(pid: int) -> Iterator[Finding]:
         elif name.startswith("/dev/") and not _PLAIN_DEVICES.fullmatch(name):
             mode = os.stat(f"/proc/{pid}/fd/{fd}").st_mode
             if stat.S_ISCHR(mode) or stat.S_ISBLK(mode):
-                yield f"has the device {name} open", _SAVE_ITSELF
+                yield f"has the device {name} open", SAVE_ITSELF
 
 
 def _watches(pid: int) -> Iterator[Finding]:
@@ -85,13 +89,47 @@ def _watches(pid: int) -> Iterator[Finding]:
         )
 
 
-def _memory(pid: int) -> Iterator[Finding]:
-    for region in maps.regions(pid, only_if=_SYSTEM_V):
-        if region.path.startswith(_SYSTEM_V):
+def _leader(pid: int) -> Iterator[Finding]:
+    if (found := processes.stat(pid)) and found.state == "Z" and len(processes.threads(pid)) > 1:
+        yield (
+            "runs on although its main thread has ended",
+            "Have that thread wait for the others instead of calling `pthread_exit`.",
+        )
+
+
+def _multipath(pid: int) -> Iterator[Finding]:
+    for _, fd in network.held_sockets([pid]).values():
+        if os.getxattr(f"/proc/{pid}/fd/{fd}", "system.sockprotoname").startswith(b"MPTCP"):
             yield (
-                f"uses System V shared memory (id {region.inode})",
-                "Have it use POSIX shared memory, or a mapped file in /dev/shm.",
+                "uses Multipath TCP",
+                "For a Go program, set GODEBUG=multipathtcp=0. Under a site agent, and without "
+                "--io-uring, programs are told that there is none.",
             )
+
+
+def _queues(pid: int) -> Iterator[Finding]:
+    for fd, name in processes.descriptors(pid).items():
+        link = f"/proc/{pid}/fd/{fd}"
+        if os.path.dirname(name) in ("/", "/dev/mqueue") and syscalls.is_message_queue(link):
+            yield f"has the POSIX message queue {name} open", SAVE_ITSELF
+
+
+def _epolls(pids: list[int]) -> dict[Finding, int]:
+    """CRIU wants the first process that has a set to have all that is in it."""
+    seen: set[str] = set()
+    for pid in pids:
+        descriptors = processes.descriptors(pid)
+        for fd in (fd for fd, name in descriptors.items() if name == "anon_inode:[eventpoll]"):
+            with contextlib.suppress(OSError):
+                listing = Path(f"/proc/{pid}/fdinfo/{fd}").read_text().partition("tfd:")[2]
+                numbers = map(int, re.findall(r"(?:^|tfd:) *(\d+) events", listing))
+                for number in numbers if listing not in seen else ():
+                    if not any(
+                        syscalls.is_in_epoll(pid, n, fd, number) for n in (number, *descriptors)
+                    ):
+                        return {_FOREIGN_MEMBER: pid}
+                seen.add(listing)
+    return {}
 
 
 def _tracer(pid: int) -> Iterator[Finding]:
@@ -102,10 +140,12 @@ def _tracer(pid: int) -> Iterator[Finding]:
 def _needs_root(pid: int) -> Iterator[Finding]:
     if processes.seccomp_filters(pid):
         yield "has a seccomp filter", _SITE_AGENT
+    reachable = {os.readlink(f"/proc/{pid}/exe"), *processes.descriptors(pid).values()}
     for region in maps.regions(pid, only_if=maps.DELETED):
-        if region.path.endswith(maps.DELETED) and not region.path.startswith(_NO_FILE):
-            name = os.fsdecode(region.path.removesuffix(maps.DELETED))
-            yield "maps shared memory or a deleted file, such as " + name, _SITE_AGENT
+        name = os.fsdecode(region.path)
+        is_file = region.path.endswith(maps.DELETED) and not region.path.startswith(ANONYMOUS)
+        if is_file and not region.shared and name not in reachable:
+            yield f"maps a deleted file, {name.removesuffix(' (deleted)')}", _SITE_AGENT
             return
 
 
@@ -125,4 +165,11 @@ def _inner_connections(pids: list[int]) -> dict[Finding, int]:
     return {}
 
 
-_CHECKS: tuple[Callable[[int], Iterator[Finding]], ...] = (_descriptors, _watches, _memory, _tracer)
+_CHECKS: tuple[Callable[[int], Iterator[Finding]], ...] = (
+    _descriptors,
+    _watches,
+    _leader,
+    _multipath,
+    _queues,
+    _tracer,
+)

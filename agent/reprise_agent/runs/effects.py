@@ -109,7 +109,7 @@ class Effects:
             if granted:
                 run.supervisor.post(m.SlotAnswered(request.id)).result()
 
-    def _serve(self, request: m.Checkpoint | m.Restore) -> m.WorkerEnded:
+    def _serve(self, request: m.Checkpoint | m.Trial | m.Restore) -> m.WorkerEnded:
         run, work = self._run, WorkerRequest(operation_id=request.id)
         with run.journal.locked() as lock:
             if isinstance(request, m.Restore):
@@ -117,6 +117,9 @@ class Effects:
                 outcome = self._carry_out(work, [lock, *request.descriptors.values()])
                 if outcome.HasField("init") and run.entry.checkpoints:
                     run.forecaster.continued(run.entry.checkpoints[0])
+            elif isinstance(request, m.Trial):
+                work.trial.SetInParent()
+                outcome = self._carry_out(work, [lock])
             else:
                 outcome = self._checkpoint(request, work, lock)
         if not outcome.ending:
@@ -177,7 +180,7 @@ class Effects:
         if (outcome := run.journal.outcome()).operation_id != work.operation_id:
             died = RepriseError(f"its worker died with status {status}.", cause=Cause.INTERNAL)
             outcome = Outcome(operation_id=work.operation_id, problem=to_problem(died))
-            outcome.thawed = work.HasField("thaw")
+            outcome.thawed, outcome.tried = work.HasField("thaw"), work.HasField("trial")
             run.journal.save_outcome(outcome)
         return outcome
 

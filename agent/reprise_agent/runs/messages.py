@@ -56,6 +56,13 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
+class Trial:
+    """A dump that is thrown away. It waits for all other work."""
+
+    id: str
+
+
+@dataclass(frozen=True)
 class Restore:
     id: str
     descriptors: Mapping[str, int]
@@ -75,7 +82,7 @@ class PeerLost:
     error: RepriseError
 
 
-Request = Checkpoint | Restore | Release | PeerLost
+Request = Checkpoint | Trial | Restore | Release | PeerLost
 
 # News.
 
@@ -186,7 +193,7 @@ class AwaitSlot:
 
 @dataclass(frozen=True)
 class StartWorker:
-    request: Checkpoint | Restore
+    request: Checkpoint | Trial | Restore
 
 
 @dataclass(frozen=True)

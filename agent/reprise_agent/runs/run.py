@@ -98,7 +98,8 @@ class Run:
     @property
     def busy(self) -> bool:
         """A worker of this agent has it in hand."""
-        return self.state.activity in (Activity.CHECKPOINTING, Activity.RESTORING, Activity.UNDOING)
+        working = (Activity.CHECKPOINTING, Activity.TRYING, Activity.RESTORING, Activity.UNDOING)
+        return self.state.activity in working
 
     @property
     def saves_itself(self) -> bool:
@@ -164,6 +165,10 @@ class Run:
         by = min(by or time.monotonic() + self.entry.request.pacing.grace_seconds, self.ends)
         asked = m.Stop(reason, by if reason in m.EVICTIONS else math.inf) if stop else None
         return self._ask(m.Checkpoint(operation_id, reason, asked, follows), CheckpointResponse)
+
+    def try_dump(self) -> None:
+        """Raises what a checkpoint would."""
+        self._ask(m.Trial(str(uuid.uuid4())), CheckpointResponse)
 
     def release(self, request: ReleaseRequest) -> ReleaseResponse:
         return self._ask(m.Release(str(uuid.uuid4()), request), ReleaseResponse)

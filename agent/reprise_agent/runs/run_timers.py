@@ -20,7 +20,7 @@ from reprise_agent.linux import cgroups
 from reprise_agent.linux.entry import check_owned
 from reprise_agent.runs import membership, undo_log
 from reprise_agent.runs import messages as m
-from reprise_agent.runs.inspection import obstacles_of
+from reprise_agent.runs.inspection import holdings_of, obstacles_of
 from reprise_agent.runs.planner import Planner
 from reprise_agent.runs.run import Run
 from reprise_agent.runs.timers import Timer
@@ -49,6 +49,7 @@ class RunTimers:
         self._failed_stops = 0
         self._suspended_at = -math.inf
         self._surveys = 0
+        self._tried: set[tuple[str, str]] = set()
         self._collected = run.entry.checkpoints[0].sequence if run.entry.checkpoints else 0
         self._said: set[str] = set()
         self._attendance = contextlib.ExitStack()
@@ -212,7 +213,11 @@ class RunTimers:
 
     def _survey(self) -> float:
         self._surveys += 1
-        for obstacle in obstacles_of(self._run):
+        holdings = holdings_of(run := self._run)
+        with_trial = self._surveys > 1 and not holdings <= self._tried and not self._is_suspended()
+        if with_trial:
+            self._tried |= holdings
+        for obstacle in obstacles_of(run, with_trial=with_trial):
             self._warn("cannot be checkpointed as it is", obstacle)
         return _SURVEY_WAITS[min(self._surveys, len(_SURVEY_WAITS) - 1)]
 

@@ -32,6 +32,7 @@ class Activity(enum.Enum):
     IDLE = enum.auto()
     QUEUED = enum.auto()
     CHECKPOINTING = enum.auto()
+    TRYING = enum.auto()
     RESTORING = enum.auto()
     RECOVERING = enum.auto()
     UNDOING = enum.auto()
@@ -101,7 +102,7 @@ class _Turn:
     def take(self, event: m.Event) -> None:
         state = self.state
         match event:
-            case m.Checkpoint() | m.Restore() | m.Release() | m.PeerLost():
+            case m.Checkpoint() | m.Trial() | m.Restore() | m.Release() | m.PeerLost():
                 self._asked(event)
             case m.Attached(init) if not state.entry.HasField("init"):
                 self._entry.init.CopyFrom(identity_of(init))
@@ -186,6 +187,8 @@ class _Turn:
             self._checkpoint([follower])  # By itself, since its round may be over by now.
         elif any(request.urgent for request in wanted):
             self._checkpoint(wanted)
+        elif not wanted and (trials := [r for r in state.requests if isinstance(r, m.Trial)]):
+            self._begin(Activity.TRYING, m.StartWorker(trials[0]), *trials)
         elif not wanted:
             self._finish()
         elif state.activity is not Activity.QUEUED:
@@ -226,7 +229,8 @@ class _Turn:
 
     def _absorb(self, outcome: Outcome, answered: frozenset[str]) -> None:
         before = self.state
-        if outcome.operation_id != before.entry.observed:  # Or the agent before has told them.
+        is_news = outcome.operation_id != before.entry.observed  # To the agent before, too.
+        if is_news and not outcome.tried:
             self.effects.append(m.Observe(before.entry, outcome))
         entry, event = self._entry, Event(operation_id=outcome.operation_id)
         entry.observed = outcome.operation_id
@@ -236,8 +240,9 @@ class _Turn:
             del entry.checkpoints[:]  # A running job needs only the newest.
             entry.checkpoints.append(outcome.checkpoint)
         elif outcome.HasField("problem"):
-            event.kind, event.text = Event.KIND_FAILED, outcome.problem.what
-            event.stopping = bool(before.stop)
+            if not outcome.tried:  # Whoever asked for a trial tells of it.
+                event.kind, event.text = Event.KIND_FAILED, outcome.problem.what
+                event.stopping = bool(before.stop)
             self.state = replace(self.state, failure=(self._now, outcome))
         elif outcome.HasField("init"):
             event.kind = Event.KIND_RESTORED if entry.checkpoints else Event.KIND_STARTED
@@ -344,6 +349,10 @@ def _answer(state: State, request: m.Request) -> m.Answer | None:
         case m.Checkpoint() if entry.ending.ending == ReleaseResponse.ENDING_STOPPED:
             return CheckpointResponse(checkpoint=entry.ending.checkpoint, stopped=True)
         case m.Checkpoint() if state.over:
+            return RepriseError("the job ended first.", cause=Cause.ABORTED)
+        case m.Trial() if outcome:
+            return CheckpointResponse()
+        case m.Trial() if not state.running:
             return RepriseError("the job ended first.", cause=Cause.ABORTED)
         case m.Restore() if outcome:
             return outcome.restored

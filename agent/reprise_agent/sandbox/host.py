@@ -1,17 +1,19 @@
 """A job that shares its node's root, network and scratch folders with others."""
 
+import contextlib
 import glob
 import os
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from pathlib import Path
 
 from reprise_agent.criu.program import criu_of
 from reprise_agent.criu.shadowing_mounts import refuse_shadowing_mounts
 from reprise_agent.criu.workdir import Contents, Workdir, on_node
 from reprise_agent.files.places import SHARED, Places, Scratch
-from reprise_agent.files.view import View
+from reprise_agent.files.view import View, view_of
 from reprise_agent.group import addresses, overlay
 from reprise_agent.group.egress import close_egress, find_egress, open_egress
 from reprise_agent.group.network import Names
@@ -57,6 +59,7 @@ class Host:
             excluded=(*request.process.exclude, *map(glob.escape, ours)),
             scratch=frozenset(own),
             updatable=True,
+            outlasts_job=True,
             unlogged=(
                 *own,
                 bytes(self.private_folder),
@@ -76,6 +79,19 @@ class Host:
     def host_names(self) -> list[str]:
         return addresses.names_of(os.uname().nodename, self._job.run.request.group.alias)
 
+    def hosts(self) -> tuple[list[str], str]:
+        job, host, text = self._job, os.uname().nodename, ""
+        pid = job.init.pid if job.run.HasField("init") else job.place.pid
+        with contextlib.suppress(OSError), view_of(pid, job.user) as view:
+            text = view.do(Path(os.fsdecode(view.at(b"/etc/hosts"))).read_text, "latin-1")
+        names = addresses.names_of(host, *addresses.qualified(host, text))
+        return names, text
+
+    def answer_to(self, lines: Sequence[str], entry: Entry) -> None:
+        edits = {"/etc/hosts": partial(addresses.overridden, lines)}
+        for target, source in self._name_files(edits).items():
+            entry.cover_file(source, target)
+
     def open_network(self) -> int:
         return namespaces.new_network()
 
@@ -88,16 +104,16 @@ class Host:
             entry.join_cgroups(job.shim)
             program = find_egress(criu_of(self._node))
             undo.callback(close_egress, open_egress(program, entry, tap, lifeline))
-        with open(namespaces.opened(job.shim.pid, "mnt")) as like:
-            mounts = namespaces.new_mounts(like.fileno(), self._name_files(names))
-        return [os.dup(network), namespaces.new_host_name(names[job.part][0]), mounts]
-
-    def _name_files(self, names: Names) -> dict[str, Path]:
-        """What to mount over the node's own."""
-        edits = {
-            "/etc/hosts": lambda text: addresses.hosts_file(names, text),
+        edits: dict[str, Callable[[str], str]] = {
+            "/etc/hosts": partial(addresses.hosts_file, names),
             "/etc/resolv.conf": addresses.resolver_file,
         }
+        with open(namespaces.opened(job.shim.pid, "mnt")) as like:
+            mounts = namespaces.new_mounts(like.fileno(), self._name_files(edits))
+        return [os.dup(network), namespaces.new_host_name(names[job.part][0]), mounts]
+
+    def _name_files(self, edits: Mapping[str, Callable[[str], str]]) -> dict[str, Path]:
+        """What to mount over the node's own."""
         files = {_NAME_CACHE: Path(os.devnull)} if os.path.exists(_NAME_CACHE) else {}
         for target, edit in edits.items():
             if os.path.exists(target):

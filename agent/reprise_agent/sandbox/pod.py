@@ -84,6 +84,16 @@ class Pod:
         hosts = self._hosts.read_text("latin-1")
         return addresses.names_of(host, *addresses.qualified(host, hosts))
 
+    def hosts(self) -> tuple[list[str], str]:
+        if not self._hosts.exists():  # The pod has its node's network, or an /etc/hosts of its own.
+            return [], ""
+        return self.host_names(), self._hosts.read_text("latin-1")
+
+    def answer_to(self, lines: Sequence[str], entry: Entry) -> None:
+        if self._hosts.exists():
+            hosts = addresses.overridden(lines, self._hosts.read_text("latin-1"))
+            self._hosts.write_text(hosts, "latin-1")
+
     def open_network(self) -> int:
         return namespaces.opened(self._job.shim.pid, "net")
 

@@ -112,7 +112,7 @@ class Servicer(AgentServicer):
                 raise self._not_here(request.job)
             pids = run.init.tree()[1:]
             return api.InspectResponse(
-                obstacles=map(to_problem, obstacles_of(run)),
+                obstacles=map(to_problem, obstacles_of(run, with_trial=True)),
                 processes=len(pids),
                 memory_bytes=processes.resident_bytes(pids) + run.forecaster.gpu_bytes,
             )

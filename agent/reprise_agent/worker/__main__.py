@@ -14,6 +14,7 @@ from reprise_agent.worker.failures import ended_first
 from reprise_agent.worker.rehearsal import rehearse
 from reprise_agent.worker.restore import restore
 from reprise_agent.worker.task import Task
+from reprise_agent.worker.trial import trial
 from reprise_agent.worker.undo import undo
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import to_problem
@@ -21,7 +22,13 @@ from reprise_proto.v1.agent_pb2 import ReleaseResponse
 from reprise_proto.v1.worker_pb2 import WorkerRequest
 
 LONGEST_REQUEST = 1 << 17
-_OPERATIONS = {"checkpoint": checkpoint, "restore": restore, "thaw": undo, "rehearse": rehearse}
+_OPERATIONS = {
+    "checkpoint": checkpoint,
+    "restore": restore,
+    "thaw": undo,
+    "trial": trial,
+    "rehearse": rehearse,
+}
 _ENDINGS = {Wrecked: ReleaseResponse.ENDING_WRECKED, Superseded: ReleaseResponse.ENDING_SUPERSEDED}
 
 

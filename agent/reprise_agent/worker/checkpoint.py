@@ -1,34 +1,29 @@
 """The checkpoint, top to bottom. Leaving any block, for any reason, lets the job run again."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 
 from reprise_agent.compat.fingerprint import mapped_files, node_fingerprint
-from reprise_agent.criu import channels, plugins, sockets
-from reprise_agent.criu.connections import Unsettled
-from reprise_agent.criu.dump import CriuKilled, Dump, dumped
+from reprise_agent.criu import channels, sockets, system_v
+from reprise_agent.criu.dump import Dump
 from reprise_agent.criu.images import FILES, Image
-from reprise_agent.criu.invocation import CriuFailed
-from reprise_agent.criu.tree import describe_tree, note_clocks
-from reprise_agent.files import carry
+from reprise_agent.criu.tree import describe_tree
+from reprise_agent.files import carry, litter
 from reprise_agent.files.copies import saved_files
 from reprise_agent.files.undo.recording import Recording, gate_closed, recording
 from reprise_agent.files.written import Written, written_by
 from reprise_agent.gpu.cut import Exchange
-from reprise_agent.gpu.errors import RetryCheckpoint, Wrecked
+from reprise_agent.gpu.errors import Wrecked
 from reprise_agent.gpu.steps import uses_nccl
 from reprise_agent.gpu.suspension import Suspension
 from reprise_agent.image.writer import Writer
 from reprise_agent.job import Job
-from reprise_agent.linux import cgroups
-from reprise_agent.preflight import watches
-from reprise_agent.preflight.foreign_processes import find_foreign_processes
-from reprise_agent.preflight.obstacles import find_obstacles
-from reprise_agent.preflight.vforks import await_execs
-from reprise_agent.worker.failures import ended_first, explained
+from reprise_agent.supplement import capture as supplement
+from reprise_agent.supplement import host_names
+from reprise_agent.worker.dumping import diagnosed, frozen, persist, refuse_unsafe
+from reprise_agent.worker.failures import ended_first
 from reprise_agent.worker.freezing import freezer
 from reprise_agent.worker.storage import method_of
 from reprise_agent.worker.task import Task
@@ -39,28 +34,23 @@ from reprise_proto.errors import Again, Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import ReleaseResponse
 from reprise_proto.v1.criu_pb2 import File
 from reprise_proto.v1.image_pb2 import Part
-from reprise_proto.v1.process_pb2 import SavedFile, SavedFiles
-
-_PAUSES = (0.0, 0.1, 0.3, 1.0)
-"""Before each try. A process that is starting, or connecting, can spoil one."""
+from reprise_proto.v1.process_pb2 import SavedFiles
 
 
 def checkpoint(task: Task) -> None:
-    # Of a job's parts only the one that began tries again, or they would never stop.
-    for pause in _PAUSES[:1] if task.request.checkpoint.follows else _PAUSES:
-        time.sleep(pause)
+    def try_once() -> None:
         del task.outcome.phases[:]
-        try:
-            with task.peers.round() as wanted, _diagnosed(task):
-                return _checkpoint(task) if wanted else None
-        except Again as error:
-            failure = error
-    raise failure
+        with task.peers.round() as wanted, diagnosed(task):
+            if wanted:
+                _checkpoint(task)
+
+    # Of a job's parts only the one that began tries again, or they would never stop.
+    try_once() if task.request.checkpoint.follows else persist(try_once)
 
 
 def _checkpoint(task: Task) -> None:
     job, peers, reason = task.job, task.peers, task.request.checkpoint.reason
-    _refuse_unsafe(task)
+    refuse_unsafe(task)
     part, claim = _new_part(task), task.history.held(job.run.claim_id)
     exchange = peers.join_exchange() if uses_nccl(job.init.tree()) else None
     with (
@@ -75,10 +65,11 @@ def _checkpoint(task: Task) -> None:
             with (
                 gate_closed(job.journal, log.table),
                 peers.link_down(),
-                _frozen(task, writer, part, gpus.criu_arguments) as dump,
+                frozen(task, _Sink(task, writer), part.process, gpus.criu_arguments) as dump,
             ):
                 peers.barrier("frozen")  # Files that the parts share are now at rest.
-                written.add(_capture(task, writer, part, dump, log), part.process.outputs)
+                carried = _capture(task, writer, part, dump, log)
+                written.add(carried.written, part.process.outputs)
                 if stop := peers.agree(job.journal.stop()):
                     commit(stop)  # Durable, and only then
                     _end(task, part)
@@ -88,37 +79,9 @@ def _checkpoint(task: Task) -> None:
         task.journal_gpus("")
         if not stop:
             commit(reason)  # The job runs again.
-
-
-def _refuse_unsafe(task: Task) -> None:
-    if not (pids := task.job.init.tree()):
-        raise ended_first()
-    if cgroups.is_frozen(task.job.init.pid):  # CRIU would wait for its own code to run there.
-        raise RepriseError("the job is suspended.", "It can be saved once it has been resumed.")
-    await_execs(task.job.init)
-    _refuse_foreign_processes(task.job)
-    carry.refuse_removed_scratch(task.job, task.sandbox)
-    task.expected_bytes = processes.resident_bytes(pids)
-
-
-@contextlib.contextmanager
-def _diagnosed(task: Task) -> Iterator[None]:
-    """Raises Again for what another moment may cure."""
-    try:
-        yield
-    except (RetryCheckpoint, Unsettled) as error:
-        raise Again.of(error) from None
-    except CriuFailed as error:
-        if isinstance(error, CriuKilled) and task.job.run.checkpoints:
-            # The damage can be silent, so the job is not trusted even if it runs on.
-            told = explained(task, error)
-            raise Wrecked(told.what, told.cure, told.cause) from None
-        if not task.job.init.alive():
-            raise ended_first() from None
-        obstacles = find_obstacles(task.job.init, task.job.keeper, task.job.user)
-        failure = explained(task, error, obstacles)
-        lasting = obstacles or error.cause is Cause.DEADLINE_EXCEEDED
-        raise failure if lasting else Again.of(failure) from None
+    if stop:
+        system_v.remove(dump.system_v, job.shim)
+        litter.clear(job, carried.litter, task.stretches)
 
 
 @contextlib.contextmanager
@@ -141,11 +104,6 @@ def _new_part(task: Task) -> Part:
     return part
 
 
-def _refuse_foreign_processes(job: Job) -> None:
-    for foreign in find_foreign_processes(job.init, job.keeper, job.user):
-        raise foreign
-
-
 def _off_gpus(task: Task, exchange: Exchange | None) -> AbstractContextManager[Suspension]:
     job, devices = task.job, task.job.run.request.devices
     freeze = freezer(job, job.init)
@@ -154,45 +112,25 @@ def _off_gpus(task: Task, exchange: Exchange | None) -> AbstractContextManager[S
     )
 
 
-@contextlib.contextmanager
-def _frozen(task: Task, writer: Writer, part: Part, for_gpus: list[str]) -> Iterator[Dump]:
-    def once_frozen() -> None:
-        _refuse_foreign_processes(task.job)
-        note_clocks(task.job.init, part.process)
-
-    pids, sink = task.job.init.tree(), _Sink(task, writer)
-    arguments = [
-        *carry.DUMP_ARGUMENTS,
-        plugins.LOAD,
-        *watches.dump_arguments(pids),
-        *sockets.dump_arguments(pids),
-        *channels.dump_arguments(part.process),
-        *for_gpus,
-    ]
-    with contextlib.ExitStack() as stack:
-        with task.phase("dump"):
-            dumping = dumped(
-                task.toolkit, task.job.init, task.job.user, arguments, sink, once_frozen
-            )
-            dump = stack.enter_context(dumping)
-        yield dump
-
-
-def _capture(task: Task, writer: Writer, part: Part, dump: Dump, log: Recording) -> list[SavedFile]:
-    """What CRIU leaves out, as it is at the moment of the image. Returns the files to flush."""
+def _capture(task: Task, writer: Writer, part: Part, dump: Dump, log: Recording) -> carry.Carried:
+    """What CRIU leaves out, as it is at the moment of the image."""
     job, images = task.job, dump.images
     with task.phase("capture"), _whole_throughout(job) as pids:
         listed = Image.parse(images[FILES], File)
         describe_tree(pids, job.shim, part.process)
         part.fingerprint.mapped_files.extend(mapped_files(pids, job.user))
-        sockets.settle(job.init, task.peers.is_peer, listed.entries, images)
+        shut = sockets.settle(job.init, task.peers.is_peer, listed.entries, images)
+        rest = supplement.capture(pids, listed.entries, dump, shut)
+        if not task.peers.is_peer:  # The parts of a job keep their first names anyway.
+            rest.former_hosts = host_names.remembered(pids, listed.entries, *task.sandbox.hosts())
+        writer.add_bytes(supplement.STREAM, rest.SerializeToString())
         channels.capture_input(job.init, job.shim, part.process)
         earlier = _earlier_files(task)
-        written = carry.carry(job, task.sandbox, log, writer, part, listed.entries, dump, earlier)
+        carried = carry.carry(job, task.sandbox, log, writer, part, listed.entries, dump, earlier)
         log.begin()
         for name, data in (images | {FILES: bytes(listed)}).items():
             writer.add_bytes(name, data)
-    return written
+    return carried
 
 
 def _earlier_files(task: Task) -> SavedFiles:

@@ -5,9 +5,11 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from reprise_agent.criu.diagnosis import diagnose
+from reprise_agent.criu.diagnosis import culprit, diagnose
 from reprise_agent.criu.invocation import CriuFailed
+from reprise_agent.preflight.obstacles import SAVE_ITSELF
 from reprise_agent.worker.task import Task
+from reprise_core.linux import processes
 from reprise_proto.errors import Cause, RepriseError
 
 _LOGS_KEPT = 20
@@ -22,7 +24,12 @@ def explained(
 ) -> RepriseError:
     """An obstacle names the process and the cure, which CRIU's log seldom does."""
     what, cure = diagnose(failure.log)
-    what = f"{failure.what.removesuffix('.')}: {what}." if what else failure.what
+    pids = {processes.inner_pid(pid): pid for pid in task.job.init.tree()}
+    if what and not cure and (pid := pids.get(culprit(failure.log) or 0)):
+        what = f"{processes.describe(pid)} holds something that cannot be saved. CRIU says: {what}."
+        cure = SAVE_ITSELF
+    else:
+        what = f"{failure.what.removesuffix('.')}: {what}." if what else failure.what
     if obstacles:
         what, cure = obstacles[0].what, obstacles[0].cure
     path = _keep_log(task, failure.log)

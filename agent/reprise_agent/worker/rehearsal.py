@@ -27,7 +27,7 @@ from reprise_agent.gpu import leftovers, room
 from reprise_agent.image.reader import Reader
 from reprise_agent.linux.entry import privileged
 from reprise_agent.sandbox.isolation import Isolation, Streams, Unfit, isolated
-from reprise_agent.worker.restore import held
+from reprise_agent.worker.rebuilding import held
 from reprise_agent.worker.task import Task
 from reprise_core.linux.processes import Process
 from reprise_proto.errors import Again, Cause, RepriseError

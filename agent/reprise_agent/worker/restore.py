@@ -1,33 +1,24 @@
 """The restore, top to bottom. A block that fails takes the half-made job with it."""
 
 import contextlib
-from collections.abc import Iterator
 
 from reprise_agent.compat.misfit import describe
-from reprise_agent.criu import channels, limits, sockets
-from reprise_agent.criu.images import FILES, TREE, Edited, Image
-from reprise_agent.criu.invocation import CriuFailed
-from reprise_agent.criu.orphans import give_own_sessions
-from reprise_agent.criu.restore import Restored, restored
-from reprise_agent.criu.seccomp import drop_trap
-from reprise_agent.criu.tree import former_self
-from reprise_agent.files import carry, outputs
+from reprise_agent.criu import channels
+from reprise_agent.criu.restore import Restored
+from reprise_agent.files import outputs
 from reprise_agent.files.last_run import last_run
-from reprise_agent.files.restored import RestoredFiles, rolled_back
+from reprise_agent.files.restored import rolled_back
 from reprise_agent.files.undo.undoing import FilesChanged
 from reprise_agent.gpu.errors import RetryRestore
-from reprise_agent.group.network import JobNetwork
 from reprise_agent.image.reader import Reader
 from reprise_agent.journal import identity_of
-from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, privileged
 from reprise_agent.worker.compatibility import all_misfits
-from reprise_agent.worker.failures import explained
 from reprise_agent.worker.freezing import freezer
+from reprise_agent.worker.rebuilding import held
 from reprise_agent.worker.task import Task
 from reprise_core.linux import processes
 from reprise_proto.errors import Again, Cause, RepriseError
 from reprise_proto.problems import printable
-from reprise_proto.v1.criu_pb2 import File, Process
 from reprise_proto.v1.image_pb2 import Part
 from reprise_proto.v1.worker_pb2 import Outcome
 
@@ -130,71 +121,6 @@ def _refuse_misfits(task: Task, part: Part) -> None:
             f"it does not fit this node:\n{describe(found)}",
             f"Continue it on a node that is as {origin} was when it was saved there.",
         )
-
-
-def _adapted(task: Task, reader: Reader, files: RestoredFiles, rehome: bool) -> Edited:
-    """The image, made to suit this node and this allocation."""
-    image, listed = Edited(reader), Image.parse(reader.read_bytes(FILES), File)
-    files.edit(listed.entries, image)
-    if rehome:
-        sockets.rehome(task.job.place, task.peers.is_peer, listed.entries)
-    sockets.rename_cuda_listeners(listed.entries)
-    limits.follow_shim(task.job.shim, reader.manifest.parts[0].process.init_pid, reader, image)
-    image.replace(FILES, bytes(listed))
-    tree = Image.parse(reader.read_bytes(TREE), Process)
-    give_own_sessions(tree.entries)
-    image.replace(TREE, bytes(tree))
-    channels.disown_terminals(reader, image)
-    if reader.manifest.parts[0].process.trapped:
-        drop_trap(reader, image)
-    return image
-
-
-@contextlib.contextmanager
-def held(
-    task: Task,
-    reader: Reader,
-    files: RestoredFiles,
-    network: JobNetwork | None,
-    for_gpus: list[str],
-) -> Iterator[Restored]:
-    state = reader.manifest.parts[0].process
-    inherited = channels.replacements(state, task.descriptors)
-    arguments = [*carry.RESTORE_ARGUMENTS, *sockets.ARGUMENTS, *for_gpus]
-    arguments += [f"--inherit-fd=fd[{fd}]:{key}" for key, fd in inherited.items()]
-    fds = [*inherited.values()]
-    with Entry(former_self(state, task.job.user)) as entry, contextlib.ExitStack() as stack:
-        entry.join_cgroups(task.job.shim)
-        entry.copy_limits(task.job.shim)
-        entry.join_namespaces(task.job.shim, SHARED_NAMESPACES)
-        if network:
-            network.enter(entry)
-        if not privileged():
-            entry.make_user_namespace()
-        entry.mount_private(task.sandbox.private_folder)
-        for old, new in files.moved.items():
-            entry.alias_folder(old, new)
-        try:
-            with task.phase("restore"), files.nameless_files_named():
-                image = _adapted(task, reader, files, not (network and network.has_addresses))
-                tree = stack.enter_context(
-                    restored(
-                        task.toolkit,
-                        entry,
-                        state,
-                        arguments,
-                        fds,
-                        image,
-                        task.moved,
-                        files.furnish,
-                    )
-                )
-                channels.refill(state, task.descriptors, task.job.user)
-            yield tree
-        except CriuFailed as failure:
-            # It may have been killed, which is no reason to go back to an older checkpoint.
-            told = explained(task, failure)
-            raise told if told.cause is Cause.DEADLINE_EXCEEDED else Again.of(told) from None
 
 
 def _put_back_newest_output(task: Task) -> None:

@@ -50,6 +50,7 @@ class Task:
             criu_of(request), Path(request.criu_folder), self.sandbox.criu_workdir
         )
         self.outcome = Outcome(operation_id=request.operation_id, thawed=request.HasField("thaw"))
+        self.outcome.tried = request.HasField("trial")
         self.lifetime = contextlib.ExitStack()
         self.expected_bytes = 0
         self.check_wanted: Callable[[], None] = lambda: None

@@ -11,7 +11,7 @@ from reprise_core.linux.processes import GONE
 
 DELETED = b" (deleted)"
 
-_NAMED = re.compile(rb"^(\w+)-(\w+) .(.).(.) \w+ (\w+):(\w+) (\d+) +(\S.*)", re.MULTILINE)
+_NAMED = re.compile(rb"^(\w+)-(\w+) .(.).(.) (\w+) (\w+):(\w+) (\d+) +(\S.*)", re.MULTILINE)
 _ANY = re.compile(rb"^(\w+)-(\w+) (....) \w+ \S+ (\d+)", re.MULTILINE)
 
 
@@ -20,6 +20,7 @@ class Region(NamedTuple):
     end: int
     writable: bool
     shared: bool
+    offset: int
     device: int
     inode: int
     path: bytes
@@ -31,11 +32,11 @@ def regions(pid: int, only_if: bytes = b"") -> list[Region]:
     listing = Path(f"/proc/{pid}/maps").read_bytes()
     return [
         Region(
-            *(int(start, 16), int(end, 16), write == b"w", share == b"s"),
+            *(int(start, 16), int(end, 16), write == b"w", share == b"s", int(offset, 16)),
             *(os.makedev(int(major, 16), int(minor, 16)), int(inode)),
             path.replace(rb"\012", b"\n"),
         )
-        for start, end, write, share, major, minor, inode, path in (
+        for start, end, write, share, offset, major, minor, inode, path in (
             _NAMED.findall(listing) if only_if in listing else ()
         )
     ]

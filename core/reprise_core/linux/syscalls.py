@@ -30,7 +30,12 @@ _SET_TUN, _BARE_TAP = 0x400454CA, 0x1002
 _ADD_PORT, _REMOVE_PORT = 0x89A2, 0x89A3
 _MMAP_THRESHOLD = -3
 _PUNCH_HOLE = 3
+_SEMAPHORE_PID = 11
+_MESSAGE_QUEUES = 0x19800202
 _PTRACE_SEIZE, _PTRACE_INTERRUPT = 0x4206, 0x4207
+_KCMP = {"x86_64": 312, "aarch64": 272, "ppc64le": 354}
+_KCMP_EPOLL_MEMBER = 7
+KCMP_DESCRIPTORS, KCMP_FOLDERS = 2, 3
 
 
 def sync_file_system(fd: int) -> None:
@@ -53,6 +58,44 @@ def seize_and_interrupt(thread: int) -> None:
     """It stops soon, unseen by its parent, and runs on when the calling thread ends."""
     for request in (_PTRACE_SEIZE, _PTRACE_INTERRUPT):
         _checked(_libc.ptrace(request, thread, None, None))
+
+
+def ptrace(request: int, thread: int, address: int = 0, data: object = None) -> None:
+    _checked(_libc.ptrace(request, thread, ctypes.c_long(address), data))
+
+
+def share(thread: int, other: int, what: int) -> bool:
+    """Their table of descriptors, or their root and current folders."""
+    return not _checked(_libc.syscall(_KCMP[platform.machine()], thread, other, what, 0, 0))
+
+
+def is_in_epoll(pid: int, fd: int, epoll: int, number: int) -> bool:
+    """Whether the process's `fd` is the file that was first added to `epoll` as `number`."""
+    slot = (ctypes.c_uint32 * 3)(epoll, number, 0)
+    kcmp = _KCMP[platform.machine()]
+    return not _libc.syscall(kcmp, pid, pid, _KCMP_EPOLL_MEMBER, ctypes.c_long(fd), slot)
+
+
+def has_socket_option(fd: int, level: int, name: int, question: bytes) -> bool:
+    """For an option that is about something, which Python's getsockopt cannot say."""
+    size = ctypes.c_uint32(len(question))
+    text = ctypes.create_string_buffer(question)
+    return not _libc.getsockopt(fd, level, name, text, ctypes.byref(size))
+
+
+def is_message_queue(path: str) -> bool:
+    kind = (ctypes.c_long * 16)()  # A `struct statfs`, which begins with it.
+    return not _libc.statfs(path.encode(), kind) and kind[0] == _MESSAGE_QUEUES
+
+
+def last_users(semaphores: int, count: int) -> set[int]:
+    """The pids that last changed each of a System V set."""
+    return {_libc.semctl(semaphores, number, _SEMAPHORE_PID) for number in range(count)}
+
+
+def remove_system_v(kind: str, id_: int) -> None:
+    """`kind` is shm, sem or msg."""
+    _checked(getattr(_libc, f"{kind}ctl")(id_, 0, 0))
 
 
 def return_large_blocks() -> None:

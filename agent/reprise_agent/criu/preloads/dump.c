@@ -3,14 +3,16 @@
  * A file that has lost the name it was opened by, but has another, CRIU links into the job's
  * folder as link_remap.ID. That needs a capability that opens any file, and room in the folder. The
  * name collides with other jobs', and outlives a power cut. So no link is made: the worker is
- * handed the file itself, over CRIU's log, which is a socket. */
+ * handed the file itself. */
+#include "system_v.h"
+#include "worker.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -26,24 +28,15 @@ static const char *link_remap(const char *path) {
 }
 
 static int hand_over(int file, const char *name) {
-    char path[32], line[64];
-    _Alignas(struct cmsghdr) char rights[CMSG_SPACE(sizeof file)] = {0};
+    char path[32];
 
     /* Not the job's own descriptor, closing which would write its pages back. */
     snprintf(path, sizeof path, "/proc/self/fd/%d", file);
     if ((file = open(path, O_PATH | O_CLOEXEC)) < 0)
         return -1;
-    struct iovec text = {line, snprintf(line, sizeof line, "%.32s\n", name)};
-    struct msghdr message = {
-        .msg_iov = &text, .msg_iovlen = 1, .msg_control = rights, .msg_controllen = sizeof rights};
-    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-    header->cmsg_len = CMSG_LEN(sizeof file);
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    memcpy(CMSG_DATA(header), &file, sizeof file);
-    ssize_t sent = sendmsg(STDERR_FILENO, &message, MSG_NOSIGNAL);
+    int result = tell("", name, file);
     close(file);
-    return sent < 0 ? -1 : 0;
+    return result;
 }
 
 int linkat(int from_folder, const char *from, int to_folder, const char *to, int flags) {
@@ -67,6 +60,8 @@ int look_at(int folder, const char *path, void *status, int flags) {
     int result = syscall(SYS_newfstatat, folder, path, status, flags);
     if (result < 0 && (errno == ENOTDIR || errno == ELOOP))
         errno = ENOENT;
+    if (result == 0 && !strcmp(path, "ns/ipc") && has_system_v_objects(folder))
+        ((struct stat *)status)->st_ino ^= 1;
     return result;
 }
 int look_at64(int, const char *, void *, int) __asm__("fstatat64") __attribute__((alias("fstatat")));

@@ -2,7 +2,7 @@
  *
  * The saved one is of no use, since a filter cannot be given a new listener, and CRIU itself may be
  * under none. Init leads a session before it makes any child, so all of the job inherits this one. */
-#include "../../../native/undo/filter.h"
+#include "../../../../native/undo/filter.h"
 
 #include <signal.h>
 #include <stdio.h>

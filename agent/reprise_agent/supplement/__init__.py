@@ -1,0 +1,1 @@
+"""State that CRIU drops without a word. It is saved beside the image, or refused by name."""

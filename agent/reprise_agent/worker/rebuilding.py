@@ -1,0 +1,106 @@
+"""Having CRIU make the job's processes again, from an image that is adapted to this node."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import partial
+
+from reprise_agent.criu import channels, limits, sockets, system_v, terminals
+from reprise_agent.criu.images import FILES, TREE, Edited, Image
+from reprise_agent.criu.invocation import CriuFailed
+from reprise_agent.criu.orphans import give_own_sessions
+from reprise_agent.criu.reservations import split_vast
+from reprise_agent.criu.restore import Restored, restored
+from reprise_agent.criu.seccomp import drop_trap
+from reprise_agent.criu.tree import former_self
+from reprise_agent.files import carry
+from reprise_agent.files.restored import RestoredFiles
+from reprise_agent.group.network import JobNetwork
+from reprise_agent.image.reader import Reader
+from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, privileged
+from reprise_agent.supplement import host_names
+from reprise_agent.supplement.restored import RestoredSupplement
+from reprise_agent.worker.failures import explained
+from reprise_agent.worker.task import Task
+from reprise_proto.errors import Again, Cause
+from reprise_proto.v1.criu_pb2 import File, Memory, Process
+
+
+@contextlib.contextmanager
+def held(
+    task: Task,
+    reader: Reader,
+    files: RestoredFiles,
+    network: JobNetwork | None,
+    for_gpus: list[str],
+) -> Iterator[Restored]:
+    job, state = task.job, reader.manifest.parts[0].process
+    with (
+        Entry(former_self(state, job.user)) as entry,
+        RestoredSupplement(reader) as supplement,
+        contextlib.ExitStack() as stack,
+    ):
+        _lead_in(task, entry, files, network, supplement.saved.former_hosts)
+        try:
+            with task.phase("restore"), files.nameless_files_named():
+                image = _adapted(task, reader, files, supplement, entry, network)
+                inherited = channels.replacements(state, task.descriptors) | supplement.inherited
+                arguments = [*carry.RESTORE_ARGUMENTS, *sockets.ARGUMENTS, *for_gpus]
+                arguments += [f"--inherit-fd=fd[{fd}]:{key}" for key, fd in inherited.items()]
+                tree = stack.enter_context(
+                    restored(
+                        *(task.toolkit, entry, state, arguments, [*inherited.values()], image),
+                        *(task.moved, files.furnish, partial(system_v.copy_limits, job.place)),
+                    )
+                )
+                supplement.apply(tree.init)
+                channels.refill(state, task.descriptors, job.user)
+            yield tree
+        except CriuFailed as failure:
+            # It may have been killed, which is no reason to go back to an older checkpoint.
+            told = explained(task, failure)
+            raise told if told.cause is Cause.DEADLINE_EXCEEDED else Again.of(told) from None
+
+
+def _lead_in(
+    task: Task, entry: Entry, files: RestoredFiles, network: JobNetwork | None, former_hosts: str
+) -> None:
+    entry.join_cgroups(task.job.shim)
+    entry.copy_limits(task.job.shim)
+    entry.join_namespaces(task.job.shim, SHARED_NAMESPACES)
+    if network:
+        network.enter(entry)
+    if not privileged():
+        entry.make_user_namespace()
+    entry.mount_private(task.sandbox.private_folder)
+    for old, new in files.moved.items():
+        entry.alias_folder(old, new)
+    if former_hosts and (lines := host_names.elsewhere(former_hosts, task.sandbox.hosts()[0])):
+        task.sandbox.answer_to(lines, entry)
+
+
+def _adapted(
+    task: Task,
+    reader: Reader,
+    files: RestoredFiles,
+    supplement: RestoredSupplement,
+    entry: Entry,
+    network: JobNetwork | None,
+) -> Edited:
+    state = reader.manifest.parts[0].process
+    image, listed = Edited(reader), Image.parse(reader.read_bytes(FILES), File)
+    files.edit(listed.entries, image)
+    supplement.edit(listed.entries, image)
+    if not (network and network.has_addresses):
+        sockets.rehome(task.job.place, task.peers.is_peer, listed.entries)
+    sockets.rename_cuda_listeners(listed.entries)
+    files.make_folders(sockets.own_paths(entry.user, listed.entries))
+    terminals.adapt(reader, listed.entries, image, entry)
+    image.replace(FILES, bytes(listed))
+    limits.follow_shim(task.job.shim, state.init_pid, reader, image)
+    image.edit_first("mm-", Memory, split_vast)
+    tree = Image.parse(reader.read_bytes(TREE), Process)
+    give_own_sessions(tree.entries)
+    image.replace(TREE, bytes(tree))
+    if state.trapped:
+        drop_trap(reader, image)
+    return image
