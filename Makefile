@@ -81,7 +81,7 @@ test-tools: develop $(TESTBED)/workloads/ready
 # A `-m` in ARGS replaces this one, so that an area runs whole, and needs its slow tools too.
 TOOLS_slurm := slow-slurm-tools
 TOOLS_corpus := corpus-tools
-TOOLS_gpu := gpu-bundle $(TESTBED)/gpu-machine/ready $(TOOLS_nccl)
+TOOLS_gpu := gpu-bundle $(TESTBED)/apptainer/ready $(TESTBED)/gpu-machine/ready $(TOOLS_nccl)
 test: test-tools $(foreach word,$(subst ",,$(subst ',,$(ARGS))),$(TOOLS_$(word)))
 	$(PYTEST) -m 'not slow' $(ARGS)
 

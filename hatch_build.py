@@ -24,7 +24,7 @@ UNDO_LIBRARY = "core/reprise_core/linux/undo.so"
 NCCL_GATE = "core/reprise_core/linux/nccl.so"
 TRAP = f"{PRELOADS}/trap.so"
 UNDO_SHARED = "calls changes contents names owned paths table text"
-UNDO_RECORDER = f"{UNDO_SHARED} blake2s keeping log recorder roots start trap"
+UNDO_RECORDER = f"{UNDO_SHARED} blake2s containers keeping log recorder roots start trap"
 PLANES = "agent/reprise_agent/image/planes.so"
 
 

@@ -10,6 +10,8 @@
  *     -u UID -g GID -G GROUP...    become this user
  *     -N                     let no program gain rights
  *     -U                     make a user namespace instead
+ *     -R FOLDER              change the root directory to a container's
+ *     -D FOLDER              change the current folder, as the user
  *     -C MASK                keep these capabilities
  *     -k LINK -i INIT -l LAST_PID -t OFFSETS    run it under a keeper, in fresh namespaces
  *     -J MASK                which, as the job's recorder, keeps these capabilities
@@ -18,7 +20,7 @@
  *     -b SOURCE//TARGET      and show one file in the place of another
  *     -P                     and give the job ptys of its own
  *
- * The steps from -c to -o, and -U, happen in the order given. */
+ * The steps from -c to -o, -U and -R happen in the order given. */
 #include "native.h"
 
 #include <errno.h>
@@ -82,8 +84,9 @@ int enter_main(int argc, char **argv) {
     bool joined = false, forks = false, own_ptys = false;
     uint64_t capabilities = 0, jobs_capabilities = 0;
     const char *last_pid = "1", *offsets = NULL, *private_folder = NULL;
+    const char *folder = NULL;
     cpu_set_t *cpus = calloc(1, CPU_ALLOC_SIZE(8192));
-    const char *options = "c:xn:fr:a:o:u:g:G:NUC:J:k:i:l:t:p:m:b:P";
+    const char *options = "c:xn:fr:a:o:u:g:G:NUC:J:k:i:l:t:p:m:b:PR:D:";
     for (int option; (option = getopt(argc, argv, options)) != -1;) {
         switch (option) {
         case 'c': join_cgroup(atoi(optarg)); break;
@@ -95,10 +98,12 @@ int enter_main(int argc, char **argv) {
         case 'o': write_file("/proc/self/oom_score_adj", optarg); break;
         case 'N': prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); break;
         case 'U': enter_own_user_namespace(); break;
+        case 'R': change_root(optarg); break;
+        case 'D': folder = optarg; break;
         case 'u': uid = atol(optarg); break;
         case 'g': gid = atol(optarg); break;
         case 'G': groups[group_count++ % 65536] = atol(optarg); break;
-        case 'C': capabilities = strtoull(optarg, NULL, 10); break;
+        case 'C': capabilities |= strtoull(optarg, NULL, 10); break;
         case 'J': jobs_capabilities = strtoull(optarg, NULL, 10); break;
         case 'k': link = atol(optarg); break;
         case 'i': init = atol(optarg); break;
@@ -138,6 +143,8 @@ int enter_main(int argc, char **argv) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (contained)
         load_outside(own_root);
+    if (folder && chdir(folder) < 0)
+        die("cannot change to %s", folder);
     execv(argv[optind], argv + optind);
     die("cannot run %s", argv[optind]);
 }

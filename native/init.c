@@ -10,12 +10,14 @@
  *     -n LIBRARY    and preload this gate for NCCL too
  *     -t FILE       whose table is this new file
  *     -w FOLDER     and which notes what the job makes in this shared folder
+ *     -aWORD        the next word of the command that stands in for Apptainer
  *
  * Descriptors 0 to 2 are the job's streams. Each byte read from CONTROL is a signal to pass on,
  * and its end means that the shim is gone. STATUS gets a zero byte once the job runs, and
  * later its wait status.
  *
  * This program is part of every checkpoint, so later shims must keep speaking this protocol. */
+#include "apptainer.h"
 #include "native.h"
 #include "undo/table.h"
 
@@ -50,6 +52,8 @@ static _Noreturn void start_job(char **command, unsigned long long ignored) {
     sigprocmask(SIG_SETMASK, &none, NULL);
     close(CONTROL);
     close(STATUS);
+    if (is_apptainer(command[0]))
+        stand_in_for_apptainer("/proc/self", command[0], command);
     execvp(command[0], command);
     if (errno == ENOEXEC) { /* A script without "#!", which a shell would run. */
         command[-3] = "/bin/sh", command[-2] = "-c", command[-1] = "\"$0\" \"$@\"";
@@ -122,7 +126,7 @@ int init_main(int argc, char **argv) {
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, NULL);
     signal(SIGCHLD, SIG_DFL);
-    for (int option; (option = getopt(argc, argv, "usi:pr:n:t:w:")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "usi:pr:n:t:w:a:")) != -1;) {
         switch (option) {
         case 'u': enter_own_user_namespace(), limit_capabilities(0); break;
         case 's': filters = true; break;
@@ -132,6 +136,7 @@ int init_main(int argc, char **argv) {
         case 'n': undo.gate = optarg; break;
         case 't': undo.table_file = optarg; break;
         case 'w': undo.watched[undo.watched_count++] = optarg; break;
+        case 'a': break;
         default: return EXIT_REFUSED;
         }
     }

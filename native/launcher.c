@@ -71,15 +71,7 @@ static bool address_space_is_limited(void) {
     return true;
 }
 
-int launcher_main(char **argv) {
-    for (int fd = 0; fd < 3; fd++)
-        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
-            die("cannot open /dev/null");
-    if (argv[1] && strcmp(argv[1], "probe") == 0)
-        return probe_main(argv + 2);
-    if (getpid() == 1)
-        stay_as_process_one();
-
+char **shielded_environment(void) {
     size_t count = 0;
     while (environ[count])
         count++;
@@ -94,7 +86,19 @@ int launcher_main(char **argv) {
     const char *libraries = getenv("REPRISE_LD_LIBRARY_PATH");
     if (libraries)
         variables[count++] = joined("LD_LIBRARY_PATH=", libraries);
+    return variables;
+}
 
+int launcher_main(char **argv) {
+    for (int fd = 0; fd < 3; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            die("cannot open /dev/null");
+    if (argv[1] && strcmp(argv[1], "probe") == 0)
+        return probe_main(argv + 2);
+    if (getpid() == 1)
+        stay_as_process_one();
+
+    char **variables = shielded_environment();
     char folder[PATH_MAX] = "";
     if (readlink("/proc/self/exe", folder, sizeof folder - 1) < 0)
         die("cannot read /proc/self/exe");

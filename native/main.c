@@ -65,6 +65,10 @@ int main(int argc, char **argv) {
         return init_main(argc, argv);
     if (strcmp(argv[0], "reprise-enter") == 0)
         return enter_main(argc, argv);
+    if (strcmp(argv[0], "reprise-apptainer") == 0)
+        return apptainer_main(argc, argv);
+    if (argc == 4 && strcmp(argv[1], "reprise-hold") == 0) /* Apptainer chooses its name. */
+        return hold_main(argv);
     /* CRIU starts its hook by path, with no arguments. */
     const char *action = getenv("CRTOOLS_SCRIPT_ACTION");
     return action && argc == 1 ? hook_main(action) : launcher_main(argv);

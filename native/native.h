@@ -41,6 +41,15 @@ void answer_criu(int listener);
 void record_restored(pid_t init, int listener, uint64_t capabilities, bool contained);
 void stop_recording(void);
 
+/* launcher.c */
+char **shielded_environment(void);
+
+/* apptainer.c */
+int apptainer_main(int argc, char **argv);
+int hold_main(char **argv);
+void stand_in_for_apptainer(const char *init, const char *program, char **words);
+void change_root(const char *root);
+
 /* alias.c */
 void alias_folder(char *order, uid_t owner, const char *stage);
 

@@ -16,6 +16,8 @@ from testbed.waiting import SLOWDOWN
 PRODUCT = Path(os.environ.get("TESTBED_PRODUCT", sys.prefix))
 REPRISE = PRODUCT / "bin/reprise"
 WORKLOADS = Path(os.environ.get("TESTBED_WORKLOADS", "/opt/reprise-test/workloads"))
+TOOLS = Path(os.environ.get("TESTBED_TOOLS", "/opt/reprise-test"))
+APPTAINER = TOOLS / "apptainer/bin/apptainer"
 PYTHON = "/usr/bin/python3"
 PROGRAMS = Path(__file__).with_name("programs")
 PATIENCE = 120

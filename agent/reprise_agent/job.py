@@ -3,6 +3,8 @@
 import time
 
 from reprise_agent.journal import Journal, process_of, user_of
+from reprise_core.linux import processes
+from reprise_proto.v1.apptainer_pb2 import JobContainer
 from reprise_proto.v1.worker_pb2 import Run
 
 
@@ -23,6 +25,14 @@ class Job:
     def author(self) -> str:
         """The same at each restore of this part, and no other's."""
         return f"{self.part}/{self.name}"
+
+    def containers(self) -> list[JobContainer]:
+        """Those that a process is in, or is about to enter."""
+        if not (known := self.journal.containers()):
+            return []
+        pids = self.init.tree()
+        roots, askers = set(map(processes.root, pids)), set(map(processes.inner_pid, pids))
+        return [each for each in known if each.root in roots or each.asker in askers]
 
     @property
     def began_ns(self) -> int:

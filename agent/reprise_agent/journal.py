@@ -15,6 +15,7 @@ from pathlib import Path
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.replace import replace_file
 from reprise_core.linux.processes import Process
+from reprise_proto.v1.apptainer_pb2 import JobContainer
 from reprise_proto.v1.worker_pb2 import FailedSync, FailedSyncs, Outcome, ProcessId, Run
 
 
@@ -72,6 +73,16 @@ class Journal:
     def failed_syncs(self) -> list[FailedSync]:
         return list(FailedSyncs.FromString(self._read("failed-syncs")).files)
 
+    def save_container(self, container: JobContainer) -> None:
+        self._write(_container_name(container), container.SerializeToString())
+
+    def drop_container(self, container: JobContainer) -> None:
+        (self.folder / _container_name(container)).unlink(missing_ok=True)
+
+    def containers(self) -> list[JobContainer]:
+        found = (self._read(path.name) for path in self.folder.glob("container-" + "?" * 12))
+        return list(map(JobContainer.FromString, filter(None, found)))
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[int]:
         """Waits for any worker of an earlier agent. A worker holds the lock by its descriptor."""
@@ -90,6 +101,10 @@ class Journal:
             return (self.folder / name).read_bytes()
         except FileNotFoundError:
             return b""
+
+
+def _container_name(container: JobContainer) -> str:
+    return f"container-{os.path.basename(container.root).decode()}"
 
 
 def user_of(run: Run) -> User:

@@ -50,6 +50,8 @@ echo {address} {name} >>/etc/hosts
 mount -t tmpfs -o mode=755 tmpfs /run
 mount -t tmpfs -o mode=755 tmpfs /var/log
 mount -t tmpfs tmpfs /dev/shm
+mknod -m 666 /run/fuse c 10 229  # As udev leaves it.
+[ ! -e /dev/fuse ] || mount --bind /run/fuse /dev/fuse
 """
 
 

@@ -1,4 +1,5 @@
 /* Getting the library into each program that the job starts, unseen by it. */
+#include "../apptainer.h"
 #include "library.h"
 
 #include <elf.h>
@@ -62,6 +63,22 @@ static enum program kind_of(int folder, const char *path, int depth) {
     return *name ? kind_of(AT_FDCWD, name, depth + 1) : NO_PROGRAM;
 }
 
+/* By way of init's own program. See ../apptainer.c. */
+static void try_stand_in(const char *path, char **argv, char **variables) {
+    char init[sizeof table->init], program[sizeof init + 4];
+    append_text(init, init + sizeof init, table->init)[-(long)length_of("/fd/")] = '\0';
+    append_text(append_text(program, program + sizeof program, init), program + sizeof program, "/exe");
+    size_t count = 0;
+    while (argv && argv[count])
+        count++;
+    char *words[count + 4];
+    words[0] = "reprise-apptainer", words[1] = init, words[2] = (char *)path;
+    for (size_t n = 0; count && n <= count; n++)
+        words[n + 3] = argv[n];
+    if (count)
+        CALL(SYS_execve, program, words, variables);
+}
+
 /* Even a static program is given it, for the sake of those that it starts. */
 long execute(int folder, const char *path, char **argv, char **variables, int flags) {
     char own[sizeof table->init + 1], gate[sizeof own];
@@ -89,6 +106,8 @@ long execute(int folder, const char *path, char **argv, char **variables, int fl
             list[kept++] = variables[n];
     list[kept++] = entry, list[kept] = NULL;
     variables = reachable && kind != FOREIGN ? list : variables;
+    if (folder == AT_FDCWD && !flags && reachable && kind != NO_PROGRAM && is_apptainer(path))
+        try_stand_in(path, argv, variables);
     if (folder == AT_FDCWD && !flags)
         return CALL(SYS_execve, path, argv, variables);
     return CALL(SYS_execveat, folder, path, argv, variables, flags);

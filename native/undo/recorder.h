@@ -32,6 +32,9 @@ bool keep_link(int root, const struct task *task);
 void keep_anchor(int root, const struct task *task);
 bool keep_listing(int root, const char *folder);
 
+/* containers.c */
+bool leave_container(int thread, struct target *target, char *path);
+
 /* trap.c */
 bool has_returned(const struct trapped *call, const struct status *found);
 bool has_moved_on(const struct trapped *call);

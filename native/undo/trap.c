@@ -72,7 +72,8 @@ static bool adopt(const struct change *change, struct target *target, char *path
         sprintf(link, "/proc/%d/cwd", change->thread);
     else
         sprintf(link, "/proc/%d/fd/%d", change->thread, theirs);
-    return (target->fd = open(link, O_PATH | O_CLOEXEC)) >= 0;
+    return (target->fd = open(link, O_PATH | O_CLOEXEC)) >= 0 &&
+           leave_container(change->thread, target, path);
 }
 
 static void unseen(int thread, const char *why) {

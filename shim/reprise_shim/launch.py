@@ -8,6 +8,7 @@ import os
 import re
 import resource
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import RegisterResponse
 from reprise_shim import job_env
 
-_DRIVER = Path("/dev/nvidiactl")
+DRIVER = Path("/dev/nvidiactl")
 _DESCRIPTOR_PATH = re.compile(r"(?:^|=)/(?:dev|proc/self)/fd/([3-9]|\d\d+)$")
 
 
@@ -71,16 +72,19 @@ class Init(NamedTuple):
     """The one to wait for: init, or its recorder, which ends as it does."""
 
 
-def init_options(told: RegisterResponse, io_uring: bool) -> list[str]:
+def init_options(told: RegisterResponse, io_uring: bool, agent: Path) -> list[str]:
     """For a job that is to be checkpointed."""
     options = ["-u"] if told.rootless else [] if io_uring else ["-s"]
     if told.HasField("undo_log"):
         library = _lasting_copy(UNDO_LIBRARY, "undo") if told.rootless else UNDO_LIBRARY
         options += ["-r", str(library)]
-        if _DRIVER.exists() and not told.rootless:  # Without root no CUDA process can be saved.
+        if DRIVER.exists() and not told.rootless:  # Without root no CUDA process can be saved.
             options += ["-n", str(NCCL_GATE)]
         options += ["-t", os.fsdecode(table)] if (table := told.undo_log.table_file) else []
         options += [f"-w{os.fsdecode(folder)}" for folder in told.undo_log.shared_scratch]
+        if told.opens_containers and not io_uring:  # Only the filter sees changes from in there.
+            stand_in = (sys.executable, "-I", "-m", "reprise_shim.apptainer", agent)
+            options += [f"-a{word}" for word in stand_in]
     return options
 
 

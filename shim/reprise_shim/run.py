@@ -133,7 +133,9 @@ def _begin(
         elif settings.notify:  # It is never dumped, so it need give up nothing.
             session.start(streams, [])
         else:
-            session.start(streams, launch.init_options(told, settings.io_uring))
+            session.start(
+                streams, launch.init_options(told, settings.io_uring, settings.runtime_dir)
+            )
     except RepriseError:
         with contextlib.suppress(RepriseError):  # The first error is the one to tell.
             session.release(None)

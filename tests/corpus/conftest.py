@@ -4,6 +4,7 @@ import pytest
 
 from testbed import Site
 from tests.desk import REPRISE
+from tests.images import build_images
 
 pytest.register_assert_rewrite("tests.corpus.ordeal")
 
@@ -45,3 +46,8 @@ def hosts(site):
         return host
 
     return map(booted, itertools.cycle(site.hosts.values()))
+
+
+@pytest.fixture(scope="package")
+def images(site):
+    return build_images(site.hosts["a"])

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from testbed import wait_until
 from testbed.namespaces import SYSTEM_PATH
-from tests.desk import PATIENCE, WORKLOADS
+from tests.desk import PATIENCE, TOOLS, WORKLOADS
 
 SEED = os.environ.get("CORPUS_SEED", "1")
 JOBS = Path(__file__).with_name("jobs")
@@ -68,7 +68,8 @@ class _Ordeal:
         script = "echo started >>starts; . ./job.sh"
         self._command = ["bash", "-euo", "pipefail", "-c", script, "job", str(size)]
         self._command += case.arguments
-        self._env = {"PATH": f"{WORKLOADS}/bin:{SYSTEM_PATH}"}
+        self._env = {"PATH": f"{WORKLOADS}/bin:{SYSTEM_PATH}", "TESTBED_WORKLOADS": WORKLOADS}
+        self._env |= {"TESTBED_TOOLS": TOOLS}
 
     def uninterrupted(self):
         """In the same folder, whose path may be in the results."""

@@ -1,52 +1,112 @@
-"""A container inside a job cannot be saved, but a job inside a container can."""
+"""Apptainer in a job, and a job in Apptainer."""
 
-import os
+import shutil
 from pathlib import Path
 
 import pytest
 
 import reprise_cli
 from reprise_agent.criu.install.locate import MACHINE_PREFIX
-from tests.desk import PRODUCT, REPRISE, Desk, Running, stages
+from testbed import wait_until
+from tests.desk import APPTAINER, PATIENCE, PRODUCT, REPRISE, Running, stages
+from tests.images import ENV
 
 pytestmark = [pytest.mark.corpus, pytest.mark.slow]
 
-APPTAINER = Path(os.environ.get("TESTBED_TOOLS", "/opt/reprise-test"), "apptainer/bin/apptainer")
-ENV = {"PATH": f"{APPTAINER.parent}:/usr/bin:/bin"}
-
-# This machine's Python and the libraries that wheels count on, since there is no registry.
-_BUILD = r"""
-mkdir -p image/{etc,tmp,var/tmp,usr/{bin,lib,lib64}}
-ln -s usr/{bin,lib,lib64} image
-touch image/etc/{passwd,group}
-python=$(realpath /usr/bin/python3)
-cp -r /usr/lib/${python##*/} image/usr/lib
-ln -s $python image/usr/bin/python3
-files=$(ls /usr/bin/sh $python /usr/lib/*/lib{stdc++.so.6,pthread.so.0,dl.so.2,rt.so.1})
-for file in $files $(ldd $files /usr/lib/python3*/lib-dynload/*.so | grep -o '\s/\S*' | sort -u); do
-    install -D $file image$file
-done
-apptainer build --mksquashfs-args=-noD image.sif image
+JOB = """
+    import multiprocessing, socket
+    def facts():
+        status = dict(line.split(":", 1) for line in open("/proc/self/status"))
+        rights = [status[name].strip() for name in ("CapEff", "CapPrm", "CapAmb", "NoNewPrivs")]
+        return os.getuid(), rights, os.getcwd() == HOME, os.path.exists("/usr/bin/ls")
+    print(sorted(name for name in os.environ if "REPRISE" in name or name == "LD_PRELOAD"))
+    print(os.environ["GREETING"], os.environ["APPTAINER_COMMAND"], facts())
+    pool, log = multiprocessing.Pool(1), open("/data/log", "a", buffering=1)
+    with open("/tmp/scratch", "w") as scratch: scratch.write("kept")
+    (server := socket.socket(socket.AF_UNIX)).bind("/tmp/socket"); server.listen()
+    for number in range(4):
+        log.write(f"{number}\\n")
+        with open("/data/closed", "a") as closed: closed.write(str(number))
+        with open("/data/draft", "w") as draft: draft.write(str(number))
+        os.replace("/data/draft", f"/data/../data/state-{number % 2}")
+        pause(number)
+    import decimal  # It is loaded from the new container.
+    socket.socket(socket.AF_UNIX).connect("/tmp/socket"), os.unlink("/tmp/socket")
+    print(pool.map(abs, [-1]), open("/tmp/scratch").read(), facts())
+    print({name: open(f"/data/{name}").read() for name in sorted(os.listdir("/data"))})
 """
+RIGHTS = f"({{}}, {['0' * 16] * 3 + ['1']}, True, False)"
 
 
-@pytest.fixture(scope="module")
-def images(site):
-    """A folder with `image`, a sandbox, and `image.sif`."""
-    desk = Desk.new(site.hosts["a"], "alice")
-    desk.run(["bash", "-ec", _BUILD], ENV)
-    return desk.folder
+def mounts_left(host):
+    return host.run(["grep", "/containers/", "/proc/self/mountinfo"], check=False).stdout
 
 
-def test_a_container_inside_a_job_is_named_at_launch(desk, images):
-    job = [APPTAINER, "exec", images / "image", *stages(1)]
-    running = desk.start(job, env=ENV).wait_to_say("cannot be checkpointed as it is")
-    running.wait_for("stage 0").wait_to_say("container")
+@pytest.mark.parametrize(
+    ("verb", "options"),
+    [("exec", "--nv"), ("run", "--containall --bind $PWD --pwd $PWD"), ("exec", "--unsquash")],
+    ids=["exec", "run-contained", "unpacked"],
+)
+def test_a_container_continues_after_stops_and_a_crash(desk, hosts, images, verb, options):
+    python = ["python3"] * (verb == "exec") + desk.script(JOB)[1:]
+    line = f"apptainer -q {verb} {options} -B data:/data --env GREETING=hi {images}/image.sif"
+    job = [
+        "bash",
+        "-eo",
+        "pipefail",
+        "-c",
+        f"mkdir data; {line} {' '.join(python)} | cat; {line} nothing || echo $?",
+    ]
+    first = desk.at(next(hosts))
+    first.reach(first.start(job, env=ENV), 0).evict()
+    assert mounts_left(first.host) == ""
+
+    second = desk.at(next(hosts))
+    running = second.reach(second.start(job, env=ENV), 1)
+    assert "Found nothing" in second.reprise("doctor", desk.name).stdout
+    second.checkpoint()
+    assert second.json("drill", "--stored", desk.name)["jobs"][0]["verdict"] == "passed"
+    second.crash(second.reach(running, 3))
+
+    third = desk.at(next(hosts))
+    desk.write("go")
+    third.start(job, env=ENV).expect(0)
+    facts = RIGHTS.format(desk.folder.stat().st_uid)
+    assert desk.read("out").splitlines() == [
+        *("[]", f"hi {verb} {facts}", f"[1] kept {facts}"),
+        str({"closed": "0123", "log": "0\n1\n2\n3\n", "state-0": "2", "state-1": "3"}),
+        "255" if verb == "exec" else "2",
+    ]
+    assert desk.read("starts") == "x"
+    left = ["find", "/tmp", "-maxdepth", "1", "-name", ".reprise-*"]
+    wait_until(lambda: not third.host.run(left).stdout, PATIENCE, "the unpacked image to go")
+
+
+def test_only_its_user_can_reach_a_container_and_a_changed_image_is_refused(desk, hosts, images):
+    image = shutil.copy(images / "image.sif", desk.folder)
+    job = [APPTAINER, "-q", "exec", image, *desk.script("pause(0)")]
+    desk.env = ENV
+    running = desk.reach(desk.start(job), 0)
+    root = mounts_left(desk.host).split()[4]
+    assert desk.run(["test", "-e", f"{root}/usr"], check=False).returncode == 0
+    assert desk.host.run(["test", "-e", f"{root}/usr"], user="bob", check=False).returncode == 1
+    running.evict()
+    with open(image, "ab") as file:
+        file.write(bytes(4096))
+    assert "the image has changed" in desk.start(job, "--continue").expect(125).said
+    shutil.copy(images / "image.sif", image)
+    desk.finish(job)
+    assert desk.read("starts") == "x"
+
+
+def test_a_container_that_cannot_be_made_again_runs_and_is_named_at_once(desk, images):
+    job = [APPTAINER, "exec", "--writable-tmpfs", images / "image.sif", *stages(1)]
+    running = desk.start(job, env=ENV).wait_to_say("Leave out --writable").wait_for("stage 0")
+    assert "container" in desk.refused("checkpoint", desk.name)
     desk.write("go")
     running.expect(0)
 
 
-@pytest.mark.parametrize("image", [["image"], ["--unsquash", "image.sif"]], ids=["sandbox", "sif"])
 def test_a_job_inside_a_container_survives(desk, hosts, images, image):
     """The container does not see the site's configuration, so the user's own agent serves it."""
     job = stages(3)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.corpus.ordeal import Case, assert_survives
+from tests.corpus.ordeal import JOBS, Case, assert_survives
+from tests.desk import WORKLOADS
 
 pytestmark = [pytest.mark.corpus, pytest.mark.timeout(1200)]
 
@@ -34,6 +35,16 @@ SLOW = {
     ),
     "r": Case("r", "slopes.csv"),
     "java": Case("java", "primes.txt"),
+    "go": Case("go", "blocks.txt"),
+    "node": Case("node", "keys.txt"),
+    # What the cluster holds is queried at the end.
+    "postgresql": Case("postgresql", "out", varying_files=("cluster/*", "server.log")),
+    "sqlite": Case("sqlite", "out"),
+    "jax": Case("jax", "out"),
+    "lightning": Case("lightning", "out"),
+    "dask": Case("dask", "out"),
+    "scikit-learn": Case("scikit-learn", "out"),
+    "make": Case("make", "progress"),
 }
 
 
@@ -46,3 +57,20 @@ SLOW = {
 )
 def test_a_program_survives_evictions(case, desk, hosts):
     assert_survives(case, desk, hosts)
+
+
+@pytest.mark.slow
+def test_pytorch_in_apptainer_survives_evictions(desk, hosts, images):
+    desk.env["TESTBED_IMAGES"] = images
+    assert_survives(Case("apptainer", "results/train.log"), desk, hosts)
+
+
+@pytest.mark.slow
+def test_dataloader_workers_need_no_administrator(no_site, new_desk):
+    desk, elsewhere = new_desk(no_site.hosts["a"]), no_site.hosts["b"]
+    desk.write("job_train.py", (JOBS / "dataloader/train.py").read_text())
+    job = ["bash", "-ec", f"printf x >>starts; {WORKLOADS}/bin/python job_train.py 2 fork"]
+    desk.start(job).wait_for("0 20 ").evict()
+    desk.at(elsewhere).start(job).wait_for("1 20 ").evict()
+    desk.start(job).expect(0)
+    desk.assert_continued(job)

@@ -10,10 +10,11 @@ import pytest
 
 from reprise_core.linux import processes
 from testbed import Cluster, Site, wait_until
-from tests.desk import PATIENCE, PRODUCT, PYTHON, REPRISE, WORKLOADS
+from tests.desk import APPTAINER, PATIENCE, PRODUCT, PYTHON, REPRISE, WORKLOADS
 from tests.gpu.bench import Progress
 from tests.gpu.standin import with_gpus
 from tests.gpu.standin.node import DRIVER, MODEL
+from tests.images import ENV, build_images
 from tests.monitoring.scraping import Scrape
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu-site")]
@@ -91,6 +92,22 @@ def test_workers_and_a_monitor_move_between_nodes(desks, nodes, standin, new_des
     job.assert_continued(new_desk, desks[0].read("out"))
     counted = Scrape.of(desks[0].host)  # The first host has the port, and made the second restore.
     assert counted("saved_gpu_seconds_total") == counted("saved_seconds_total") > 0
+
+
+@pytest.mark.slow
+def test_a_job_in_apptainer_moves_between_gpus(desks, nodes, standin, new_desk):
+    job, image = Training(desks[0], standin, "--workers=1"), build_images(desks[0].host) / "image.sif"
+    plain, library = job.command, f"LD_LIBRARY_PATH={standin.folder}"
+    job.command = [APPTAINER, "-q", "exec", "--nv", "--env", library, image, *plain]
+    desks[0].env.update(ENV)
+    for step, (place, index) in enumerate([(0, 0), (1, 1)], start=1):
+        running = job.reach(job.run(desks[place], step, str(index)), step)
+        assert job.gpus() == [nodes[place].uuids[index]]
+        assert "Found nothing" in desks[place].reprise("doctor", desks[0].name).stdout
+        assert "gpu-checkpoint" in desks[place].checkpoint()["phases"]
+        running.evict()
+    job.run(desks[0], 6).expect(0)
+    job.assert_continued(new_desk, desks[0].read("out"))
 
 
 @pytest.mark.slow

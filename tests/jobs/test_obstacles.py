@@ -73,7 +73,7 @@ def test_io_uring_seems_absent_unless_asked_for(desk):
     ("code", "named"),
     [
         (
-            "import ctypes, shutil; ctypes.CDLL(shutil.copy(__import__('_ctypes').__file__, './l'))\n"
+            "import _ctypes, shutil; _ctypes.dlopen(shutil.copy(_ctypes.__file__, './l'))\n"
             "os.unlink('l')",
             "deleted file",
         ),

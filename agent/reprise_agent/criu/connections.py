@@ -62,16 +62,7 @@ def settle_tcp(
             continue
         local = own[0] == peer[0] or peer[0].is_loopback
         if other := connections.get((peer, own)):
-            if _stream_name(inet) not in images and inet.state != CLOSED:
-                raise RepriseError(
-                    f"the job has a TCP connection to itself, on port {min(own[1], peer[1])}, "
-                    "which only a site agent can save.",
-                    "Ask an administrator to run `reprise agent`.",
-                )
-            if own < peer and CLOSED not in (inet.state, other.state):
-                _deliver(inet, other, images)
-                _deliver(other, inet, images)
-                shut |= {end.inode for end in (inet, other) if _reopen(end)}
+            shut |= _settle_pair(inet, other, images) if own < peer else set()
         elif (peer, own) in orphans or (
             local and peer[1] in listening and inet.state not in (CLOSED, FIN_WAIT2, *_GOT_FIN)
         ):
@@ -84,6 +75,20 @@ def settle_tcp(
         if inet.state == CLOSED:
             _keep_last_words(inet, images)
     return shut
+
+
+def _settle_pair(one: Inet, other: Inet, images: MutableMapping[str, bytes]) -> set[int]:
+    if any(_stream_name(end) not in images and end.state != CLOSED for end in (one, other)):
+        port = min(one.source_port, one.target_port)
+        raise RepriseError(
+            f"the job has a TCP connection to itself, on port {port}, which only a site agent can save.",
+            "Ask an administrator to run `reprise agent`.",
+        )
+    if CLOSED in (one.state, other.state):
+        return set()
+    _deliver(one, other, images)
+    _deliver(other, one, images)
+    return {end.inode for end in (one, other) if _reopen(end)}
 
 
 def cut_unix(files: list[File]) -> None:

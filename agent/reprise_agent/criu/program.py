@@ -16,6 +16,8 @@ CAPABILITIES = (
     40,  # CHECKPOINT_RESTORE
 )
 """What CRIU holds when it runs as an ordinary user. None of them opens a file."""
+SYS_CHROOT = 18
+"""And this one, to enter a container."""
 
 
 @dataclass(frozen=True)

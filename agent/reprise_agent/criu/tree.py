@@ -9,15 +9,16 @@ from reprise_core.linux.processes import Process
 from reprise_proto.v1.process_pb2 import ProcessState
 
 _SPARE_IDS = 500
-"""Room for CRIU, its hooks and whatever they run."""
+"""Room for CRIU, its hooks and whatever they run. Apptainer gets as much for each container."""
 _FIRST_ORDINARY_ID = 300
 
 
-def describe_tree(pids: list[int], shim: Process, state: ProcessState) -> None:
+def describe_tree(pids: list[int], shim: Process, containers: int, state: ProcessState) -> None:
     """`pids` are frozen, and init is the first."""
     init = processes.status(pids[0])
     state.init_pid = int(init["NSpid"][-1])
-    state.spare_pid = spare_pid({id_ for pid in pids for id_ in _ids(pid)})
+    taken = {id_ for pid in pids for id_ in _ids(pid)}
+    state.spare_pid = spare_pid(taken, _SPARE_IDS * (1 + containers))
     state.gid = int(init["Gid"][0])
     state.groups.extend(map(int, init["Groups"]))
     # Init may have added its own, and may have more from an earlier shim than this one has.
@@ -33,11 +34,11 @@ def note_clocks(init: Process, state: ProcessState) -> None:
     state.monotonic_ns, state.boottime_ns = clocks["monotonic"], clocks["boottime"]
 
 
-def spare_pid(taken: set[int]) -> int:
+def spare_pid(taken: set[int], wanted: int = _SPARE_IDS) -> int:
     """The lowest id that is followed by enough free ones."""
     start = _FIRST_ORDINARY_ID
     for id_ in sorted(taken):
-        if id_ > start + _SPARE_IDS:
+        if id_ > start + wanted:
             break
         start = max(start, id_)
     return start

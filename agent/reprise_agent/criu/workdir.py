@@ -15,13 +15,12 @@ from tempfile import TemporaryDirectory
 
 from reprise_agent.criu.features import CACHE_NAME
 from reprise_agent.criu.plugins import FOLDER as _PLUGINS
-from reprise_agent.criu.program import CAPABILITIES
+from reprise_agent.criu.program import CAPABILITIES, SYS_CHROOT
 from reprise_agent.linux.credentials import User
 from reprise_core.linux import syscalls
 from reprise_core.linux.native import NATIVE
 
 _CONFINEMENT = Path(__file__).with_name("confinement.so")
-_SYS_CHROOT = 18
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ def detached(user: User, contents: Contents) -> Iterator[Workdir]:
             "REPRISE_CAPABILITIES": str(kept),
         }
         here = "/proc/self/cwd"  # The hook inherits no descriptor.
-        loading = (*CAPABILITIES, _SYS_CHROOT)
+        loading = (*CAPABILITIES, SYS_CHROOT)
         yield Workdir(handle, here, f"{here}/hook", f"{here}/plugins", environment, loading)
 
 

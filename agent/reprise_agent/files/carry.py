@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from reprise_agent.criu.dump import Dump
 from reprise_agent.criu.images import REMAPS, Image
-from reprise_agent.files import capture, outputs, scratch, usage
+from reprise_agent.files import capture, containers, outputs, scratch, usage
 from reprise_agent.files.folders import Folders
 from reprise_agent.files.litter import Litter, litter_of
 from reprise_agent.files.places import Places, closed_files, inside
@@ -62,11 +62,16 @@ def carry(
     relayed = {output.path for output in part.process.outputs}
     remaps = Image.parse(dump.images.get(REMAPS, b""), Remap)
     part.process.cgroup_folders.extend(cgroups.own_folders(job.init.pid))
+    entered = job.containers()
+    binds = containers.Binds([each.root for each in entered], job.init.pid)
+    if (named := containers.name_on_node(entered, binds, pids, files)).containers:
+        writer.add_bytes(containers.STREAM, named.SerializeToString())
     with view_of(job.init.pid, job.user) as view:
         usage.resolve_links(view, files, remaps.entries, dump.link_remaps, log.folders)
         uses = usage.find_uses(view, pids, files, remaps.entries)
-        places = _places(job, folders, view, table, earlier)
-        working = {processes.command(pid)[0] for pid in pids[1:]}
+        uses = {path: use for path, use in uses.items() if not binds.is_made_again(path)}
+        places = binds.added_to(_places(job, folders, view, table, earlier))
+        working = {binds.on_node(processes.command(pid)[0]) for pid in pids[1:]}
         frozen = capture.FrozenFiles(
             view=view,
             places=replace(places, excluded=(*places.excluded, *map(glob.escape, relayed))),
@@ -99,7 +104,7 @@ def carry(
     part.fingerprint.mapped_files.extend(left_behind)
     lasting = (SavedFile(path=path) for path in closed if not places.is_local(path))
     written = [*(file for file in written if not file.local), *lasting]
-    return Carried(written, litter_of(pids, places, saved))
+    return Carried(written, litter_of(pids, working, places, saved))
 
 
 def foreseen_bytes(job: Job, folders: Folders) -> int:

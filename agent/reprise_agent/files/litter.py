@@ -28,13 +28,12 @@ class Litter:
     """What else the job has written there."""
 
 
-def litter_of(pids: list[int], places: Places, saved: SavedFiles) -> Litter:
+def litter_of(pids: list[int], working: set[bytes], places: Places, saved: SavedFiles) -> Litter:
     """While the job is frozen."""
     tops = places.shared if places.outlasts_job else frozenset()
-    commands = list(map(processes.command, pids[1:]))
-    words = (word for _, arguments in commands for word in arguments[1:])
+    words = (word for pid in pids[1:] for word in processes.command(pid)[1][1:])
     named = {os.path.normpath(p) for word in words for p in re.findall(rb"(?:^|[=\s])(/\S+)", word)}
-    sought = {folder for folder, _ in commands} | named - tops
+    sought = working | (named - tops)
     litter = Litter(tops, [], [])
     for file in (file for file in saved.files if inside(file.path, tops)):
         if places.is_own(file.path) and not inside(file.path, {*sought, *places.own}):

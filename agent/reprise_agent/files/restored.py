@@ -9,11 +9,12 @@ from dataclasses import replace
 from functools import partial
 
 from reprise_agent.criu.images import REMAPS, Edited, Image
-from reprise_agent.files import outputs, scratch, transcripts, usage
+from reprise_agent.files import containers, outputs, scratch, transcripts, usage
 from reprise_agent.files.changes import Changes
 from reprise_agent.files.copies import pieces, saved_files
 from reprise_agent.files.folders import Folders
 from reprise_agent.files.last_run import LastRun
+from reprise_agent.files.places import inside
 from reprise_agent.files.rollback import Rollback, naming
 from reprise_agent.files.undo.recording import begin, hearing, new_stretch
 from reprise_agent.files.undo.stretches import Stretches
@@ -26,8 +27,9 @@ from reprise_agent.job import Job
 from reprise_agent.linux import cgroups
 from reprise_core.linux.processes import Process
 from reprise_proto.errors import RepriseError
+from reprise_proto.v1.apptainer_pb2 import JobContainers
 from reprise_proto.v1.criu_pb2 import File, Ghost, Remap
-from reprise_proto.v1.process_pb2 import SavedFile
+from reprise_proto.v1.process_pb2 import SavedFile, SavedFiles
 
 
 class RestoredFiles:
@@ -46,6 +48,9 @@ class RestoredFiles:
         self._stretches = stretches
         self._private = bytes(folders.private_folder)
         self._saved = saved_files(reader)
+        stream = reader.read_bytes(containers.STREAM) if reader.has(containers.STREAM) else b""
+        self.containers = JobContainers.FromString(stream)
+        self._contained = _taken_out(self._saved, [c.root for c in self.containers.containers])
         present = folders.scratch([]).own
         self.moved = view.moved = scratch.moves(view, self._saved.scratch_folders, present)
         self._undone = Undone(view, partial(stretches.folder_for, view), stretches.register_undone)
@@ -174,6 +179,11 @@ class RestoredFiles:
         with view_of(keeper.pid, job.user) as view, self._changes(view) as changes:
             for file, path in self._copies.values():
                 self._copy(changes, file, path)
+            for file in self._contained:  # The containers are new, and their scratch is empty.
+                if not view.status(file.path):
+                    with naming(file.path):
+                        changes.create(file, file.path, pieces(self._reader, file))
+                        changes.stamp(file, file.path)
 
     def _copy(self, changes: Changes, file: SavedFile, path: bytes) -> None:
         copy = SavedFile(mode=stat.S_IFREG | 0o700, mtime_ns=file.mtime_ns, size=file.size)
@@ -213,6 +223,18 @@ class RestoredFiles:
 
         image.edit_first("ghost-file-", Ghost, make_own)
         return {remap.file for remap in remaps}
+
+
+def _taken_out(saved: SavedFiles, roots: list[bytes]) -> list[SavedFile]:
+    """What is in containers, which are made only under the keeper."""
+    files = list(saved.files)
+    contained = [f for f in files if inside(f.path, roots) and f.role != SavedFile.ROLE_PRIVATE]
+    if contained:
+        paths = {file.path for file in contained}
+        del saved.files[:]
+        saved.files.extend(file for file in files if file.path not in paths)
+        saved.own_folders[:] = [top for top in saved.own_folders if not inside(top, roots)]
+    return contained
 
 
 @contextlib.contextmanager

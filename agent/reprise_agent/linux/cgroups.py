@@ -17,7 +17,7 @@ class Cgroup(NamedTuple):
 
     def folders(self, mounted: list[Mount]) -> list[Path]:
         """Its own, and then those above it as far as they are mounted. Empty if it is not."""
-        for root, point, kind, options in mounted:
+        for root, point, kind, options, *_ in mounted:
             same_hierarchy = (
                 kind == "cgroup" and set(self.controllers) <= set(options)
                 if self.controllers

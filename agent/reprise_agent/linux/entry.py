@@ -21,8 +21,9 @@ ALL_NAMESPACES = ("user", "pid", "cgroup", "ipc", "uts", "net", "time", "mnt")
 _ALL_CAPABILITIES = (1 << 64) - 1
 
 CONTAINER_CURE = (
-    "Put Reprise inside the container, without /etc/reprise: `apptainer exec --underlay --bind "
-    "REPRISE,/opt/reprise IMAGE REPRISE/bin/reprise run -- CMD`."
+    "Under a site agent, Apptainer's `exec` and `run` can be saved. Otherwise put Reprise inside "
+    "the container, without /etc/reprise: `apptainer exec --underlay --bind REPRISE,/opt/reprise "
+    "IMAGE REPRISE/bin/reprise run -- CMD`."
 )
 
 
@@ -107,8 +108,16 @@ class Entry:
 
     def join_opened(self, namespaces: Sequence[int]) -> None:
         """They give names another meaning, which no setuid program may be made to believe."""
-        self._options += ["-N", *(word for fd in namespaces for word in ("-n", fd))]
+        self.deny_new_rights()
+        self._options += (word for fd in namespaces for word in ("-n", fd))
         self._lent += namespaces
+
+    def deny_new_rights(self) -> None:
+        self._options.append("-N")
+
+    def change_folder(self, folder: bytes) -> None:
+        """As the user."""
+        self._options += ["-D", os.fsdecode(folder)]
 
     def make_user_namespace(self) -> None:
         self._options.append("-U")

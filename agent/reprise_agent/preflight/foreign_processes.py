@@ -3,17 +3,24 @@
 import os
 from collections.abc import Iterator
 
+from reprise_agent.job import Job
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import ALL_NAMESPACES, CONTAINER_CURE, namespace
 from reprise_core.linux import processes
 from reprise_core.linux.processes import GONE, Process
-from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.errors import Again, Cause, RepriseError
 
 
-def find_foreign_processes(init: Process, keeper: Process, user: User) -> Iterator[RepriseError]:
+def find_foreign_processes(job: Job) -> Iterator[RepriseError]:
+    init, keeper, user = job.init, job.keeper, job.user
+    roots = {container.root for container in job.journal.containers()}
     for pid in init.tree():
         try:
-            if own := [k for k in ALL_NAMESPACES if namespace(pid, k) != namespace(init.pid, k)]:
+            own = [k for k in ALL_NAMESPACES if namespace(pid, k) != namespace(init.pid, k)]
+            if own == ["user"] and _is_entering(pid):
+                yield Again(f"{processes.describe(pid)} was entering its container.")
+                continue
+            if own and not (own == ["user"] and processes.root(pid) in roots):
                 yield RepriseError(
                     f"{processes.describe(pid)} is in a container or sandbox (it has its own "
                     f"{', '.join(own)} namespaces).",
@@ -39,6 +46,11 @@ def find_foreign_processes(init: Process, keeper: Process, user: User) -> Iterat
                 "a checkpoint would lose it.",
                 "End that process.",
             )
+
+
+def _is_entering(pid: int) -> bool:
+    """For that moment it has capabilities in its user namespace."""
+    return processes.command(pid)[1][:2] == [b"reprise-enter", b"-R"]
 
 
 def _has_other_rights(pid: int, user: User) -> bool:

@@ -11,15 +11,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from reprise_agent.criu.deleted_mappings import ANONYMOUS
+from reprise_agent.job import Job
 from reprise_agent.linux import network
-from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import privileged
 from reprise_agent.preflight.foreign_processes import find_foreign_processes
 from reprise_agent.preflight.watches import watched
 from reprise_core.linux import maps, processes, syscalls
 from reprise_core.linux.mounts import mounts
-from reprise_core.linux.processes import Process
-from reprise_proto.errors import RepriseError
+from reprise_proto.errors import Again, RepriseError
 
 Finding = tuple[str, str]
 """What a process does, and the cure."""
@@ -49,10 +48,10 @@ _DESCRIPTORS: dict[str, Finding] = {
 _PLAIN_DEVICES = re.compile(r"/dev/(null|zero|full|u?random|tty\d*|ptmx|pts/.*|net/tun)|.*nvidia.*")
 
 
-def find_obstacles(init: Process, keeper: Process, user: User) -> list[RepriseError]:
+def find_obstacles(job: Job) -> list[RepriseError]:
     """One process is named for each, however many share it."""
     found: dict[Finding, int] = {}
-    pids = init.tree()[1:]
+    pids = job.init.tree()[1:]
     for pid in pids:
         for check in _CHECKS if privileged() else (*_CHECKS, _needs_root, _overlaid):
             with contextlib.suppress(OSError):  # It has ended, or is a stranger.
@@ -62,7 +61,7 @@ def find_obstacles(init: Process, keeper: Process, user: User) -> list[RepriseEr
     if pids and not privileged():
         found |= _inner_connections(pids)
     return [
-        *find_foreign_processes(init, keeper, user),
+        *(error for error in find_foreign_processes(job) if not isinstance(error, Again)),
         *(
             RepriseError(f"{processes.describe(pid)} {what}.", cure)
             for (what, cure), pid in found.items()

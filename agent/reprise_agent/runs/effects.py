@@ -10,7 +10,7 @@ from functools import partial
 import structlog
 
 from reprise_agent.history.claim import Superseded
-from reprise_agent.runs import final_output, membership, undo_log
+from reprise_agent.runs import containers, final_output, membership, undo_log
 from reprise_agent.runs import messages as m
 from reprise_agent.runs.results import flush_results
 from reprise_agent.runs.run import Run
@@ -197,6 +197,7 @@ class Effects:
 
     def _record(self, told: ReleaseRequest | None) -> m.Recorded:
         run, ending = self._run, self._run.entry.ending
+        containers.close_all(run)
         if told is not None and run.in_group and not run.entry.released:
             membership.leave(run.mailbox, ending, told)
         # No file of a job that is recorded as stopped is cut back, unless it has several parts.

@@ -17,7 +17,7 @@ def obstacles_of(run: Run, *, with_trial: bool) -> list[RepriseError]:
     """The trial is for what /proc does not show, and so only if that shows nothing."""
     # In a turn, since a job that is being dumped holds CRIU's descriptors and mappings.
     with run.journal.locked():
-        found = find_obstacles(run.init, run.job.keeper, run.user)
+        found = find_obstacles(run.job)
     if with_trial and not found and not run.saves_itself:
         try:
             run.try_dump()

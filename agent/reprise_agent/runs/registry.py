@@ -18,7 +18,7 @@ from reprise_agent.history.claim import Claim
 from reprise_agent.history.history import History
 from reprise_agent.journal import Journal, identity_of
 from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, check_owned, privileged
-from reprise_agent.runs import final_output, membership, slices, undo_log
+from reprise_agent.runs import containers, final_output, membership, slices, undo_log
 from reprise_agent.runs.admission import Admission, admit
 from reprise_agent.runs.drain import Drained
 from reprise_agent.runs.effects import Effects
@@ -281,6 +281,7 @@ class Registry:
             state.container.CopyFrom(caller.container)
         journal = Journal(self._folder / f"{caller.user.uid}-{state.request.run_id}")
         journal.folder.mkdir(exist_ok=True)
+        state.response.opens_containers = containers.are_offered(state)
         undo_log.offer(state, journal, self.node)
         journal.save_run(state)
         run = Run(self.node, state, journal, claim)

@@ -18,7 +18,7 @@ from reprise_agent.history.claim import Superseded
 from reprise_agent.history.requests import CheckpointRequest
 from reprise_agent.linux import cgroups
 from reprise_agent.linux.entry import check_owned
-from reprise_agent.runs import membership, undo_log
+from reprise_agent.runs import containers, membership, undo_log
 from reprise_agent.runs import messages as m
 from reprise_agent.runs.inspection import holdings_of, obstacles_of
 from reprise_agent.runs.planner import Planner
@@ -106,6 +106,7 @@ class RunTimers:
         elif run.running:
             self._running_since = self._running_since or time.monotonic()
             yield Timer("undo log", partial(undo_log.listen, run))
+            yield Timer("containers", partial(containers.close_unused, run))
             yield Timer("survey", self._survey, self._running_since + _SURVEY_WAITS[0])
             yield from self._planned_timers()
 

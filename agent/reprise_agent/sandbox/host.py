@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
 
+from reprise_agent.apptainer.mounting import containers_folder
 from reprise_agent.criu.program import criu_of
 from reprise_agent.criu.shadowing_mounts import refuse_shadowing_mounts
 from reprise_agent.criu.workdir import Contents, Workdir, on_node
@@ -64,6 +65,7 @@ class Host:
                 *own,
                 bytes(self.private_folder),
                 bytes(spool),
+                containers_folder(self.private_folder.parent),
                 in_store,
                 *request.process.exclude,
             ),

@@ -3,7 +3,7 @@
 from google.protobuf.message import Message
 
 from reprise_proto.errors import Cause, RepriseError
-from reprise_proto.v1.agent_pb2 import IdentifyRequest, RegisterRequest
+from reprise_proto.v1.agent_pb2 import IdentifyRequest, OpenContainerRequest, RegisterRequest
 
 LARGEST_LOCAL = 4 << 20
 """gRPC refuses a message past this or the next by its length, without reading it."""
@@ -23,6 +23,8 @@ def check_bounds(request: Message) -> None:
         size -= request.description.ByteSize() + request.origin.ByteSize()
     if isinstance(request, IdentifyRequest):
         size -= request.seen.ByteSize()
+    if isinstance(request, OpenContainerRequest):
+        size -= request.order.ByteSize()
     if size > _LARGEST_BESIDE_COMMAND:
         raise RepriseError(
             f"the request has {size} bytes beside any command, and the limit is "

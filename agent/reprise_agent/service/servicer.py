@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from google.protobuf.message import Message
 
-from reprise_agent.runs import victims
+from reprise_agent.runs import containers, victims
 from reprise_agent.runs.identification import identify
 from reprise_agent.runs.inspection import obstacles_of
 from reprise_agent.runs.messages import EVICTIONS
@@ -61,6 +61,12 @@ class Servicer(AgentServicer):
     def Release(self, request: api.ReleaseRequest, context: Context) -> api.ReleaseResponse:
         with self._called(request, context) as caller:
             return self._registry.get(caller, request.run_id).release(request)
+
+    def OpenContainer(
+        self, request: api.OpenContainerRequest, context: Context
+    ) -> api.OpenContainerResponse:
+        with self._called(request, context) as caller:
+            return containers.open_for(self._registry.present, caller, request.order)
 
     def Checkpoint(
         self, request: api.CheckpointRequest, context: Context

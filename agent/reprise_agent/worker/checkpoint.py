@@ -117,7 +117,7 @@ def _capture(task: Task, writer: Writer, part: Part, dump: Dump, log: Recording)
     job, images = task.job, dump.images
     with task.phase("capture"), _whole_throughout(job) as pids:
         listed = Image.parse(images[FILES], File)
-        describe_tree(pids, job.shim, part.process)
+        describe_tree(pids, job.shim, len(job.containers()), part.process)
         part.fingerprint.mapped_files.extend(mapped_files(pids, job.user))
         shut = sockets.settle(job.init, task.peers.is_peer, listed.entries, images)
         rest = supplement.capture(pids, listed.entries, dump, shut)

@@ -74,7 +74,7 @@ def diagnosed(task: Task) -> Iterator[None]:
             raise Wrecked(told.what, told.cure, told.cause) from None
         if not task.job.init.alive():
             raise ended_first() from None
-        obstacles = find_obstacles(task.job.init, task.job.keeper, task.job.user)
+        obstacles = find_obstacles(task.job)
         failure = explained(task, error, obstacles)
         lasting = obstacles or error.cause is Cause.DEADLINE_EXCEEDED
         raise failure if lasting else Again.of(failure) from None
@@ -110,5 +110,5 @@ def frozen(task: Task, sink: Sink, state: ProcessState, for_gpus: list[str]) -> 
 
 
 def _refuse_foreign_processes(job: Job) -> None:
-    for foreign in find_foreign_processes(job.init, job.keeper, job.user):
+    for foreign in find_foreign_processes(job):
         raise foreign

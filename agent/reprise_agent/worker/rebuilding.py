@@ -4,15 +4,18 @@ import contextlib
 from collections.abc import Iterator
 from functools import partial
 
+from reprise_agent.apptainer.containers import reopen
 from reprise_agent.criu import channels, limits, sockets, system_v, terminals
 from reprise_agent.criu.images import FILES, TREE, Edited, Image
 from reprise_agent.criu.invocation import CriuFailed
 from reprise_agent.criu.orphans import give_own_sessions
+from reprise_agent.criu.program import SYS_CHROOT
 from reprise_agent.criu.reservations import split_vast
 from reprise_agent.criu.restore import Restored, restored
 from reprise_agent.criu.seccomp import drop_trap
 from reprise_agent.criu.tree import former_self
 from reprise_agent.files import carry
+from reprise_agent.files.containers import name_in_container
 from reprise_agent.files.restored import RestoredFiles
 from reprise_agent.group.network import JobNetwork
 from reprise_agent.image.reader import Reader
@@ -21,8 +24,11 @@ from reprise_agent.supplement import host_names
 from reprise_agent.supplement.restored import RestoredSupplement
 from reprise_agent.worker.failures import explained
 from reprise_agent.worker.task import Task
+from reprise_core.linux.native import CONTROL_FD
+from reprise_core.linux.processes import Process
 from reprise_proto.errors import Again, Cause
-from reprise_proto.v1.criu_pb2 import File, Memory, Process
+from reprise_proto.v1 import criu_pb2
+from reprise_proto.v1.criu_pb2 import File, Memory
 
 
 @contextlib.contextmanager
@@ -34,6 +40,11 @@ def held(
     for_gpus: list[str],
 ) -> Iterator[Restored]:
     job, state = task.job, reader.manifest.parts[0].process
+
+    def furnish(keeper: Process) -> None:
+        reopen(job, keeper, files.containers.containers, task.descriptors[str(CONTROL_FD)])
+        files.furnish(keeper)
+
     with (
         Entry(former_self(state, job.user)) as entry,
         RestoredSupplement(reader) as supplement,
@@ -49,7 +60,7 @@ def held(
                 tree = stack.enter_context(
                     restored(
                         *(task.toolkit, entry, state, arguments, [*inherited.values()], image),
-                        *(task.moved, files.furnish, partial(system_v.copy_limits, job.place)),
+                        *(task.moved, furnish, partial(system_v.copy_limits, job.place)),
                     )
                 )
                 supplement.apply(tree.init)
@@ -72,6 +83,8 @@ def _lead_in(
     if not privileged():
         entry.make_user_namespace()
     entry.mount_private(task.sandbox.private_folder)
+    if files.containers.containers:
+        entry.keep_capabilities([SYS_CHROOT])
     for old, new in files.moved.items():
         entry.alias_folder(old, new)
     if former_hosts and (lines := host_names.elsewhere(former_hosts, task.sandbox.hosts()[0])):
@@ -95,10 +108,11 @@ def _adapted(
     sockets.rename_cuda_listeners(listed.entries)
     files.make_folders(sockets.own_paths(entry.user, listed.entries))
     terminals.adapt(reader, listed.entries, image, entry)
+    name_in_container(files.containers, listed.entries)
     image.replace(FILES, bytes(listed))
     limits.follow_shim(task.job.shim, state.init_pid, reader, image)
     image.edit_first("mm-", Memory, split_vast)
-    tree = Image.parse(reader.read_bytes(TREE), Process)
+    tree = Image.parse(reader.read_bytes(TREE), criu_pb2.Process)
     give_own_sessions(tree.entries)
     image.replace(TREE, bytes(tree))
     if state.trapped:

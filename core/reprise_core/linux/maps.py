@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from reprise_core.linux.processes import GONE
+from reprise_core.linux.processes import GONE, as_device
 
 DELETED = b" (deleted)"
 
@@ -34,12 +34,16 @@ def regions(pid: int, only_if: bytes = b"") -> list[Region]:
         Region(
             *(int(start, 16), int(end, 16), write == b"w", share == b"s", int(offset, 16)),
             *(os.makedev(int(major, 16), int(minor, 16)), int(inode)),
-            path.replace(rb"\012", b"\n"),
+            _named(path.replace(rb"\012", b"\n")),
         )
         for start, end, write, share, offset, major, minor, inode, path in (
             _NAMED.findall(listing) if only_if in listing else ()
         )
     ]
+
+
+def _named(path: bytes) -> bytes:
+    return os.fsencode(as_device(os.fsdecode(path))) if b"/dev/" in path else path
 
 
 def layout(pid: int) -> list[tuple[int, int, bool]]:

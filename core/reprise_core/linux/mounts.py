@@ -13,6 +13,8 @@ class Mount(NamedTuple):
     kind: str
     options: list[str]
     """The file system's own."""
+    device: str = ""
+    writable: bool = True
 
 
 def mounts(proc: Path = Path("/proc"), process: int | str = "self") -> list[Mount]:
@@ -22,8 +24,9 @@ def mounts(proc: Path = Path("/proc"), process: int | str = "self") -> list[Moun
 
 
 def _parsed(line: bytes) -> Mount:
-    root, point, *_, kind, _, options = map(_unescaped, line.split(b" ")[3:])
-    return Mount(Path(root), Path(point), kind, options.split(","))
+    device, root, point, flags, *_, kind, _, options = map(_unescaped, line.split(b" ")[2:])
+    writable = flags.startswith("rw") and options.startswith("rw")
+    return Mount(Path(root), Path(point), kind, options.split(","), device, writable)
 
 
 def _unescaped(field: bytes) -> str:

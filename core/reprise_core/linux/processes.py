@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import time
 from dataclasses import dataclass
@@ -10,6 +11,9 @@ from typing import NamedTuple
 
 GONE = (FileNotFoundError, ProcessLookupError)
 NO_LIMIT = 2**64 - 1
+CONTAINERS = "/containers/"
+"""In the agent's folder. Each user has a folder in it, with a root directory for each container."""
+_CONTAINERS_ROOT = re.compile(rf"^/.*{CONTAINERS}[0-9]+/[0-9a-f]{{12}}(?=/dev/(?!shm/))")
 _NO_LOGIN = 2**32 - 1
 
 # Columns of /proc/PID/stat, counted from the one after the name.
@@ -182,8 +186,20 @@ def descriptors(pid: int) -> dict[int, str]:
     with contextlib.suppress(OSError):
         for fd in os.listdir(f"/proc/{pid}/fd"):
             with contextlib.suppress(*GONE):
-                found[int(fd)] = os.readlink(f"/proc/{pid}/fd/{fd}")
+                found[int(fd)] = as_device(os.readlink(f"/proc/{pid}/fd/{fd}"))
     return found
+
+
+def as_device(path: str) -> str:
+    """A device has one name, also if it was opened in a job's container."""
+    return _CONTAINERS_ROOT.sub("", path) if CONTAINERS in path else path
+
+
+def root(pid: int) -> bytes:
+    """Its root directory. Empty if it has ended, or may not be inspected."""
+    with contextlib.suppress(OSError):
+        return os.readlink(b"/proc/%d/root" % pid)
+    return b""
 
 
 def environment(pid: int) -> dict[bytes, bytes]:

@@ -29,6 +29,8 @@ _SET_FLAGS, _UP = 0x8914, 1
 _SET_TUN, _BARE_TAP = 0x400454CA, 0x1002
 _ADD_PORT, _REMOVE_PORT = 0x89A2, 0x89A3
 _MMAP_THRESHOLD = -3
+_OPEN_TREE, _MOVE_MOUNT, _HERE = 428, 429, -100
+_WHOLE_CLONE, _BY_DESCRIPTORS, _LAZILY = 0x8001, 0x44, 2
 _PUNCH_HOLE = 3
 _SEMAPHORE_PID = 11
 _MESSAGE_QUEUES = 0x19800202
@@ -228,6 +230,27 @@ def make_mounts_follow() -> None:
 def bind_mount(source: str, target: str) -> None:
     paths = map(os.fsencode, (source, target))
     _checked(_libc.mount(*paths, None, ctypes.c_ulong(_BIND), None))
+
+
+def make_bindable(path: str) -> None:
+    _checked(_libc.mount(None, path.encode(), None, ctypes.c_ulong(_PRIVATE), None))
+
+
+def clone_tree(path: str) -> int:
+    """The mounts at and below a path, attached nowhere. They get the originals' changes."""
+    return _checked(_libc.syscall(_OPEN_TREE, _HERE, path.encode(), _WHOLE_CLONE | os.O_CLOEXEC))
+
+
+def attach_tree(tree: int, target: bytes) -> None:
+    """No link is followed in the last step."""
+    flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+    with ExitStack() as stack:
+        stack.callback(os.close, place := os.open(target, flags))
+        _checked(_libc.syscall(_MOVE_MOUNT, tree, b"", place, b"", _BY_DESCRIPTORS))
+
+
+def detach_tree(target: bytes) -> None:
+    _checked(_libc.umount2(target, _LAZILY))
 
 
 def make_mounts_private() -> None:

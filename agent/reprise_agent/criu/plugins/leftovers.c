@@ -20,10 +20,10 @@ static const char DEVICES[] = "/dev/nvidia";
 static const char OPTION[] = "--external=nvidia[";
 
 static bool is_nvidia(int fd) {
-    char link[32], path[sizeof DEVICES - 1];
+    char link[32], path[256] = "";
 
     snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    return readlink(link, path, sizeof path) == sizeof path && !memcmp(path, DEVICES, sizeof path);
+    return readlink(link, path, sizeof path - 1) > 0 && strstr(path, DEVICES); /* Or a container's. */
 }
 
 /* Whether `fd` is the same open file as one in "PID:FD,FD,...]". */

@@ -1,0 +1,1 @@
+../dataloader/train.py

@@ -1,0 +1,1 @@
+python -u blocks.py "$@"

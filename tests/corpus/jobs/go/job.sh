@@ -1,0 +1,2 @@
+"$TESTBED_TOOLS/languages/bin/go" build -buildvcs=false -o miner miner.go
+./miner "$1"

@@ -1,0 +1,1 @@
+python -u descend.py "$@"

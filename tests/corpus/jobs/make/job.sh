@@ -1,0 +1,2 @@
+make --silent --jobs=2 COUNT=$((150 * $1))
+./sum

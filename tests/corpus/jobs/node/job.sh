@@ -1,0 +1,1 @@
+"$TESTBED_TOOLS/languages/bin/node" sieve.js "$1"
