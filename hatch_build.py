@@ -89,7 +89,7 @@ def compile_native(root):
 def compile_undo_library(root):
     """In two steps, since it takes glibc's headers and must link to nothing."""
     flags = "-O2 -fno-builtin -fvisibility=hidden -fno-stack-protector -fasynchronous-unwind-tables"
-    sources = undo_sources(root, f"{UNDO_SHARED} libc library programs")
+    sources = undo_sources(root, f"{UNDO_SHARED} cpu_time libc library programs")
     with tempfile.TemporaryDirectory() as folder:
         whole = Path(folder, "whole.c")
         whole.write_text("".join(f'#include "{source}"\n' for source in sources))

@@ -74,6 +74,14 @@ static long on_fchmodat(long folder, long path, long mode, int flags) {
     return as_libc(error ? error : intercept(SYS_fchmodat, (long[6]){folder, path, mode}, false));
 }
 
+static long on_clock_gettime(int clock, struct timespec *time) {
+    return as_libc(clock_time(clock, time));
+}
+
+static long on_getrusage(int who, struct rusage *usage) {
+    return as_libc(usage_of(who, usage));
+}
+
 static long on_execve(const char *path, char **argv, char **variables) {
     return as_libc(execute(AT_FDCWD, path, argv, variables, 0));
 }
@@ -108,6 +116,7 @@ __attribute__((naked)) static void on_syscall(void) {
 static const struct { const char *name; void *replacement; } WRAPPERS[] = {
     PLAIN_CALLS(ROW) ROW(pwritev2, ) ROW(futimens, ) ROW(utimensat, ) ROW(utimes, ) ROW(utime, )
     ROW(execve, ) ROW(execveat, ) ROW(fexecve, ) ROW(syscall, ) ROW(fchmodat, )
+    ROW(clock_gettime, ) ROW(getrusage, ) {"times", ticks_of},
     ROW(posix_fallocate, ) {"posix_fallocate64", on_posix_fallocate},
     {"__open_nocancel", on_open_nocancel}, {"__write_nocancel", on_write_nocancel},
 };
@@ -156,7 +165,7 @@ static bool patch(const struct link_map *library) {
     for (int n = 0; n < COUNT; n++) {
         char jump[] = "\x49\xbb........\x41\xff\xe3"; /* movabs $replacement, %r11; jmp *%r11 */
         __builtin_memcpy(jump + 2, &WRAPPERS[n].replacement, sizeof(void *));
-        if (heads[n])
+        if (heads[n] && (read_clock || WRAPPERS[n].replacement != on_clock_gettime))
             __builtin_memcpy(heads[n], jump, JUMP_BYTES);
     }
     CALL(SYS_mprotect, low, high - low, PROT_READ | PROT_EXEC);
@@ -224,6 +233,9 @@ __attribute__((constructor)) static void begin(int argc, char **argv, char **var
     /* Before 2.34 it has wrappers of its own. */
     const struct link_map *threads = loaded("/libpthread.so.0");
     set_cancel_type = function(libc, "pthread_setcanceltype", 0);
+    for (const struct link_map *each = _r_debug.r_map; each; each = each->l_next)
+        if (begins_with(each->l_name, "linux-vdso.so"))
+            read_clock = function(each, "__vdso_clock_gettime", 0);
     if (go && !table->filtered)
         tell_gap(argv[0],
                  "this program bypasses the C library, and only a site agent can follow it");

@@ -20,3 +20,12 @@ HIDDEN extern int (*set_cancel_type)(int type, int *before);
 HIDDEN long execute(int folder, const char *path, char **argv, char **variables, int flags);
 HIDDEN bool is_go(const char *notes, size_t size);
 HIDDEN void hide_from(char **variables, const char *own);
+
+/* cpu_time.c. Each returns minus the error's number. */
+struct timespec;
+struct rusage;
+struct tms;
+HIDDEN extern int (*read_clock)(int clock, struct timespec *time); /* The vDSO's. */
+HIDDEN long clock_time(int clock, struct timespec *time);
+HIDDEN long usage_of(int who, struct rusage *usage);
+HIDDEN long ticks_of(struct tms *used);

@@ -40,9 +40,10 @@ def package(name):
         (["reprise_shim.slurm.srun", "true"], "", "srun"),
         (["reprise_shim.slurm.courier"], "", "_REPRISE_TOKEN"),
         (["reprise_shim.slurm.group", "slurm-0", "2"], "", "SLURM_PROCID"),
+        (["reprise_shim.apptainer", "/run/reprise", "echo", "a", "b"], "", "^a b$"),
         (["reprise_cluster.payload"], "", r"cannot copy the shim into the pod: .*'/\.reprise'"),
     ],
-    ids=["embedded", "herald", "srun", "courier", "group", "payload"],
+    ids=["embedded", "herald", "srun", "courier", "group", "apptainer", "payload"],
 )
 def test_modules_that_are_started_by_name(no_site, new_desk, words, given, answer):
     desk = new_desk(no_site.hosts["a"])

@@ -65,7 +65,8 @@ def test_a_container_continues_after_stops_and_a_crash(desk, hosts, images, verb
     running = second.reach(second.start(job, env=ENV), 1)
     assert "Found nothing" in second.reprise("doctor", desk.name).stdout
     second.checkpoint()
-    assert second.json("drill", "--stored", desk.name)["jobs"][0]["verdict"] == "passed"
+    drilled = second.reprise("drill", "--stored", desk.name, check=False)
+    assert drilled.returncode == 0, drilled.stdout
     second.crash(second.reach(running, 3))
 
     third = desk.at(next(hosts))

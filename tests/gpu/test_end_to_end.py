@@ -96,7 +96,10 @@ def test_workers_and_a_monitor_move_between_nodes(desks, nodes, standin, new_des
 
 @pytest.mark.slow
 def test_a_job_in_apptainer_moves_between_gpus(desks, nodes, standin, new_desk):
-    job, image = Training(desks[0], standin, "--workers=1"), build_images(desks[0].host) / "image.sif"
+    job, image = (
+        Training(desks[0], standin, "--workers=1"),
+        build_images(desks[0].host) / "image.sif",
+    )
     plain, library = job.command, f"LD_LIBRARY_PATH={standin.folder}"
     job.command = [APPTAINER, "-q", "exec", "--nv", "--env", library, image, *plain]
     desks[0].env.update(ENV)

@@ -236,6 +236,30 @@ def test_any_other_job_keeps_the_nodes_hosts(desk, elsewhere):
     desk.assert_continued(job)
 
 
+def test_cpu_time_goes_on(desks):
+    job = desks[0].script(f"""
+        {LIBC}
+        import resource
+        def burn(seconds):
+            began = time.process_time()
+            while time.process_time() < began + seconds: pass
+        if not os.fork(): burn(0.4), os._exit(0)
+        os.wait()
+        def used():
+            own, children = (sum(resource.getrusage(who)[:2]) for who in (0, -1))
+            return [time.process_time(), libc.clock() / 1e6, own, sum(os.times()[:2]), children]
+        for number in range(2):
+            burn(0.4)
+            before = used()
+            pause(number)
+            print([old <= new for old, new in zip(before, used())])
+        sys.stdout.flush()
+        if not os.fork(): print(max(used()) < 0.4, flush=True), os._exit(0)
+        os.wait()
+    """)
+    assert moved_twice(*desks, job) == [str([True] * 5)] * 2 + ["True"]
+
+
 def test_multipath_tcp_seems_absent(desk, elsewhere):
     job = desk.script(f"""
         {LIBC}

@@ -75,6 +75,10 @@ class World(RuleBasedStateMachine):
     def ask_for_a_checkpoint(self, reason, follows):
         self.send(m.Checkpoint(self.new_id(), reason, None, follows))
 
+    @rule()
+    def ask_for_a_trial(self):
+        self.send(m.Trial(self.new_id()))
+
     @rule(reason=st.sampled_from(["request", *m.EVICTIONS]), left=st.integers(1, 99))
     def ask_for_a_stop(self, reason, left):
         by = self.now + left if reason in m.EVICTIONS else math.inf
@@ -124,6 +128,9 @@ class World(RuleBasedStateMachine):
         if self.read_stop is None:
             self.the_worker_reads_the_journal()
         stop, self.read_stop = self.read_stop, None
+        if isinstance(request, m.Trial):
+            problem = to_problem(TROUBLE) if fails else None
+            return Outcome(operation_id=request.id, tried=True, problem=problem)
         if fails:
             return Outcome(operation_id=request.id, problem=to_problem(TROUBLE))
         outcome = Outcome(operation_id=request.id, ending=STOPPED if stop else 0)

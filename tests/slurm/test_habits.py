@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from testbed import Cluster
-from tests.desk import PYTHON, REPRISE, stages
+from tests.desk import APPTAINER, PYTHON, REPRISE, stages
+from tests.images import build_images
 from tests.slurm.batch import STAGES, Batch, Stories, new_desk, own_partition, reprise_submit
 
 pytestmark = [pytest.mark.slurm, pytest.mark.slow, pytest.mark.xdist_group("slurm-habits")]
@@ -64,6 +65,20 @@ def a_careful_script_with_a_clean_environment(cluster):
     assert job.read("work/began-in") == f"{desk.folder}/work\n"
     assert job.read("after") == f"n2 {name} unset\n{script}\n"
     assert job.read("traps") == "failed: grep -q never /dev/null\nleft 1\n"
+
+
+@story
+def containers_by_a_module_and_under_srun(cluster):
+    desk, image = new_desk(cluster), build_images(cluster.login) / "image.sif"
+    script = f"""PATH={APPTAINER.parent}:$PATH
+    mkdir results
+    srun apptainer -q exec --nv --bind results:/results {image} {STAGES}
+    apptainer -q run --bind results:/results {image} -c \\
+        'import os; print(os.environ["SLURMD_NODENAME"], file=open("/results/node", "w"))'
+    """
+    job = _moved(reprise_submit(cluster, script, own_partition(cluster, desk, "n1"), desk=desk))
+    job.finishes(restarts=1)
+    assert job.read("results/node") == "n2\n"
 
 
 @story

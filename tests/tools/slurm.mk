@@ -9,7 +9,8 @@ slow-test-tools: slow-slurm-tools
 slurm-tools:
 	dpkg --status $(SLURM_PACKAGES) >/dev/null 2>&1 || { $(APT_INSTALL) $(SLURM_PACKAGES); }
 
-slow-slurm-tools: gromacs slow-slurm-packages $(TESTBED)/slurm/ready $(TESTBED)/example/ready \
+slow-slurm-tools: gromacs slow-slurm-packages $(TESTBED)/apptainer/ready \
+		$(TESTBED)/slurm/ready $(TESTBED)/example/ready \
 	$(TESTBED)/numpy/ready
 
 slow-slurm-packages:

@@ -1,7 +1,9 @@
 """The edits made to CRIU's images, as values."""
 
 import ipaddress
+import os
 import socket
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -13,6 +15,7 @@ from reprise_agent.criu.images import Edited, Image
 from reprise_agent.criu.limits import renewed
 from reprise_agent.criu.orphans import give_own_sessions
 from reprise_agent.criu.tree import spare_pid
+from reprise_agent.supplement.eventfds import counts_one_by_one
 from reprise_proto.v1.criu_pb2 import File, Ghost, Inet, Process, TcpStream
 
 seeded = settings(derandomize=True, max_examples=100, deadline=None)
@@ -101,3 +104,12 @@ def test_criu_gets_ids_that_the_job_does_not_need(taken):
 )
 def test_a_limit_follows_the_allocation_unless_the_job_chose_it(own, expected):
     assert renewed(own, (10, 100), (20, 50)) == expected
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 117])
+@pytest.mark.parametrize("mode", [0, os.EFD_SEMAPHORE])
+def test_an_eventfds_mode_is_learnt_without_changing_its_count(count, mode):
+    with open(os.eventfd(count, mode | os.EFD_NONBLOCK)) as counter:
+        assert counts_one_by_one(counter.fileno()) == bool(mode)
+        told = Path(f"/proc/self/fdinfo/{counter.fileno()}").read_text()
+    assert int(told.partition("eventfd-count:")[2].split()[0], 16) == count

@@ -93,7 +93,9 @@ def _name_socket(unix: Unix, pid: int, binds: Binds) -> None:
         with contextlib.suppress(OSError):
             status = os.lstat(b"/proc/%d/root%s" % (pid, path))
             unix.deleted = not stat.S_ISSOCK(status.st_mode)
-            unix.rights.CopyFrom(Unix.Rights(mode=status.st_mode, uid=status.st_uid, gid=status.st_gid))
+            unix.rights.CopyFrom(
+                Unix.Rights(mode=status.st_mode, uid=status.st_uid, gid=status.st_gid)
+            )
 
 
 def _source(mount: Mount, of_node: list[Mount]) -> bytes:

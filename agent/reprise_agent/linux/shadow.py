@@ -22,7 +22,7 @@ from reprise_core.linux import syscalls
 from reprise_core.linux.mounts import mounts
 
 _ROOT, _PROC, _SYS, _TERMINALS = map(Path, ("/", "/proc", "/sys", "/dev/pts"))
-_DEVICES = [Path("/dev", name) for name in ("null", "zero", "full", "random", "urandom", "tty")]
+_DEVICES = [Path("/dev", n) for n in ("null", "zero", "full", "random", "urandom", "tty", "fuse")]
 _INERT = os.ST_NOSUID | os.ST_NODEV
 _ACL = "system.posix_acl_access"
 _ALL_CAPABILITIES = (1 << 64) - 1

@@ -7,7 +7,7 @@ from reprise_agent.apptainer.containers import close_container, open_container
 from reprise_agent.apptainer.holder import Failed
 from reprise_agent.criu.channels import opened_pipe
 from reprise_agent.linux.entry import privileged
-from reprise_agent.runs.node import Caller
+from reprise_agent.runs.node import Caller, Node
 from reprise_agent.runs.run import Run
 from reprise_core.linux import processes
 from reprise_core.linux.native import CONTROL_FD
@@ -20,13 +20,15 @@ _MOST_CONTAINERS = 256
 _LOOK_SECONDS = 5.0
 
 
-def are_offered(entry: worker_pb2.Run) -> bool:
-    return privileged() and not entry.HasField("container")
+def are_offered(entry: worker_pb2.Run, node: Node) -> bool:
+    return node.settings.site and privileged() and not entry.HasField("container")
 
 
 def open_for(runs: Iterable[Run], caller: Caller, order: ContainerOrder) -> OpenContainerResponse:
     line = processes.ancestry(caller.process.pid)
-    own = [run for run in runs if run.user.uid == caller.user.uid and are_offered(run.entry)]
+    own = [
+        run for run in runs if run.user.uid == caller.user.uid and are_offered(run.entry, run.node)
+    ]
     if not (run := next((r for r in own if r.running and r.init.pid in line), None)):
         is_starting = any(not r.entry.HasField("init") and not r.over for r in own)
         cause = Cause.UNAVAILABLE if is_starting else Cause.NOT_FOUND

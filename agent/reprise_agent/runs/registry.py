@@ -281,7 +281,7 @@ class Registry:
             state.container.CopyFrom(caller.container)
         journal = Journal(self._folder / f"{caller.user.uid}-{state.request.run_id}")
         journal.folder.mkdir(exist_ok=True)
-        state.response.opens_containers = containers.are_offered(state)
+        state.response.opens_containers = containers.are_offered(state, self.node)
         undo_log.offer(state, journal, self.node)
         journal.save_run(state)
         run = Run(self.node, state, journal, claim)

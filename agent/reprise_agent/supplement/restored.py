@@ -5,7 +5,7 @@ import contextlib
 from reprise_agent.criu.images import Edited
 from reprise_agent.image.reader import Reader
 from reprise_agent.linux import injection
-from reprise_agent.supplement import eventfds, proc_files, sockets
+from reprise_agent.supplement import cpu_time, eventfds, proc_files, sockets
 from reprise_agent.supplement.capture import STREAM
 from reprise_core.linux import processes
 from reprise_core.linux.processes import Process
@@ -34,6 +34,7 @@ class RestoredSupplement(contextlib.ExitStack):
         outer = {processes.inner_pid(pid): pid for pid in init.tree()}
         try:
             sockets.restore(self.saved.sockets, outer)
+            cpu_time.restore(self.saved.cpu_times, outer)
             proc_files.open_late(self._late, outer)
             for segment in self.saved.removed_segments if injection.POSSIBLE else ():
                 with injection.traced(init.pid) as process:

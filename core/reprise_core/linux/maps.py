@@ -30,15 +30,23 @@ class Region(NamedTuple):
 def regions(pid: int, only_if: bytes = b"") -> list[Region]:
     """Those that have a name, lowest first. None unless `only_if` is in a name, which is quick."""
     listing = Path(f"/proc/{pid}/maps").read_bytes()
+    return _parsed(listing) if only_if in listing else []
+
+
+def regions_of_file(pid: int, inode: int) -> list[Region]:
+    lines = Path(f"/proc/{pid}/maps").read_bytes().split(b"\n")
+    found = _parsed(b"\n".join(line for line in lines if b" %d " % inode in line))
+    return [region for region in found if region.inode == inode]
+
+
+def _parsed(listing: bytes) -> list[Region]:
     return [
         Region(
             *(int(start, 16), int(end, 16), write == b"w", share == b"s", int(offset, 16)),
             *(os.makedev(int(major, 16), int(minor, 16)), int(inode)),
             _named(path.replace(rb"\012", b"\n")),
         )
-        for start, end, write, share, offset, major, minor, inode, path in (
-            _NAMED.findall(listing) if only_if in listing else ()
-        )
+        for start, end, write, share, offset, major, minor, inode, path in _NAMED.findall(listing)
     ]
 
 

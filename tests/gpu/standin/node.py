@@ -26,7 +26,7 @@ _PRIVATE_DEV = """
 mount --make-rprivate /
 mount -t tmpfs -o mode=755 standin "$1"
 cd /dev
-cp -a null zero full random urandom tty ptmx fd stdin stdout stderr net "$1"
+cp -a null zero full random urandom tty ptmx fuse fd stdin stdout stderr net "$1"
 for folder in pts shm; do mkdir "$1/$folder"; mount --bind $folder "$1/$folder"; done
 mount --no-mtab --move "$1" /dev
 """
