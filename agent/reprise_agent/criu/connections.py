@@ -81,7 +81,8 @@ def _settle_pair(one: Inet, other: Inet, images: MutableMapping[str, bytes]) -> 
     if any(_stream_name(end) not in images and end.state != CLOSED for end in (one, other)):
         port = min(one.source_port, one.target_port)
         raise RepriseError(
-            f"the job has a TCP connection to itself, on port {port}, which only a site agent can save.",
+            f"the job has a TCP connection to itself, on port {port}, "
+            "which only a site agent can save.",
             "Ask an administrator to run `reprise agent`.",
         )
     if CLOSED in (one.state, other.state):

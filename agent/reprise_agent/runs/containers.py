@@ -21,7 +21,7 @@ _LOOK_SECONDS = 5.0
 
 
 def are_offered(entry: worker_pb2.Run, node: Node) -> bool:
-    return node.settings.site and privileged() and not entry.HasField("container")
+    return bool(node.settings.site) and privileged() and not entry.HasField("container")
 
 
 def open_for(runs: Iterable[Run], caller: Caller, order: ContainerOrder) -> OpenContainerResponse:
