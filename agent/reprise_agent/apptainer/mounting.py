@@ -3,6 +3,7 @@
 import contextlib
 import os
 import struct
+from functools import partial
 from pathlib import Path
 
 from reprise_agent.files.containers import Binds
@@ -26,7 +27,7 @@ def new_root(agents: Path, user: User) -> bytes:
 
 def hide_others(beside: Process, user: User, root: bytes) -> None:
     """For a restore, whose containers' paths may be those of another copy of the job."""
-    with open(namespaces.opened(beside.pid, "mnt")) as mounts:
+    with open(_mounts_of(beside)) as mounts:
 
         def cover() -> None:
             folder = _users_folder(user, root)
@@ -52,11 +53,15 @@ def attach(holder: Process, beside: Process, user: User, root: bytes) -> None:
             for target, tree in trees.items():
                 syscalls.attach_tree(tree, target)
 
-        stack.callback(os.close, mounts := namespaces.opened(beside.pid, "mnt"))
+        stack.callback(os.close, mounts := _mounts_of(beside))
         namespaces.inside(mounts, show)
-    listing = Path(f"/proc/{beside.pid}/root{os.fsdecode(root)}.binds")
-    listing.write_bytes(bytes(Binds([root], beside.pid)))
-    listing.chmod(0o644)
+        namespaces.inside(mounts, partial(_write_list, root, Binds([root], beside.pid)))
+
+
+def _write_list(root: bytes, binds: Binds) -> None:
+    with open(root + b".binds", "xb") as listing:
+        os.fchmod(listing.fileno(), 0o644)
+        listing.write(bytes(binds))
 
 
 def detach(beside: Process, root: bytes) -> None:
@@ -72,7 +77,7 @@ def detach(beside: Process, root: bytes) -> None:
 
     if not beside.alive():
         return remove()
-    with contextlib.suppress(OSError), open(namespaces.opened(beside.pid, "mnt")) as mounts:
+    with contextlib.suppress(OSError), open(_mounts_of(beside)) as mounts:
         namespaces.inside(mounts.fileno(), remove)
     return None
 
@@ -85,11 +90,20 @@ def _clone(process: Process, path: str, stack: contextlib.ExitStack) -> int:
         syscalls.make_bindable(path)
         return syscalls.clone_tree(path)
 
-    stack.callback(os.close, original := namespaces.opened(process.pid, "mnt"))
+    stack.callback(os.close, original := _mounts_of(process))
     copy, tree = namespaces.copy_mounts(original, cloned)
     stack.callback(os.close, copy)
     stack.callback(os.close, tree)
     return tree
+
+
+def _mounts_of(process: Process) -> int:
+    """Its user may have ended it, and its id may then be another's."""
+    mounts = namespaces.opened(process.pid, "mnt")
+    if not process.alive():
+        os.close(mounts)
+        raise ProcessLookupError(0, "its process has ended")
+    return mounts
 
 
 def _users_folder(user: User, root: bytes) -> bytes:

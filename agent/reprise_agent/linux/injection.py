@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 
 from reprise_core.linux import syscalls
+from reprise_core.linux.processes import Process
 
 POSSIBLE = platform.machine() == "x86_64"
 CLOSE, SEEK, OPEN, SHMCTL, DUP3 = 3, 8, 2, 31, 292
@@ -25,8 +26,8 @@ _Registers = ctypes.c_int64 * 27
 
 
 class Tracee:
-    def __init__(self, pid: int) -> None:
-        self._pid = pid
+    def __init__(self, process: Process) -> None:
+        self._process, self._pid = process, process.pid
         self._saved = _Registers()
 
     def call(self, number: int, *arguments: int | bytes) -> int:
@@ -66,6 +67,9 @@ class Tracee:
         """It must have its signals blocked. Afterwards it makes its own call again."""
         syscalls.seize_and_interrupt(self._pid)
         self._next_stop()
+        if not self._process.alive():  # The id has become another's.
+            syscalls.ptrace(_DETACH, self._pid)
+            raise ProcessLookupError(0, "it has ended")
         syscalls.ptrace(_OPTIONS, self._pid, data=ctypes.c_long(_MARK_CALLS))
         syscalls.ptrace(_GET, self._pid, data=self._saved)
         while self._saved[_CALL] < 0 or self._saved[_RESULT] >= 0:  # It has yet to wait.
@@ -84,7 +88,7 @@ class Tracee:
 
 
 @contextlib.contextmanager
-def traced(pid: int) -> Iterator[Tracee]:
-    tracee = Tracee(pid)
+def traced(process: Process) -> Iterator[Tracee]:
+    tracee = Tracee(process)
     with tracee.interrupted():
         yield tracee

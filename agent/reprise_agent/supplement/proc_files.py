@@ -13,6 +13,7 @@ from reprise_agent.criu.descriptors import descriptors_of
 from reprise_agent.criu.images import REMAPS, TREE, Image
 from reprise_agent.image.reader import Reader
 from reprise_agent.linux import injection
+from reprise_core.linux import processes
 from reprise_proto.v1.criu_pb2 import Descriptor, File, Process, Remap
 
 _PATH = re.compile(rb"/proc/([0-9]+)(?:/task/([0-9]+))?(?:/|\Z)")
@@ -56,9 +57,9 @@ def postpone(reader: Reader, files: list[File]) -> list[Late]:
     ]
 
 
-def open_late(files: list[Late], outer: Mapping[int, int]) -> None:
+def open_late(files: list[Late], known: Mapping[int, processes.Process]) -> None:
     for file in files:
-        with injection.traced(outer[file.pid]) as process:
+        with injection.traced(known[file.pid]) as process:
             fd = process.call(injection.OPEN, file.path, file.flags)
             process.call(injection.SEEK, fd, file.position, os.SEEK_SET)
             flags = os.O_CLOEXEC if file.descriptor.flags & _CLOSE_ON_EXEC else 0

@@ -5,9 +5,9 @@ import contextlib
 from reprise_agent.criu.images import Edited
 from reprise_agent.image.reader import Reader
 from reprise_agent.linux import injection
+from reprise_agent.linux.pinning import by_inner_pid, pinned
 from reprise_agent.supplement import cpu_time, eventfds, proc_files, sockets
 from reprise_agent.supplement.capture import STREAM
-from reprise_core.linux import processes
 from reprise_core.linux.processes import Process
 from reprise_proto.errors import Again
 from reprise_proto.v1.criu_pb2 import File
@@ -31,13 +31,15 @@ class RestoredSupplement(contextlib.ExitStack):
 
     def apply(self, init: Process) -> None:
         """While CRIU's hook holds the job."""
-        outer = {processes.inner_pid(pid): pid for pid in init.tree()}
+        saved, known = self.saved, by_inner_pid(init)
         try:
-            sockets.restore(self.saved.sockets, outer)
-            cpu_time.restore(self.saved.cpu_times, outer)
-            proc_files.open_late(self._late, outer)
-            for segment in self.saved.removed_segments if injection.POSSIBLE else ():
-                with injection.traced(init.pid) as process:
+            with pinned([*known.values()]):
+                outer = {inner: process.pid for inner, process in known.items()}
+                sockets.restore(saved.sockets, outer)
+                cpu_time.restore(saved.cpu_times, outer)
+            proc_files.open_late(self._late, known)
+            for segment in saved.removed_segments if injection.POSSIBLE else ():
+                with injection.traced(init) as process:
                     process.call(injection.SHMCTL, segment, _REMOVE, 0)
         except (OSError, KeyError) as error:
             raise Again(f"the job's sockets and files could not be completed: {error}.") from None
