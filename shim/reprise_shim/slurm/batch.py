@@ -15,6 +15,7 @@ from reprise_shim import run as shim
 from reprise_shim.naming import default_name
 from reprise_shim.reporter import Reporter
 from reprise_shim.slurm import allocation, flags, group, script_dir, submission
+from reprise_shim.slurm.mpi import choice
 from reprise_shim.slurm.programs import become
 from reprise_shim.slurm.scheduler import Slurm
 
@@ -48,6 +49,7 @@ def run(wrapper: Path, words: Sequence[str]) -> int:
             script_dir.write_scontrol(folder, origin, job.job_id)
         if not settings.notify:
             script_dir.populate(folder, job_env.job_variables(), spans_nodes=bool(part))
+            job_env.export({choice.DEFAULT: slurm.policy.mpi_default})
             interpreter, script = _following(interpreter, script)
         path = folder / "script" / name
         path.parent.mkdir()

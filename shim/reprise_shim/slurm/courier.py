@@ -16,7 +16,6 @@ import queue
 import select
 import signal
 import socket
-import struct
 import subprocess
 import sys
 import threading
@@ -27,6 +26,7 @@ from typing import NoReturn
 from reprise_proto.errors import EXIT_REFUSED, RepriseError, shell_status
 from reprise_shim import job_env
 from reprise_shim.relay import write_all
+from reprise_shim.slurm.channel import Channel
 from reprise_shim.slurm.layout import job_nodes
 from reprise_shim.slurm.programs import become
 
@@ -34,48 +34,19 @@ TOKEN = "_REPRISE_TOKEN"
 FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 _PORT = 1033
-_HEADER = struct.Struct("!BI")
 _INPUT, _OUTPUT, _ERROR, _COMMAND, _TAKEN, _SIGNAL, _STATUS = range(7)
 _CHUNK = 1 << 16
 _ARRIVAL_SECONDS = 300
 _TICK_SECONDS = 0.2
 
 
-class _Channel:
-    """Messages of several kinds on one connection."""
-
-    def __init__(self, connection: socket.socket) -> None:
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.connection = connection
-        self._lock = threading.Lock()
-
-    def send(self, kind: int, data: bytes = b"") -> None:
-        with self._lock, contextlib.suppress(OSError):  # Receiving will tell.
-            self.connection.sendall(_HEADER.pack(kind, len(data)) + data)
-
-    def receive(self) -> tuple[int, bytes] | None:
-        """None once the other end is gone."""
-        if header := self.exactly(_HEADER.size):
-            kind, size = _HEADER.unpack(header)
-            if (data := self.exactly(size)) is not None:
-                return kind, data
-        return None
-
-    def exactly(self, size: int) -> bytes | None:
-        data = b""
-        with contextlib.suppress(OSError):
-            while len(data) < size and (more := self.connection.recv(size - len(data))):
-                data += more
-        return data if len(data) == size else None
-
-
-def _connect(node: str, variables: Mapping[str, str]) -> _Channel:
+def _connect(node: str, variables: Mapping[str, str]) -> Channel:
     deadline = time.monotonic() + _ARRIVAL_SECONDS
     while True:
         try:
             connection = socket.create_connection((node, _PORT))
             connection.sendall(variables[TOKEN].encode())
-            return _Channel(connection)
+            return Channel(connection)
         except OSError as error:
             if time.monotonic() > deadline:
                 raise RepriseError(f"cannot reach the job's node {node}: {error}.") from None
@@ -121,11 +92,11 @@ def _serve(token: bytes) -> NoReturn:
         signal.signal(number, lambda *_: None)
     listener = socket.create_server(("", _PORT), backlog=socket.SOMAXCONN)
     while True:
-        channel = _Channel(listener.accept()[0])
+        channel = Channel(listener.accept()[0])
         threading.Thread(target=_run_request, args=[channel, token], daemon=True).start()
 
 
-def _run_request(channel: _Channel, token: bytes) -> None:
+def _run_request(channel: Channel, token: bytes) -> None:
     with channel.connection:
         if not hmac.compare_digest(channel.exactly(len(token)) or b"", token):
             return
@@ -158,7 +129,7 @@ def _run_request(channel: _Channel, token: bytes) -> None:
         passing.join()
 
 
-def _pass_input(channel: _Channel, process: "subprocess.Popen[bytes]") -> None:
+def _pass_input(channel: Channel, process: "subprocess.Popen[bytes]") -> None:
     """Until the caller is gone. What is left of the command goes with it."""
     inputs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
@@ -180,7 +151,7 @@ def _pass_input(channel: _Channel, process: "subprocess.Popen[bytes]") -> None:
         os.killpg(process.pid, signal.SIGKILL)
 
 
-def _pass_output(channel: _Channel, process: "subprocess.Popen[bytes]") -> None:
+def _pass_output(channel: Channel, process: "subprocess.Popen[bytes]") -> None:
     """Not to the end of the pipes, which something that the command has left may keep open."""
     assert process.stdout
     assert process.stderr

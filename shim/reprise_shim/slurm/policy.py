@@ -1,6 +1,7 @@
 """What a site's configuration means for one job."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from reprise_proto.errors import RepriseError
@@ -21,15 +22,17 @@ class Policy:
     grace: int | None
     """The seconds between a preemption and the job's end. 0 without preemption; None if hidden."""
 
+    mpi_default: str = "none"
+
     @classmethod
     def read(cls, command: Commands, job: Job) -> "Policy":
-        lines = re.findall(r"^(\w+)\s*= (.*)$", command("scontrol", "show", "config"), re.M)
-        config = {key: value.strip().lower() for key, value in lines}
+        config = configuration(command("scontrol", "show", "config"))
         return cls(
             requeues_by_default=config.get("JobRequeue") not in ("0", "no"),
             hides_jobs="jobs" in config.get("PrivateData", "").split(","),
             appends_by_default=config.get("JobFileAppend") in ("1", "yes"),
             grace=_grace(command, config.get("PreemptType", ""), job),
+            mpi_default=mpi_default(config),
         )
 
     @property
@@ -40,6 +43,16 @@ class Policy:
         return (
             min(max(self.grace / 4, _SHORTEST_POLL), _LONGEST_POLL) if self.grace else _LONGEST_POLL
         )
+
+
+def configuration(shown: str) -> dict[str, str]:
+    """From `scontrol show config`."""
+    lines = re.findall(r"^(\w+)\s*= (.*)$", shown, re.M)
+    return {key: value.strip().lower() for key, value in lines}
+
+
+def mpi_default(config: Mapping[str, str]) -> str:
+    return config.get("MpiDefault", "none").replace("(null)", "none")
 
 
 def _grace(command: Commands, preemption: str, job: Job) -> int | None:

@@ -1,16 +1,16 @@
 """The stand-in for `srun` in a script under `reprise sbatch`.
 
 Slurm's own starts its tasks from slurmstepd, outside the tree that is checkpointed. This one starts
-them as its children. It is checkpointed with them, so it maps no library but Python's own. For each
-other node it has one child, which runs this program there with that node's share of the tasks.
+them as its children. It is checkpointed with them, so it maps no library but Python's own, and
+PMIx's where a step is offered that. For each other node it has one child, which runs this program
+there with that node's share of the tasks.
 """
 
 import contextlib
+import functools
 import itertools
 import json
-import mmap
 import os
-import re
 import resource
 import shutil
 import signal
@@ -20,22 +20,26 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from reprise_proto.errors import RepriseError, shell_status
 from reprise_shim import job_env
 from reprise_shim.slurm import allocation, courier, hostlist, slots
 from reprise_shim.slurm.layout import Node, job_nodes
+from reprise_shim.slurm.mpi import choice, evidence
+from reprise_shim.slurm.mpi.plan import Plan
 from reprise_shim.slurm.programs import slurms_own
 from reprise_shim.slurm.slots import Share
-from reprise_shim.slurm.step import Step, unsupported, whole
+from reprise_shim.slurm.step import Step, whole
 from reprise_shim.slurm.task_streams import TaskStreams
 
+if TYPE_CHECKING:
+    from reprise_shim.slurm.mpi.world import World
+
 _SHARE = "_REPRISE_SHARE"
+_INVITATION = "_REPRISE_MPI_WORLD"
 _STEPS_PER_RUN = 100_000
 _LIMITS = (resource.RLIMIT_CORE, resource.RLIMIT_NOFILE, resource.RLIMIT_STACK)
-_MPI_LIBRARY = re.compile(rb"\0libmpi\w*\.so")
-_LIBRARY_NAMES_END = 4 << 20
 
 
 def main(words: Sequence[str]) -> int:
@@ -48,42 +52,93 @@ def main(words: Sequence[str]) -> int:
     if not step.command:
         raise RepriseError("there is no command to run.")
     if _SHARE in variables:
-        share = _arrived(variables.pop(_SHARE))
-        return _run(step, allocation.followed(variables), [share], [], remote=True)
+        share, invitation = _arrived(variables.pop(_SHARE)), variables.pop(_INVITATION, "")
+        variables = allocation.followed(variables)
+        world = _world_class().joined(invitation, variables) if invitation else None
+        return _run(step, variables, share, {}, world, remote=True)
     shares = slots.take(step, variables)
-    if sum(len(share.ranks) for share in shares) > 1 and _uses_mpi(step, variables):
-        cure = "Start it with mpirun, or submit with `reprise sbatch --notify`."
-        raise unsupported(f"the MPI program {step.command[0]}", cure)
     alone = len(job_nodes(variables)) == 1
-    here = [s for s in shares if alone or s.node.name == variables["SLURMD_NODENAME"]]
+    names = [share.node.name for share in shares]
+    own = names[0] if alone else variables["SLURMD_NODENAME"]
+    here = names.index(own) if own in names else None
     variables = allocation.followed(variables)
     variables |= _step_variables(step, shares, alone, variables)
     for place, share in enumerate(shares):
         share.variables.update(_node_variables(place, share, alone))
-    return _run(step, variables, here, [share for share in shares if share not in here])
+    plan = _plan(step, shares, variables)
+    world = _world_class().hosted(plan, here, variables, _complain) if plan else None
+    elsewhere = {place: share for place, share in enumerate(shares) if place != here}
+    return _run(step, variables, None if here is None else shares[here], elsewhere, world)
+
+
+def _plan(step: Step, shares: Sequence[Share], variables: Mapping[str, str]) -> Plan | None:
+    """None if the tasks are offered no MPI."""
+    visible = evidence.shows_mpi(_program(step, variables), step.options.get("chdir", "."))
+    offer = choice.offer(step, variables, int(variables["SLURM_NTASKS"]), visible=visible)
+    name = f"reprise.{variables['SLURM_JOB_ID']}.{variables['SLURM_STEP_ID']}.{os.urandom(4).hex()}"
+    nodes = [share.node.name for share in shares]
+    return Plan(name, offer, nodes, [share.ranks for share in shares]) if offer else None
+
+
+def _program(step: Step, variables: Mapping[str, str]) -> list[str]:
+    return evidence.program_of(step.command, variables, step.options.get("chdir", "."))
+
+
+def _world_class() -> "type[World]":
+    """Other steps are spared its libraries."""
+    from reprise_shim.slurm.mpi.world import World
+
+    return World
 
 
 def _run(
     step: Step,
     variables: Mapping[str, str],
-    here: Sequence[Share],
-    elsewhere: Sequence[Share],
+    here: Share | None,
+    elsewhere: Mapping[int, Share],
+    world: "World | None",
     *,
     remote: bool = False,
 ) -> int:
+    """`elsewhere` is by each node's place in the step."""
     with contextlib.ExitStack() as stack:
         streams = TaskStreams(step, stack, remote=remote)
-        # First, since labels need threads, which do not go with a fork.
-        remote_pids = [_send(share, variables, streams) for share in elsewhere]
-        tasks = [
-            _start(step, {**variables, **_task_variables(step, share, place, variables)}, streams)
-            for share in here
-            for place in range(len(share.ranks))
-        ]
-        return _supervise(step, {*remote_pids, *(task.pid for task in tasks)})
+        # First, since labels and MPI need threads, which do not go with a fork.
+        places = {
+            _send(share, place, variables, streams, world): place
+            for place, share in elsewhere.items()
+        }
+        if world:
+            world.open((_program(step, variables) or step.command)[0], stack)
+        tasks = _start_share(step, here, variables, streams, world) if here else []
+        if world:
+            world.all_started(places)
+        worst = _supervise(step, {*places, *(task.pid for task in tasks)}, world)
+    return (world.status if world else 0) or worst
 
 
-def _send(share: Share, variables: Mapping[str, str], streams: TaskStreams) -> int:
+def _start_share(
+    step: Step,
+    share: Share,
+    variables: Mapping[str, str],
+    streams: TaskStreams,
+    world: "World | None",
+) -> "list[subprocess.Popen[bytes]]":
+    tasks = []
+    for place, rank in enumerate(share.ranks):
+        own = {**variables, **_task_variables(step, share, place, variables)}
+        start = functools.partial(_start, step, own, streams)
+        tasks.append(world.start(rank, start) if world else start({}, []))
+    return tasks
+
+
+def _send(
+    share: Share,
+    place: int,
+    variables: Mapping[str, str],
+    streams: TaskStreams,
+    world: "World | None",
+) -> int:
     """Returns the pid of a child that stands for the share's tasks."""
     outputs = [streams.common(fd, variables) for fd in (1, 2)]
     if pid := os.fork():
@@ -95,9 +150,11 @@ def _send(share: Share, variables: Mapping[str, str], streams: TaskStreams) -> i
         told = [asdict(share), os.umask(0), [resource.getrlimit(each)[0] for each in _LIMITS]]
         argv = [f"{variables[allocation.FOLDER]}/bin/srun", *sys.argv[1:]]
         sent = {**variables, _SHARE: json.dumps(told)}
+        if world:
+            sent[_INVITATION] = world.invitation(place)
         status = courier.run_on(share.node.name, argv, sent, streams.reader in share.ranks)
     except (RepriseError, OSError) as error:
-        print(_complaint(error), file=sys.stderr, flush=True)
+        _complain(error)
     finally:
         os._exit(status)
 
@@ -114,20 +171,6 @@ def _arrived(told: str) -> Share:
 
 def _become_slurms(words: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
     os.execve(slurms_own("srun", variables), ["srun", *words], variables)
-
-
-def _uses_mpi(step: Step, variables: Mapping[str, str]) -> bool:
-    """Without Slurm's PMI, each task would quietly take itself for the only one."""
-    if step.options.get("mpi", "none") != "none":
-        return True
-    path = shutil.which(step.command[0], path=variables.get("PATH")) or step.command[0]
-    with (
-        contextlib.suppress(OSError, ValueError),  # Starting it will tell.
-        open(path, "rb") as file,
-        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as program,
-    ):
-        return bool(_MPI_LIBRARY.search(program[:_LIBRARY_NAMES_END]))
-    return False
 
 
 def _step_variables(
@@ -195,15 +238,20 @@ def _exported(step: Step, variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def _start(
-    step: Step, variables: Mapping[str, str], streams: TaskStreams
-) -> "subprocess.Popen[Any]":
+    step: Step,
+    variables: Mapping[str, str],
+    streams: TaskStreams,
+    for_mpi: Mapping[str, str],
+    descriptors: Sequence[int],
+) -> "subprocess.Popen[bytes]":
     program = step.command[0]
     try:
         return subprocess.Popen(
             step.command,
             executable=shutil.which(program, path=f"{variables.get('PATH', '')}:.") or program,
             cwd=step.options.get("chdir"),
-            env=_exported(step, variables),
+            env={**_exported(step, variables), **for_mpi},
+            pass_fds=descriptors,
             stdin=streams.input(variables),
             stdout=streams.output(1, variables),
             stderr=streams.output(2, variables),
@@ -212,10 +260,12 @@ def _start(
         raise RepriseError(f"cannot run {program}: {error.strerror}.") from None
 
 
-def _supervise(step: Step, running: set[int]) -> int:
+def _supervise(step: Step, running: set[int], world: "World | None") -> int:
     """Returns the highest status."""
 
     def send(number: int) -> None:
+        if world:
+            world.signalled()
         for pid in running:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
@@ -230,13 +280,16 @@ def _supervise(step: Step, running: set[int]) -> int:
         running.discard(pid)
         code = os.waitstatus_to_exitcode(status)
         worst = max(worst, shell_status(code))
+        if world:
+            world.exited(pid, shell_status(code))
         if code and step.options.get("kill-on-bad-exit", "0") != "0":
             send(signal.SIGTERM)
     return worst
 
 
-def _complaint(error: Exception) -> str:
-    return "srun (reprise): " + str(error).replace("\n", "\n  ")
+def _complain(what: object) -> None:
+    with contextlib.suppress(OSError):  # Nobody reads it.
+        print("srun (reprise): " + str(what).replace("\n", "\n  "), file=sys.stderr, flush=True)
 
 
 if __name__ == "__main__":
@@ -244,4 +297,5 @@ if __name__ == "__main__":
     try:
         sys.exit(main(sys.argv[1:]))
     except RepriseError as problem:
-        sys.exit(_complaint(problem))
+        _complain(problem)
+        sys.exit(1)

@@ -92,7 +92,9 @@ class Step:
     def is_for_slurm(self, variables: Mapping[str, str]) -> bool:
         """It starts nothing in this job."""
         own = variables.get("SLURM_JOB_ID")
-        asks = self.options.keys() & {"help", "usage", "version"}
+        asks = (
+            self.options.keys() & {"help", "usage", "version"} or self.options.get("mpi") == "list"
+        )
         return bool(asks) or self.options.get("jobid", own) != own
 
     def node_range(self) -> tuple[int, int]:

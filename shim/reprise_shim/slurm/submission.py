@@ -57,7 +57,10 @@ def submit(words: Sequence[str]) -> int:
     given, say = [*script.directives("#SBATCH", flags.SBATCH), *theirs], Reporter(settings.as_json)
     added, output, withheld = [], "as-is", ""
     if not settings.notify:
-        added.append(f"--nodes={submit_checks.node_count(script, given)}")
+        nodes = submit_checks.node_count(script, given)
+        submit_checks.check_steps(script, given, nodes)
+        submit_checks.warn_without_site(settings, nodes, say)
+        added.append(f"--nodes={nodes}")
         withheld, instead = submit_checks.withhold_signal(script, given, say)
         added += instead
     submit_checks.check_store(settings)

@@ -18,7 +18,8 @@ from reprise_proto.v1.agent_pb2 import Job, JobName, ListRequest, StatusRequest
 from reprise_proto.v1.record_pb2 import JobRecord
 from reprise_shim import job_requests
 from reprise_shim.reporter import Reporter
-from reprise_shim.slurm import asked_signal
+from reprise_shim.slurm import asked_signal, srun_checks
+from reprise_shim.slurm.mpi import choice
 from reprise_shim.slurm.script import Script
 from reprise_shim.slurm.words import Option, last_value
 
@@ -101,6 +102,29 @@ def node_count(script: Script, options: Sequence[Option]) -> int:
     implied = math.ceil(_number(options, "n", "ntasks") / per_node) if per_node else 0
     pbs = max(map(int, _PBS_NODES.findall(script.header)), default=0)
     return max(_number(options, "N", "nodes") or pbs, implied, 1)
+
+
+def check_steps(script: Script, options: Sequence[Option], nodes: int) -> None:
+    variables = {
+        "SLURM_NTASKS": str(_number(options, "n", "ntasks")),
+        "SLURM_NTASKS_PER_NODE": str(_number(options, "", "ntasks-per-node")),
+        choice.VARIABLE: os.environ.get(choice.VARIABLE, ""),
+    }
+    # Another cluster has its own default, and a login shell or --export may name a type.
+    unseen = any(o.is_("M", "clusters") or o.name.startswith("export") for o in options)
+    unseen |= bool(os.environ.keys() & {"SBATCH_CLUSTERS", "SLURM_CLUSTERS", "SBATCH_EXPORT"})
+    if unseen or re.match(rb"#![^\n]*[ \t](-[a-z]*l|--login)", script.text):
+        variables[choice.VARIABLE] = "none"
+    srun_checks.check(script.text, variables, nodes, srun_checks.mpi_default)
+
+
+def warn_without_site(settings: Settings, nodes: int, say: Reporter) -> None:
+    """No refusal, since the job's nodes may have a site's file that this one lacks."""
+    if nodes > 1 and not settings.site and os.geteuid():
+        say(
+            "a job on several nodes needs a site agent on each, and this node knows of none.\n"
+            f"Unless the job's nodes have one, it will fail as it starts.\n{USE_NOTIFY}"
+        )
 
 
 def withhold_signal(

@@ -1,0 +1,1 @@
+"""What the stand-in `srun` does for MPI programs: it makes one world of a step's tasks."""
