@@ -5,12 +5,13 @@ import pytest
 from testbed import Cluster
 from tests.desk import REPRISE
 from tests.mpi.libraries import MPICH, OPEN_MPI_4, OPEN_MPI_5, desk_with, result
-from tests.slurm.batch import own_partition, reprise_submit
+from tests.slurm.batch import STAGES, new_desk, own_partition, reprise_submit
 
 pytestmark = [
     *(pytest.mark.mpi, pytest.mark.slow, pytest.mark.timeout(900)),
     pytest.mark.xdist_group("mpi-surviving"),
 ]
+WAIT = "until [ -e go ]; do sleep 0.2; done"
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +28,7 @@ def script_for(libraries, tasks):
     lines = []
     for each in libraries:
         srun, program = f"srun --overlap -n{tasks}", f"./{each.name}-c"
-        late = f"[ $SLURM_PROCID != {tasks - 1} ] || until [ -e go ]; do sleep 0.2; done"
+        late = f"[ $SLURM_PROCID != {tasks - 1} ] || {WAIT}"
         lines += [
             f"{srun} --mpi={each.type} sh -c '{late}; {program}' >{each.name}-late &",
             f"{srun} {program} go >{each.name}-first &",
@@ -36,9 +37,6 @@ def script_for(libraries, tasks):
     lines += [f"srun --overlap -n{tasks} sh -c 'printf x >>starts; {WAIT}'", "wait"]
     lines += [f"srun -n{tasks} ./{each.name}-f90 >{each.name}-second" for each in libraries]
     return "\n".join(lines)
-
-
-WAIT = "until [ -e go ]; do sleep 0.2; done"
 
 
 def start(cluster, built, libraries, nodes, tasks):
@@ -87,3 +85,34 @@ def test_a_dead_node(built):
         cluster.hosts["n2"].crash()
         job.control("update", "NodeName=n2", "State=DOWN", "Reason=dead")
         finish(job.continued(), libraries, result(2, 1))
+
+
+SHORT_STEPS = """#!/bin/bash
+#SBATCH --nodes=2 --ntasks-per-node=1 --time=10
+for round in $(seq 12); do
+    for library in openmpi4 mpich; do echo "$round $(srun ./$library-c)"; done
+    [ $round != 11 ] || until [ -e go ]; do srun ./openmpi4-c >/dev/null || exit; done
+done
+"""
+
+
+def test_stops_at_whichever_moment_of_short_steps(cluster, built):
+    job = reprise_submit(cluster, SHORT_STEPS, desk=desk_with(cluster, built))
+    for count in (1, 2):
+        job.wait_for("size", times=len(job.read("out").splitlines()) % 20 + 1)
+        job.control("requeue", job.id)
+        job.continued(count)
+    job.desk.write("go")
+    job.ends(restarts=2)
+    assert job.read("out") == "".join(2 * f"{number} {result(2, 1)}" for number in range(1, 13))
+
+
+def test_without_a_site_agent_a_default_of_pmix_is_no_obstacle():
+    with Cluster(slurm_conf="MpiDefault=pmix") as cluster:
+        desk = new_desk(cluster)
+        job = reprise_submit(cluster, f"srun printenv PMIX_RANK >rank; srun {STAGES}", desk=desk)
+        job.wait_for("stage 0").control("requeue", job.id)
+        job.continued().finishes(restarts=1)
+        assert job.read("rank") == "0\n"
+        said = desk.run(["reprise", "sbatch", "--test-only", "-N2", "--wrap=true"]).stderr
+        assert "needs a site agent" in said

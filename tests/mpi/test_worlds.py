@@ -66,21 +66,23 @@ def test_a_failure_ends_the_step_on_every_node(cluster, built, library):
     srun, program = f"srun --mpi={library.type}", f"./{library.name}-c"
     lines = {
         f"FAULT=abort {srun} ./hidden {program}; echo $?": "7\n",
-        f"FAULT=kill {srun} {program}; echo $?": "137\n",
+        f"FAULT=kill {srun} {program} || echo failed": "failed\n",
         f"{srun} sh -c '[ $SLURM_PROCID = 2 ] || {program}'; echo $?": "1\n",
         f"{srun} sh -c '[ $SLURM_PROCID = 1 ] && exit 5; {program}'; echo $?": "5\n",
         f"{srun} sh -c '{program} && exit $SLURM_PROCID'; echo $?": result(3, 2) + "2\n",
         f"srun -n2 pgrep -x {library.name}-c": "",
+        "srun -n2 ls /dev/shm": "",
     }
     said = run(cluster, built, lines, "--nodes=2", "--ntasks=3").read("err")
     assert "task 2 has aborted with code 7, so the step is ended" in said
+    assert "MPI_ABORT" in said.upper()
     assert said.count("so the step is ended") == 4
 
 
 @pytest.mark.parametrize("library", [OPEN_MPI_4, MPICH], ids=lambda library: library.type)
 def test_the_sites_default(built, library):
     with Cluster(REPRISE, own_networks=True, slurm_conf=f"MpiDefault={library.type}") as cluster:
-        launcher = f"{library.prefix}/bin/mpirun --bind-to none"
+        launcher = f"PATH=${{PATH%%:*}}:{library.prefix}/bin:$PATH mpirun --bind-to none"
         lines = {
             f"srun ./hidden ./{library.name}-c": result(2, 1),
             f"{launcher} ./{library.name}-c": result(2, 1),

@@ -51,12 +51,11 @@ def commands(script: bytes) -> Iterator[Command]:
     words: list[str] = []
     line: list[Command] = []
     operators: list[str] = []
-    first = target = False
+    first = False
     for kind, token, begins_line in _tokens(text):
-        if kind == "redirection":
-            target = True
-        elif kind == "word" and target:
-            target = False
+        if kind == "word" and token == "{" and words[:1] == ["function"]:
+            words = []
+            _keyword(token, closers)
         elif kind == "word" and (words or not _keyword(token, closers)):
             first = first if words else begins_line and not (closers or operators)
             words.append(token)
@@ -92,13 +91,16 @@ def _keyword(token: str, closers: list[str]) -> bool:
 
 
 def _tokens(text: str) -> Iterator[tuple[str, str, bool]]:
-    """Each with its kind, and whether it begins a line. Here-documents are left out."""
-    place, ends = 0, []
+    """Each with its kind, and whether it begins a line. Redirections are left out."""
+    place, ends, target = 0, [], False
     while found := _TOKEN.match(text, place):
         begins_line, place = text[place - 1 : place] == "\n", found.end()
         if found["here"]:
             ends.append(re.sub(r"""['"\\]""", "", found["end"]))
+        elif found["redirection"] or (target and found["word"]):
+            target = bool(found["redirection"])
         elif not found["skipped"]:
+            target = False
             yield found.lastgroup or "", found[0], begins_line
         while found[0] == "\n" and ends:
             last = re.compile(rf"^\t*{re.escape(ends.pop(0))}\n", re.M).search(text, place)

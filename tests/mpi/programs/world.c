@@ -26,7 +26,8 @@ int main(int argc, char **argv) {
         FILE *starts = fopen("starts", "a");
         fputc('x', starts);
         fclose(starts);
-        while (access(argv[1], F_OK)) usleep(100000);
+        for (int any; access(argv[1], F_OK); usleep(100000)) /* Its last send may be unsent. */
+            MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &any, MPI_STATUS_IGNORE);
     }
     own *= before;
     MPI_Allreduce(&own, &after, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);

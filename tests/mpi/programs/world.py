@@ -13,6 +13,7 @@ for gate in sys.argv[1:]:
     with open("starts", "a") as starts:
         starts.write("x")
     while not os.path.exists(gate):
+        world.Iprobe()  # Its last send may be unsent.
         time.sleep(0.1)
 after = world.allreduce(before * (world.rank + 1))
 if world.rank == 0:

@@ -59,6 +59,7 @@ OnFence = CFUNCTYPE(
     c_int, POINTER(Proc), c_size_t, c_void_p, c_size_t, c_void_p, c_size_t, Deliver, c_void_p
 )
 OnFetch = CFUNCTYPE(c_int, POINTER(Proc), c_void_p, c_size_t, Deliver, c_void_p)
+OnLog = CFUNCTYPE(None, c_void_p, POINTER(Info), c_size_t, c_void_p, c_size_t, Done, c_void_p)
 OnRequest = CFUNCTYPE(c_int)
 """A callback's type lists its arguments only as far as they are used."""
 
@@ -72,7 +73,9 @@ class Module(ctypes.Structure):
         ("abort", OnAbort),
         ("fence", OnFence),
         ("fetch", OnFetch),
-        ("from_publish_to_allocate", c_void_p * 14),
+        ("from_publish_to_tool_connected", c_void_p * 12),
+        ("log", OnLog),
+        ("allocate", c_void_p),
         ("job_control", OnRequest),
         ("later_ones", c_void_p * 44),
     )

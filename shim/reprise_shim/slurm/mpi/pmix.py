@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from reprise_proto.errors import RepriseError
+from reprise_shim.relay import write_all
 from reprise_shim.slurm.mpi import libpmix
 from reprise_shim.slurm.mpi.libpmix import BOOL, RANK, STRING, UINT16, UINT32, Entry, Infos, Proc
 from reprise_shim.slurm.mpi.member import Answered, Member
@@ -47,6 +48,7 @@ class PmixServer:
             abort=libpmix.OnAbort(self._on_abort),
             fence=libpmix.OnFence(self._on_fence),
             fetch=libpmix.OnFetch(self._on_fetch),
+            log=libpmix.OnLog(self._on_log),
             # With any at all, the library removes the files that a dead task has registered.
             job_control=libpmix.OnRequest(lambda: libpmix.NOT_SUPPORTED),
         )
@@ -138,7 +140,8 @@ class PmixServer:
         if status not in (libpmix.SUCCESS, libpmix.DONE_AT_ONCE):
             raise RepriseError(
                 f"PMIx_{function} of {self._library._name} has failed with status {status}.",
-                "Put the folder of another in LD_LIBRARY_PATH, or start the program with mpirun.",
+                "Put the folder of another in LD_LIBRARY_PATH, or start the program with mpirun. "
+                "A program without MPI runs with --mpi=none.",
             )
 
     def _on_connected(self, task: "ctypes._Pointer[Proc]") -> int:
@@ -152,6 +155,24 @@ class PmixServer:
     def _on_abort(self, task: "ctypes._Pointer[Proc]", _: int, code: int) -> int:
         self._member.aborted(task[0].rank, code)
         return libpmix.DONE_AT_ONCE
+
+    def _on_log(
+        self,
+        _task: int,
+        entries: "ctypes._Pointer[libpmix.Info]",
+        count: int,
+        _directives: int,
+        _directive_count: int,
+        done: Any,
+        context: int,
+    ) -> None:
+        """Open MPI 5 sends its error messages this way."""
+        for entry in (entries[place] for place in range(count)):
+            if entry.key in (b"pmix.log.stderr", b"pmix.log.stdout") and entry.value.type == STRING:
+                with contextlib.suppress(OSError):
+                    write_all(2, entry.value.data.string or b"")
+        if done:  # It takes a lock that the caller holds.
+            threading.Thread(target=done, args=[libpmix.SUCCESS, context], daemon=True).start()
 
     def _on_fence(
         self,

@@ -19,8 +19,6 @@ from reprise_shim.slurm.mpi.plan import Plan
 from reprise_shim.slurm.mpi.pmi import PmiServer
 from reprise_shim.slurm.mpi.pmix import PmixServer
 
-_MPICHS_CHOICE = "MPIR_CVAR_PMI_VERSION"
-"""Offered both protocols, MPICH 5 will not choose."""
 _LAST_WORDS_SECONDS = 1
 """Often all tasks fail alike, and only one says why."""
 _SAVING_SECONDS = 30
@@ -95,8 +93,7 @@ class World:
     ) -> Popen[bytes]:
         """`start` takes the task's further variables and descriptors."""
         added = self._pmix.variables(rank) if self._pmix else {}
-        if self._pmi and self._pmix:
-            added[_MPICHS_CHOICE] = self._variables.get(_MPICHS_CHOICE, "1")
+        added |= {name: self._variables.get(name, value) for name, value in self._for_mpich()}
         if self._pmi:
             with self._pmi.connection(rank) as connection:
                 task = start(added | self._pmi.variables(rank), [connection.fileno()])
@@ -127,6 +124,14 @@ class World:
         """That of the first failure, which says more than those of the tasks killed for it."""
         judge = self._exchange or self._member
         return judge.status if judge else 0
+
+    def _for_mpich(self) -> Iterator[tuple[str, str]]:
+        """Defaults, without which it would fail."""
+        if self._pmi and self._pmix:  # Offered both, MPICH 5 will not choose.
+            yield "MPIR_CVAR_PMI_VERSION", "1"
+        spans_nodes = self._member and len(self._member.plan.nodes) > 1
+        if spans_nodes and not os.path.exists("/sys/class/net/job0"):  # UCX looks only there.
+            yield "MPIR_CVAR_CH4_NETMOD", "ofi"
 
     def _connect(self) -> socket.socket:
         if self._exchange:
