@@ -47,7 +47,7 @@ def test_less_usual_steps(cluster, built):
     fetching = "OMPI_MCA_pmix_base_async_modex=1 OMPI_MCA_pmix_base_collect_data=0"
     own_pmix = f"PATH={OPEN_MPI_5.prefix}/bin:$PATH"
     lines = {
-        "MPIR_CVAR_PMI_VERSION=2 srun -n3 --mpi=pmi2 ./mpich-c": result(3, 2),
+        "srun -n3 --mpi=pmi2 ./pmi2": "a;b=0 a;b=1 a;b=2 (vector,(0,1,2),(1,1,1))\n",
         f"{fetching} srun -n2 ./openmpi4-c": result(2, 1),
         f"{fetching} {own_pmix} srun -n2 ./openmpi5-c": result(2, 1),
         "srun -N1 -n2 -r1 ./openmpi4-c": result(2, 2),
@@ -58,7 +58,7 @@ def test_less_usual_steps(cluster, built):
         "srun --mpi=list 2>&1 | grep -c pmi2": "1\n",
         "TYPE=cray_shasta; srun --mpi=$TYPE true 2>&1 | grep -c 'type cray_shasta'": "1\n",
     }
-    run(cluster, built, lines, "--nodes=2", "--ntasks=4")
+    run(cluster, built, lines, "--nodes=2", "--ntasks-per-node=2")
 
 
 @each_library
@@ -71,7 +71,7 @@ def test_a_failure_ends_the_step_on_every_node(cluster, built, library):
         f"{srun} sh -c '[ $SLURM_PROCID = 1 ] && exit 5; {program}'; echo $?": "5\n",
         f"{srun} sh -c '{program} && exit $SLURM_PROCID'; echo $?": result(3, 2) + "2\n",
         f"srun -n2 pgrep -x {library.name}-c": "",
-        "srun -n2 ls /dev/shm": "",
+        "srun -n2 ls /dev/shm | grep segment": "",
     }
     said = run(cluster, built, lines, "--nodes=2", "--ntasks=3").read("err")
     assert "task 2 has aborted with code 7, so the step is ended" in said

@@ -1,5 +1,6 @@
 # Debian's Open MPI 4, and conda-forge's MPICH and Open MPI 5, each with mpi4py.
-MPI_PACKAGES := libopenmpi-dev gfortran python3-mpi4py
+# Slurm's libpmi2 is the only client of PMI-2 among them.
+MPI_PACKAGES := libopenmpi-dev gfortran python3-mpi4py libpmi2-0-dev
 
 .PHONY: mpi-tools
 slow-test-tools: mpi-tools
