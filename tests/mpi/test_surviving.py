@@ -5,7 +5,7 @@ import pytest
 from testbed import Cluster
 from tests.desk import REPRISE
 from tests.mpi.libraries import MPICH, OPEN_MPI_4, OPEN_MPI_5, desk_with, result
-from tests.slurm.batch import STAGES, new_desk, own_partition, reprise_submit
+from tests.slurm.batch import STAGES, own_partition, reprise_submit, submit
 
 pytestmark = [
     *(pytest.mark.mpi, pytest.mark.slow, pytest.mark.timeout(900)),
@@ -109,10 +109,10 @@ def test_stops_at_whichever_moment_of_short_steps(cluster, built):
 
 def test_without_a_site_agent_a_default_of_pmix_is_no_obstacle():
     with Cluster(slurm_conf="MpiDefault=pmix") as cluster:
-        desk = new_desk(cluster)
-        job = reprise_submit(cluster, f"srun printenv PMIX_RANK >rank; srun {STAGES}", desk=desk)
+        script = f"srun printenv PMIX_RANK >rank; srun {STAGES}"
+        job = submit(cluster, script, verb=(REPRISE, "sbatch"))
         job.wait_for("stage 0").control("requeue", job.id)
         job.continued().finishes(restarts=1)
         assert job.read("rank") == "0\n"
-        said = desk.run(["reprise", "sbatch", "--test-only", "-N2", "--wrap=true"]).stderr
+        said = job.desk.run([REPRISE, "sbatch", "--test-only", "-N2", "--wrap=true"]).stderr
         assert "needs a site agent" in said
