@@ -20,15 +20,16 @@ def cluster():
         yield cluster
 
 
-def script_for(libraries, tasks):
+def script_for(libraries, tasks, midway):
     """Three steps of each library are under way at the stop, and one more begins after it.
 
-    In the third, the last task has yet to start its program, and the others wait in MPI_Init.
+    In the third, the last task has yet to start its program, and the others wait in MPI_Init
+    if `midway`. Otherwise none has started.
     """
     lines = []
     for each in libraries:
         srun, program = f"srun --overlap -n{tasks}", f"./{each.name}-c"
-        late = f"[ $SLURM_PROCID != {tasks - 1} ] || {WAIT}"
+        late = f"[ $SLURM_PROCID != {tasks - 1} ] || {WAIT}" if midway else WAIT
         lines += [
             f"{srun} --mpi={each.type} sh -c '{late}; {program}' >{each.name}-late &",
             f"{srun} {program} go >{each.name}-first &",
@@ -39,10 +40,12 @@ def script_for(libraries, tasks):
     return "\n".join(lines)
 
 
-def start(cluster, built, libraries, nodes, tasks):
+def start(cluster, built, libraries, nodes, tasks, *, midway=True, **variables):
     desk = desk_with(cluster, built)
+    desk.env |= variables
     options = (own_partition(cluster, desk, nodes), f"-N{len(nodes.split(','))}", f"-n{tasks}")
-    job = reprise_submit(cluster, script_for(libraries, tasks), "--time=10", *options, desk=desk)
+    script = script_for(libraries, tasks, midway)
+    job = reprise_submit(cluster, script, "--time=10", *options, desk=desk)
     return job.wait_for("x", "starts", tasks * (2 * len(libraries) + 1))
 
 
@@ -53,22 +56,24 @@ def finish(job, libraries, expected):
     for each in libraries:
         for step in ("first", "python", "late", "second"):
             assert job.read(f"{each.name}-{step}") == expected, (each.name, step, job.read("err"))
+    assert "srun (reprise)" not in job.read("err"), job.read("err")
     assert job.read("starts") == starts
     assert job.listed()[0]["slices"] == 2
 
 
 @pytest.mark.parametrize(
-    ("libraries", "nodes", "following", "tasks", "near"),
+    ("libraries", "nodes", "following", "tasks", "near", "how"),
     [
-        ([OPEN_MPI_4, OPEN_MPI_5], "n1", "n2", 2, 2),
-        ([OPEN_MPI_4, OPEN_MPI_5], "n1,n2", "n[2-3]", 3, 2),
-        ([MPICH], "n1", "n2", 2, 2),
-        ([MPICH], "n1,n2", "n[2-3]", 2, 1),
+        ([OPEN_MPI_4, OPEN_MPI_5], "n1", "n2", 2, 2, {}),
+        ([OPEN_MPI_4, OPEN_MPI_5], "n1,n2", "n[2-3]", 3, 2, {}),
+        ([MPICH], "n1", "n2", 2, 2, {"midway": False}),  # UCX would take it for two nodes.
+        ([MPICH], "n1", "n2", 2, 2, {"MPIR_CVAR_CH4_NETMOD": "ofi"}),
+        ([MPICH], "n1,n2", "n[2-3]", 3, 2, {}),
     ],
-    ids=["openmpi-one-node", "openmpi-two-nodes", "mpich-one-node", "mpich-two-nodes"],
+    ids=["openmpi-one-node", "openmpi-two-nodes", "mpich-ucx", "mpich-ofi", "mpich-two-nodes"],
 )
-def test_a_time_limit(cluster, built, libraries, nodes, following, tasks, near):
-    job = start(cluster, built, libraries, nodes, tasks)
+def test_a_time_limit(cluster, built, libraries, nodes, following, tasks, near, how):
+    job = start(cluster, built, libraries, nodes, tasks, **how)
     job.send_next_to(following)
     job.run_out_of_time()
     job.continued()
