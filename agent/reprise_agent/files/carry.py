@@ -68,7 +68,7 @@ def carry(
         writer.add_bytes(containers.STREAM, named.SerializeToString())
     with view_of(job.init.pid, job.user) as view:
         usage.resolve_links(view, files, remaps.entries, dump.link_remaps, log.folders)
-        uses = usage.find_uses(view, pids, files, remaps.entries)
+        uses = usage.find_uses(view, pids, files, remaps.entries, binds)
         uses = {path: use for path, use in uses.items() if not binds.is_made_again(path)}
         places = binds.added_to(_places(job, folders, view, table, earlier))
         working = {binds.on_node(processes.command(pid)[0]) for pid in pids[1:]}

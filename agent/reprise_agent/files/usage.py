@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from reprise_agent.files.containers import Binds
 from reprise_agent.files.view import View, shown
 from reprise_core.linux import maps
 from reprise_proto.errors import RepriseError
@@ -93,7 +94,7 @@ def is_nameless(path: bytes) -> bool:
 
 
 def find_uses(
-    view: View, pids: list[int], files: list[File], remaps: list[Remap]
+    view: View, pids: list[int], files: list[File], remaps: list[Remap], binds: Binds
 ) -> dict[bytes, Use]:
     remapped = {remap.file for remap in remaps}
     uses: dict[bytes, Use] = defaultdict(Use)
@@ -112,9 +113,24 @@ def find_uses(
     for path in uses:
         with contextlib.suppress(OSError):
             if status := view.status(path):
-                by_inode[status.st_ino].append(path)
+                by_inode[status.st_ino].append((path, status.st_dev))
     for region in maps.regions_of_all(pids):
-        for path in [region.path] if region.path in uses else by_inode.get(region.inode, []):
+        name = binds.on_node(region.path)
+        for path in [name] if name in uses else _renamed(region, name, by_inode[region.inode]):
             uses[path].mapped = True
             uses[path].mapped_for_writing |= region.shared and region.writable
     return dict(uses)
+
+
+def _renamed(region: maps.Region, name: bytes, alike: list[tuple[bytes, int]]) -> list[bytes]:
+    """Which of the files with its inode's number, by path and device, a region maps.
+
+    Overlay and Btrfs show a mapping with another device than its file, so the folder counts too.
+    A System V segment has its id for that number.
+    """
+    return [
+        path
+        for path, device in alike
+        if device == region.device
+        or (os.path.dirname(path) == os.path.dirname(name) and not name.startswith(b"/SYSV"))
+    ]
