@@ -13,10 +13,10 @@ from benchmarks.contenders import timed
 from benchmarks.meters import row
 from reprise_agent.history import Catalog
 from reprise_agent.image.buffers import BUFFER_SIZE, aligned_buffer
-from reprise_agent.image.coding import name_of
+from reprise_agent.image.coding import Keystream, name_of
 from reprise_agent.image.compression import Compressor
 from reprise_agent.image.cutting import Cutter
-from reprise_agent.image.keys import JobKeys, RootKey, apply_keystream
+from reprise_agent.image.keys import JobKeys, RootKey
 from reprise_agent.image.packer import Method
 from reprise_agent.linux.credentials import User
 from reprise_agent.store.background import Background
@@ -52,8 +52,9 @@ def compress(data):
 
 
 def encrypt(data):
+    keystream = Keystream(KEYS)
     for chunk in chunks(data):
-        apply_keystream(KEYS, bytes(16), chunk)
+        keystream.apply(bytes(16), chunk)
 
 
 def feed(pages, size, pipe):

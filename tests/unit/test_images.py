@@ -1,6 +1,7 @@
 """The edits made to CRIU's images, as values."""
 
 import ipaddress
+import itertools
 import os
 import socket
 from pathlib import Path
@@ -11,12 +12,15 @@ from hypothesis import strategies as st
 
 from reprise_agent.criu import connections
 from reprise_agent.criu.addresses import readdress
+from reprise_agent.criu.bulk import Window, placed
 from reprise_agent.criu.images import Edited, Image
 from reprise_agent.criu.limits import renewed
 from reprise_agent.criu.orphans import give_own_sessions
 from reprise_agent.criu.tree import spare_pid
+from reprise_agent.image.chunks import Chunk
+from reprise_agent.image.cutting import PAGE
 from reprise_agent.supplement.eventfds import counts_one_by_one
-from reprise_proto.v1.criu_pb2 import File, Ghost, Inet, Process, TcpStream
+from reprise_proto.v1.criu_pb2 import File, Ghost, Inet, Pages, Process, TcpStream
 
 seeded = settings(derandomize=True, max_examples=100, deadline=None)
 MAGIC = b"12345678"
@@ -113,3 +117,24 @@ def test_an_eventfds_mode_is_learnt_without_changing_its_count(count, mode):
         assert counts_one_by_one(counter.fileno()) == bool(mode)
         told = Path(f"/proc/self/fdinfo/{counter.fileno()}").read_text()
     assert int(told.partition("eventfd-count:")[2].split()[0], 16) == count
+
+
+@seeded
+@given(st.data())
+def test_each_page_is_either_criu_s_or_has_one_target(draw):
+    pages = sorted(draw.draw(st.sets(st.integers(0, 80), min_size=1)))
+    runs = [Pages(address=page * PAGE, count=1) for page in pages]
+    edges = sorted(draw.draw(st.sets(st.integers(0, 81))))
+    windows = [
+        Window(a * PAGE, b * PAGE, 7, PAGE) for a, b in zip(edges[::2], edges[1::2], strict=False)
+    ]
+    cuts = sorted({0, len(pages), *draw.draw(st.sets(st.integers(0, len(pages))))})
+    chunks = [Chunk.zeros((b - a) * PAGE) for a, b in itertools.pairwise(cuts)]
+    covered = []
+    for chunk, spans, targets in placed(chunks, runs, windows):
+        own = [at for start, size in spans for at in range(start, start + size, PAGE)]
+        assert len(own) * PAGE == chunk.length
+        is_inside = all(any(w.start <= at < w.end for w in windows) for at in own)
+        assert [target.address - PAGE for target in targets] == (own if is_inside else [])
+        covered += own
+    assert covered == [page * PAGE for page in pages]

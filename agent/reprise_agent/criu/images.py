@@ -70,11 +70,14 @@ class Edited:
 
     def __init__(self, source: ImageSource) -> None:
         self._source = source
-        self._replaced: dict[str, bytes] = {}
+        self._replaced: dict[str, Callable[[], Iterable[memoryview]]] = {}
         self._edits: dict[str, Callable[[bytes], bytes]] = {}
 
     def replace(self, name: str, data: bytes) -> None:
-        self._replaced[name] = data
+        self._replaced[name] = lambda: [memoryview(data)]
+
+    def replace_lazily(self, name: str, read: Callable[[], Iterable[memoryview]]) -> None:
+        self._replaced[name] = read
 
     def edit_first(self, prefix: str, kind: type[Entry], edit: Callable[[Entry], None]) -> None:
         """In every file whose name begins with `prefix`."""
@@ -91,7 +94,7 @@ class Edited:
 
     def read(self, name: str) -> Iterator[memoryview]:
         if name in self._replaced:
-            yield memoryview(self._replaced[name])
+            yield from self._replaced[name]()
             return
         chunks = self._source.read(name)
         for prefix, edit in self._edits.items():

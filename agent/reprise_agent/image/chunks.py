@@ -43,6 +43,10 @@ class Chunk(NamedTuple):
         name = length.to_bytes(ID_SIZE, "little")
         return cls(name, name, 0, 0, 0, length, Codec.ZEROS)
 
+    @property
+    def is_zeros(self) -> bool:
+        return self.codec == Codec.ZEROS
+
     def encode(self) -> bytes:
         return _ENTRY.pack(*self)
 

@@ -4,6 +4,7 @@ The cipher is AES-CTR with the chunk's tag as its nonce, which is the SIV constr
 it adds no bytes, so pages stay aligned, and an uncompressed chunk is hashed only once.
 """
 
+import ctypes
 import hmac
 import time
 from collections.abc import Callable
@@ -14,7 +15,8 @@ from blake3 import blake3
 from reprise_agent.image.buffers import BUFFER_SIZE
 from reprise_agent.image.chunks import ID_SIZE, Chunk, Cipher, Codec
 from reprise_agent.image.compression import Compressor, Decompressor
-from reprise_agent.image.keys import JobKeys, apply_keystream
+from reprise_agent.image.keys import JobKeys
+from reprise_agent.store.protocol import address_of
 
 _FIRST_GUESS = 500e6
 _MEMORY = 0.95
@@ -26,6 +28,25 @@ def name_of(data: bytes | memoryview, keys: JobKeys) -> bytes:
     return blake3(data, key=keys.hash).digest(ID_SIZE)
 
 
+class Keystream:
+    """For one thread. Unlike `update` and a slice's assignment, its calls release the GIL."""
+
+    def __init__(self, keys: JobKeys) -> None:
+        self._keys = keys
+        self._spare = bytearray()
+
+    def apply(self, nonce: bytes, data: memoryview) -> None:
+        """Encrypt or decrypt in place."""
+        from cryptography.hazmat.primitives import ciphers  # It is slow to load.
+
+        if len(self._spare) < len(data):
+            self._spare = bytearray(len(data))
+        key, mode = ciphers.algorithms.AES(self._keys.encryption), ciphers.modes.CTR(nonce)
+        ciphers.Cipher(key, mode).encryptor().update_into(data, self._spare)
+        if data:
+            ctypes.memmove(address_of(data), address_of(memoryview(self._spare)), len(data))
+
+
 class Encoder:
     """For one thread. It compresses for as long as the store would not wait for it.
 
@@ -35,6 +56,7 @@ class Encoder:
 
     def __init__(self, keys: JobKeys, encrypt: bool, store_delay: Callable[[], float]) -> None:
         self._keys = keys
+        self._keystream = Keystream(keys)
         self._cipher = Cipher.AES_CTR if encrypt else Cipher.NONE
         self._store_delay = store_delay
         self._bytes, self._seconds = float(BUFFER_SIZE), BUFFER_SIZE / _FIRST_GUESS
@@ -51,7 +73,7 @@ class Encoder:
         if codec != Codec.PLAIN or offset != chunk.offset:
             stored[:] = data
         if self._cipher:
-            apply_keystream(self._keys, tag, stored)
+            self._keystream.apply(tag, stored)
         return Chunk(chunk.id, tag, 0, offset, len(data), chunk.length, codec, self._cipher)
 
     def recode(self, chunk: Chunk, buffer: memoryview, offset: int) -> Chunk:
@@ -61,7 +83,7 @@ class Encoder:
             buffer[offset : offset + len(stored)] = stored
             return chunk._replace(offset=offset)
         if chunk.cipher:
-            apply_keystream(self._keys, chunk.tag, stored)
+            self._keystream.apply(chunk.tag, stored)
         return self.encode(chunk, buffer, offset)
 
     @cached_property
@@ -81,11 +103,12 @@ class Decoder:
 
     def __init__(self, keys: JobKeys) -> None:
         self._keys = keys
+        self._keystream = Keystream(keys)
 
     def decode(self, chunk: Chunk, stored: memoryview, spare: memoryview) -> memoryview | None:
         """The plain bytes, in `stored` or at the start of `spare`. None if they were altered."""
         if chunk.cipher:
-            apply_keystream(self._keys, chunk.tag, stored)
+            self._keystream.apply(chunk.tag, stored)
         # The decompressor may run as root, and the pack is its user's to write.
         if not hmac.compare_digest(name_of(stored, self._keys), chunk.tag):
             return None

@@ -30,13 +30,6 @@ class JobKeys:
         return cls(*(_derive(secret, purpose) for purpose in ("hash", "sealing", "encryption")))
 
 
-def apply_keystream(keys: JobKeys, nonce: bytes, data: memoryview) -> None:
-    """Encrypt or decrypt in place."""
-    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-
-    data[:] = Cipher(algorithms.AES(keys.encryption), modes.CTR(nonce)).encryptor().update(data)
-
-
 class RootKey:
     """The first secret wraps. The others are older, and still unwrap what they wrapped."""
 

@@ -22,7 +22,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from reprise_agent.image.buffers import BUFFER_SIZE, BufferPool
-from reprise_agent.image.chunks import Chunk, ChunkTable, Codec
+from reprise_agent.image.chunks import Chunk, ChunkTable
 from reprise_agent.image.coding import Encoder, name_of
 from reprise_agent.image.cutting import Cutter
 from reprise_agent.image.folder import JobFolder
@@ -192,7 +192,7 @@ class Packer:
         for stream in streams:
             index = bytearray()
             for chunk in map(self._table.__getitem__, stream.chunks):
-                is_stored = chunk.codec != Codec.ZEROS
+                is_stored = not chunk.is_zeros
                 position = positions.setdefault(chunk.pack, len(positions)) if is_stored else 0
                 index += chunk._replace(pack=position).encode()
             indexes.append((stream, index))

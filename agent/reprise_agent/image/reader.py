@@ -6,7 +6,7 @@ chunk at a time into memory of its own. Small streams lie side by side, and are 
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Self
@@ -73,6 +73,19 @@ class Reader:
         """
         return self._read(self.manifest.parts[0], self._stream(name))
 
+    def chunks(self, name: str) -> Iterator[Chunk]:
+        return chunks_of(self._stream(name).index)
+
+    def read_listed(self, index: bytes) -> Iterator[memoryview]:
+        """As `read`, for some of a stream's chunks."""
+        size = sum(chunk.length for chunk in chunks_of(index))
+        return self._read(self.manifest.parts[0], Part.Stream(size=size, index=index))
+
+    def fetcher(self) -> Callable[[Sequence[Chunk]], Iterator[memoryview]]:
+        """For one thread, to read any of `runs_of`. Each takes the memory of the one before."""
+        buffer, decoder = aligned_buffer(BUFFER_SIZE), Decoder(self._folder.keys)
+        return lambda run: self._decoded(self.manifest.parts[0], run, buffer, decoder)
+
     def read_bytes(self, name: str) -> bytes:
         """A whole stream, for those known to be small."""
         return b"".join(map(bytes, self.read(name)))
@@ -99,7 +112,7 @@ class Reader:
         if stream.size <= _SMALL:
             yield from (self._fetch_small(part, chunk) for chunk in chunks_of(stream.index))
             return
-        runs = _runs(stream.index)
+        runs = runs_of(chunks_of(stream.index))
         run = next(runs, None)
         ahead: deque[tuple[memoryview, Background[list[memoryview]]]] = deque()
         lent: list[memoryview] = []
@@ -128,25 +141,30 @@ class Reader:
                 self._pool.give_back(buffer, reusable=False)
 
     def _fetch(self, part: Part, run: Sequence[Chunk], buffer: memoryview) -> list[memoryview]:
-        stored = [chunk for chunk in run if chunk.codec != Codec.ZEROS]
+        return list(self._decoded(part, run, buffer, Decoder(self._folder.keys)))
+
+    def _decoded(
+        self, part: Part, run: Sequence[Chunk], buffer: memoryview, decoder: Decoder
+    ) -> Iterator[memoryview]:
+        stored = [chunk for chunk in run if not chunk.is_zeros]
         if not stored:
-            return list(map(_zeros, run))
+            yield from map(_zeros, run)
+            return
         pack = part.packs[stored[0].pack].name
         first, end = _start(stored[0]), _end(stored[-1])
         span = end - first + -end % ALIGNMENT
         count = self._get(pack, first, buffer[:span])
-        decoder, spare, views = Decoder(self._folder.keys), buffer[span:], []
+        spare = buffer[span:]
         for chunk in run:
-            if chunk.codec == Codec.ZEROS:
-                views.append(_zeros(chunk))
+            if chunk.is_zeros:
+                yield _zeros(chunk)
                 continue
             data = buffer[chunk.offset - first : min(_end(chunk) - first, count)]
-            views.append(self._decode(decoder, pack, chunk, data, spare))
+            yield self._decode(decoder, pack, chunk, data, spare)
             spare = spare if chunk.codec == Codec.PLAIN else spare[chunk.length :]
-        return views
 
     def _fetch_small(self, part: Part, chunk: Chunk) -> memoryview:
-        if chunk.codec == Codec.ZEROS:
+        if chunk.is_zeros:
             return _zeros(chunk)
         pack, (window, start) = part.packs[chunk.pack].name, divmod(chunk.offset, _WINDOW)
         data = bytearray(self._window(pack, window)[start : start + chunk.stored_length])
@@ -192,13 +210,13 @@ def _end(chunk: Chunk) -> int:
     return chunk.offset + chunk.stored_length
 
 
-def _runs(index: bytes) -> Iterator[list[Chunk]]:
+def runs_of(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
     """Chunks in order, grouped where one read into one buffer leaves room to decompress them."""
     run: list[Chunk] = []
     last: Chunk | None = None
     first = unpacked = 0
-    for chunk in chunks_of(index):
-        if chunk.codec != Codec.ZEROS:
+    for chunk in chunks:
+        if not chunk.is_zeros:
             more = 0 if chunk.codec == Codec.PLAIN else chunk.length
             if last and not (
                 chunk.pack == last.pack

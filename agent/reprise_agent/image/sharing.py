@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
-from reprise_agent.image.chunks import Chunk, Codec, chunks_of
+from reprise_agent.image.chunks import Chunk, chunks_of
 from reprise_agent.image.folder import JobFolder
 from reprise_agent.image.manifest import DAMAGED, PACKS, load_manifest, load_part
 from reprise_proto.errors import Cause, RepriseError
@@ -39,7 +39,7 @@ def shareable(part: Part, *, encrypted: bool, hurried: bool) -> Iterator[Chunk]:
     least = _ALL_BUT_DEAD if hurried else _MOSTLY_DEAD
     worthwhile = [live[n] >= least * p.size for n, p in enumerate(part.packs)]
     for chunk in _chunks(part):
-        if chunk.codec == Codec.ZEROS or (worthwhile[chunk.pack] and chunk.cipher >= encrypted):
+        if chunk.is_zeros or (worthwhile[chunk.pack] and chunk.cipher >= encrypted):
             yield chunk
 
 

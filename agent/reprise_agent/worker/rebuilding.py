@@ -6,6 +6,7 @@ from functools import partial
 
 from reprise_agent.apptainer.containers import reopen
 from reprise_agent.criu import channels, limits, sockets, system_v, terminals
+from reprise_agent.criu.bulk import Bulk
 from reprise_agent.criu.images import FILES, TREE, Edited, Image
 from reprise_agent.criu.invocation import CriuFailed
 from reprise_agent.criu.orphans import give_own_sessions
@@ -23,6 +24,7 @@ from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, privileged
 from reprise_agent.supplement import host_names
 from reprise_agent.supplement.restored import RestoredSupplement
 from reprise_agent.worker.failures import explained
+from reprise_agent.worker.filling import fill
 from reprise_agent.worker.task import Task
 from reprise_core.linux.native import CONTROL_FD
 from reprise_core.linux.processes import Process
@@ -53,7 +55,7 @@ def held(
         _lead_in(task, entry, files, network, supplement.saved.former_hosts)
         try:
             with task.phase("restore"), files.nameless_files_named():
-                image = _adapted(task, reader, files, supplement, entry, network)
+                image, bulk = _adapted(task, reader, files, supplement, entry, network)
                 inherited = channels.replacements(state, task.descriptors) | supplement.inherited
                 arguments = [*carry.RESTORE_ARGUMENTS, *sockets.ARGUMENTS, *for_gpus]
                 arguments += [f"--inherit-fd=fd[{fd}]:{key}" for key, fd in inherited.items()]
@@ -63,6 +65,7 @@ def held(
                         *(task.moved, furnish, partial(system_v.copy_limits, job.place)),
                     )
                 )
+                fill(task, reader, bulk, tree.init)
                 supplement.apply(tree.init)
                 channels.refill(state, task.descriptors, job.user)
             yield tree
@@ -98,7 +101,7 @@ def _adapted(
     supplement: RestoredSupplement,
     entry: Entry,
     network: JobNetwork | None,
-) -> Edited:
+) -> tuple[Edited, Bulk]:
     state = reader.manifest.parts[0].process
     image, listed = Edited(reader), Image.parse(reader.read_bytes(FILES), File)
     files.edit(listed.entries, image)
@@ -117,4 +120,5 @@ def _adapted(
     image.replace(TREE, bytes(tree))
     if state.trapped:
         drop_trap(reader, image)
-    return image
+    (bulk := Bulk(reader, listed.entries)).take_out(image)
+    return image, bulk

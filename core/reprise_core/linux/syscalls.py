@@ -56,6 +56,17 @@ def lend_to_pipe(pipe: int, address: int, size: int) -> int:
             return _checked(_libc.vmsplice(pipe, vector, ctypes.c_size_t(1), 0))
 
 
+def write_memory(pid: int, address: int, source: int, size: int) -> None:
+    """From this process's `source`. Pages that it makes count against the other's cgroup."""
+    vectors, one = (ctypes.c_size_t * 4)(source, size, address, size), ctypes.c_size_t(1)
+    remote = ctypes.byref(vectors, 2 * ctypes.sizeof(ctypes.c_size_t))
+    if (
+        _checked(_libc.process_vm_writev(pid, vectors, one, remote, one, ctypes.c_size_t(0)))
+        != size
+    ):
+        raise OSError(errno.EFAULT, os.strerror(errno.EFAULT))
+
+
 def seize_and_interrupt(thread: int) -> None:
     """It stops soon, unseen by its parent, and runs on when the calling thread ends."""
     for request in (_PTRACE_SEIZE, _PTRACE_INTERRUPT):

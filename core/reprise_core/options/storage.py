@@ -46,6 +46,7 @@ class StorageOptions(BaseModel):
     spool: Annotated[Location, PATH, AGENT_ONLY] = Path("/var/tmp")
     spool_size: Annotated[Size, AGENT_ONLY] = 32_000_000_000
     encoders: Annotated[Count | None, AGENT_ONLY] = None
+    restore_cores: Annotated[Count | None, AGENT_ONLY] = None
     uploads: Annotated[Count, AGENT_ONLY] = 4
 
     @property
@@ -64,4 +65,5 @@ class StorageOptions(BaseModel):
             spool_bytes=self.spool_size,
             encoders=self.encoders or 0,
             uploads=self.uploads,
+            restore_cores=self.restore_cores or 0,
         )
