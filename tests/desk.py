@@ -21,6 +21,11 @@ APPTAINER = TOOLS / "apptainer/bin/apptainer"
 PYTHON = "/usr/bin/python3"
 PROGRAMS = Path(__file__).with_name("programs")
 PATIENCE = 120
+OBSTACLE = (
+    "import ctypes, os; c = ctypes.CDLL(None); "
+    "c.mq_open(name := b'/%d' % os.getpid(), 0o102, 0o600, None); c.mq_unlink(name)"
+)
+"""A line of Python after which a job cannot be saved: it holds a POSIX message queue."""
 
 _PRELUDE = """\
 import os, sys, time

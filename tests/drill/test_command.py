@@ -1,7 +1,7 @@
 import json
 from xml.etree import ElementTree
 
-from tests.desk import PYTHON
+from tests.desk import OBSTACLE, PYTHON
 
 
 def test_the_built_in_job_passes_and_leaves_nothing(any_desk):
@@ -23,10 +23,9 @@ def verdict(desk, code):
 
 
 def test_a_command_that_cannot_be_saved_fails(desk):
-    shm = "libc = ctypes.CDLL(None); libc.shmat(libc.shmget(0, 4096, 0o600), None, 0)"
-    result = verdict(desk, f"import ctypes, time; {shm}; time.sleep(8)")
+    result = verdict(desk, f"import time; {OBSTACLE}; time.sleep(8)")
     assert result["verdict"] == "failed"
-    assert "System V" in result["why"]
+    assert "message queue" in result["why"]
 
 
 def test_a_command_whose_output_varies_proves_nothing(desk):

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from testbed import Site, wait_until
-from tests.desk import PATIENCE, REPRISE, stages
+from tests.desk import OBSTACLE, PATIENCE, REPRISE, stages
 
 pytestmark = pytest.mark.faults
 
@@ -103,13 +103,12 @@ def test_a_full_store_fails_the_checkpoint_and_the_job_runs_on(desk):
     desk.assert_continued(job)
 
 
-SAVES_ITSELF = """
-    import ctypes, signal
+SAVES_ITSELF = f"""
+    import signal
     signal.signal(signal.SIGTERM, lambda *_: (open("own", "w").close(), os._exit(0)))
     pause(0)
     if os.path.exists("unsavable"):
-        libc = ctypes.CDLL(None)
-        libc.shmat(segment := libc.shmget(0, 4096, 0o600), None, 0), libc.shmctl(segment, 0, None)
+        {OBSTACLE}
     pause(1)
     print("done")
 """

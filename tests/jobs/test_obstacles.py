@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from testbed import Site
-from tests.desk import REPRISE
+from tests.desk import OBSTACLE, REPRISE
 
 LIBC = "import ctypes; libc = ctypes.CDLL(None, use_errno=True)\n"
 RING = "libc.syscall(425, 1, ctypes.create_string_buffer(120))"
@@ -15,7 +15,7 @@ OBSTACLES = {
     "Multipath TCP": "assert libc.socket(2, 1, 262) >= 0",
     "main thread has ended": "import threading; threading.Thread(target=lambda: (time.sleep(0.5), pause(0), os._exit(0))).start(); libc.syscall(60, 0)",  # noqa: E501
     "epoll set": "import select; loop = select.epoll(); os.fork() and os._exit(os.wait()[1]); loop.register(os.pipe()[0])",  # noqa: E501
-    "message queue": "libc.mq_open(name := b'/%d' % os.getpid(), 0o102, 0o600, None); libc.mq_unlink(name)",  # noqa: E501
+    "message queue": OBSTACLE,
     # Only a trial shows the next ones.
     "cannot be saved. CRIU says": "ends = os.pipe2(os.O_DIRECT)",
     "unread inotify events": "libc.inotify_add_watch(libc.inotify_init(), b'.', 0x100)",

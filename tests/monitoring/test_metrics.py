@@ -5,12 +5,11 @@ import time
 import pytest
 
 from testbed import wait_until
-from tests.desk import PATIENCE, PYTHON, stages
+from tests.desk import OBSTACLE, PATIENCE, PYTHON, stages
 from tests.monitoring.scraping import Scrape, get, promtool
 
 pytestmark = pytest.mark.xdist_group("monitoring")
 JOB = stages(2)
-SYSTEM_V = "import ctypes; c = ctypes.CDLL(None); c.shmat(c.shmget(0, 4096, 0o600), None, 0)\n"
 
 
 def test_a_job_through_a_checkpoint_an_eviction_and_a_restore(host, desk):
@@ -54,7 +53,7 @@ def test_a_job_through_a_checkpoint_an_eviction_and_a_restore(host, desk):
 
 def test_a_job_that_is_killed_after_its_last_checkpoint_failed(host, desk):
     before = Scrape.of(host)
-    running = desk.reach(desk.start(desk.script(f"{SYSTEM_V}pause(0)")), 0)
+    running = desk.reach(desk.start(desk.script(f"{OBSTACLE}\npause(0)")), 0)
     running.process.terminate()
     running.wait_to_say("could not be checkpointed").wait()
     wait_until(lambda: Scrape.of(host).since(before)("runs_total"), PATIENCE, "the release")

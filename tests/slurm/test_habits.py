@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from testbed import Cluster
-from tests.desk import APPTAINER, PYTHON, REPRISE, stages
+from tests.desk import APPTAINER, OBSTACLE, PYTHON, REPRISE, stages
 from tests.images import build_images
 from tests.slurm.batch import STAGES, Batch, Stories, new_desk, own_partition, reprise_submit
 
@@ -131,10 +131,9 @@ def a_script_that_would_requeue_itself_is_continued_instead(cluster):
     assert "--notify USR1" in job.desk.reprise("sbatch", "--test-only", "job.sh").stderr
 
 
-UNSAVABLE = """
-import ctypes, os, signal, time
-libc = ctypes.CDLL(None)
-libc.shmat(segment := libc.shmget(0, 4096, 0o600), None, 0), libc.shmctl(segment, 0, None)
+UNSAVABLE = f"""
+import os, signal, time
+{OBSTACLE}
 def save(number, _):
     time.sleep(1)
     print("saved on", signal.Signals(number).name, flush=True)
