@@ -8,6 +8,7 @@ from functools import cached_property
 
 from benchmarks import stages
 from benchmarks.contenders import Plain, Reprised
+from benchmarks.floor import disk_seconds
 from benchmarks.meters import AgentMeter, compare, row, spread
 from reprise_agent.image.folder import job_prefix
 from reprise_agent.image.manifest import PACKS
@@ -52,14 +53,21 @@ def local(bench, meter):
     """Stop and restore on the local disk, in turns with plain CRIU."""
     plain, ours = bench.plain(), bench.reprised()
     stops, restores = {plain: [], ours: []}, {plain: [], ours: []}
+    floors = []
     for run in [-1, *bench.runs]:  # The first warms the machine up.
         ours.drop_checkpoints()
         for job in (plain, ours) if run % 2 else (ours, plain):
             time.sleep(SETTLE_SECONDS if job is ours else 0)
             stops[job].append(job.stop())
             restores[job].append(job.restore())
-    compare("Signal to durable, to `criu dump` + sync", stops[ours][1:], stops[plain][1:], "s", 0.9)
-    compare("Restore, to `criu restore`", restores[ours][1:], restores[plain][1:], "s", 1.4)
+        floors.append(disk_seconds(plain.desk.folder, sum(ours.files().values())))
+    stop, restore = stops[ours][1:], restores[ours][1:]
+    writes, reads = zip(*floors[1:], strict=True)
+    target = 0.8 if bench.gigabytes >= 1 else 1
+    compare("Signal to durable, to `criu dump` + sync", stop, stops[plain][1:], "s", target)
+    compare("Signal to durable, to the disk's write", stop, writes, "s", None)
+    compare("Restore, to `criu restore`", restore, restores[plain][1:], "s", 1.2)
+    compare("Restore, to the disk's read", restore, reads, "s", None)
     bench.nonzero_bytes = plain.nonzero_bytes()
 
 
