@@ -105,6 +105,36 @@ def test_eventfds_ptys_and_files_in_proc(desks):
     desk.assert_continued(job)
 
 
+def test_what_waits_in_ptys(desks):
+    desk, elsewhere = desks
+    job = desk.script("""
+        import contextlib, select
+        printed, typed, full, left = (os.openpty() for _ in range(4))
+        os.write(printed[1], b"one\\ntwo\\n")
+        os.write(typed[0], b"cmx\\x7fd\\rend\\x04half")
+        while not os.read(typed[0], 99).endswith(b"f"): pass  # The echo.
+        os.write(left[1], b"bye\\n"), os.close(left[1])
+        os.set_blocking(full[1], False)
+        sent = b""
+        while select.select([], [full[1]], [], 0.5)[1]:
+            with contextlib.suppress(BlockingIOError):
+                sent += (word := b"%06d " % len(sent))[:os.write(full[1], word)]
+        pause(0), pause(1)
+        print(os.read(printed[0], 99), os.read(left[0], 99))
+        print(select.select([typed[0]], [], [], 0)[0], os.write(typed[0], b"\\x7ft\\n"))
+        print([os.read(typed[1], 99) for _ in range(3)])
+        os.close(full[1])
+        got = b""
+        with contextlib.suppress(OSError):
+            while more := os.read(full[0], 999): got += more
+        print(got == sent, len(sent) > 1 << 14)
+    """)
+    assert moved_twice(desk, elsewhere, job) == [
+        r"b'one\r\ntwo\r\n' b'bye\r\n'",
+        *("[] 3", r"[b'cmd\n', b'end', b'halt\n']", "True True"),
+    ]
+
+
 def test_datagrams_socket_options_and_groups(desks):
     desk, elsewhere = desks
     job = desk.script(f"""

@@ -1,7 +1,7 @@
 """The supplement of a frozen job."""
 
 from reprise_agent.criu.dump import Dump
-from reprise_agent.supplement import cpu_time, eventfds, sockets
+from reprise_agent.supplement import cpu_time, eventfds, ptys, sockets
 from reprise_agent.supplement.losses import refuse_losses
 from reprise_proto.v1.criu_pb2 import File
 from reprise_proto.v1.supplement_pb2 import Supplement
@@ -15,6 +15,7 @@ def capture(pids: list[int], files: list[File], dump: Dump, shut: set[int]) -> S
     return Supplement(
         sockets=sockets.capture(pids, files, shut),
         semaphores=eventfds.semaphores(pids),
+        ptys=ptys.capture(pids),
         cpu_times=cpu_time.capture(pids),
         removed_segments=[found.id for found in dump.system_v if found.removed],
     )

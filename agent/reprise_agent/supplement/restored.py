@@ -6,7 +6,7 @@ from reprise_agent.criu.images import Edited
 from reprise_agent.image.reader import Reader
 from reprise_agent.linux import injection
 from reprise_agent.linux.pinning import by_inner_pid, pinned
-from reprise_agent.supplement import cpu_time, eventfds, proc_files, sockets
+from reprise_agent.supplement import cpu_time, eventfds, proc_files, ptys, sockets
 from reprise_agent.supplement.capture import STREAM
 from reprise_core.linux.processes import Process
 from reprise_proto.errors import Again
@@ -36,6 +36,7 @@ class RestoredSupplement(contextlib.ExitStack):
             with pinned([*known.values()]):
                 outer = {inner: process.pid for inner, process in known.items()}
                 sockets.restore(saved.sockets, outer)
+                ptys.restore(saved.ptys, outer)
                 cpu_time.restore(saved.cpu_times, outer)
             proc_files.open_late(self._late, known)
             for segment in saved.removed_segments if injection.POSSIBLE else ():

@@ -76,3 +76,12 @@ char *mkdtemp(char *template) {
     bool wanted = strncmp(template, policies, strlen(policies));
     return !wanted || (*mktemp(template) && mkdir(template, 0700) == 0) ? template : NULL;
 }
+
+/* What waits in a pty is left to supplement/ptys.py. */
+ssize_t take(int fd, void *into, size_t size) __asm__("read");
+ssize_t take(int fd, void *into, size_t size) {
+    int before = errno;
+    if (isatty(fd))
+        return errno = EAGAIN, -1;
+    return errno = before, syscall(SYS_read, fd, into, size);
+}
