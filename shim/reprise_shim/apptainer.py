@@ -4,13 +4,15 @@ The agent has the real one make the container, and this process becomes its comm
 go that way goes to the real one. The module's name stays, since a checkpoint's init holds it.
 """
 
+import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -80,7 +82,7 @@ def _opened(
     agent: Path, program: str, asked: Invocation, given: Mapping[str, str]
 ) -> OpenContainerResponse:
     gate = [f"--bind={NCCL_GATE}:{_GATE}:ro"] if DRIVER.exists() else []
-    command = [program, *asked.before, "exec", *gate, *asked.options, asked.image]
+    command = [program, *asked.before, "exec", *gate, *_with_env_files(asked.options), asked.image]
     order = ContainerOrder(command=map(os.fsencode, command), folder=os.getcwdb())
     order.variables.extend(os.fsencode(f"{name}={value}") for name, value in given.items())
     deadline = time.monotonic() + _AGENT_SECONDS
@@ -95,6 +97,22 @@ def _opened(
             if error.cause is not Cause.UNAVAILABLE or time.monotonic() > deadline:
                 raise
         time.sleep(0.1)
+
+
+def _with_env_files(options: Sequence[str]) -> Iterator[str]:
+    """Each is one word, which a restore leaves out. One from `<(...)` can then be read again."""
+    words = iter(options)
+    for given in words:
+        word = f"{given}={next(words, '')}" if given == "--env-file" else given
+        is_file = word.startswith("--env-file=")
+        yield re.sub(r"/dev/fd/(\d+)", _in_memory, word) if is_file else word
+
+
+def _in_memory(path: re.Match[str]) -> str:
+    with contextlib.suppress(OSError), open(os.memfd_create("env"), "wb") as copy:
+        copy.write(Path(path[0]).read_bytes())
+        os.dup2(copy.fileno(), int(path[1]))
+    return f"/proc/{os.getpid()}/fd/{path[1]}"
 
 
 def _enter(opened: OpenContainerResponse, asked: Invocation) -> None:

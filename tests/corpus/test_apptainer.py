@@ -100,6 +100,19 @@ def test_only_its_user_can_reach_a_container_and_a_changed_image_is_refused(desk
     assert desk.read("starts") == "x"
 
 
+def test_its_files_of_variables_may_be_pipes_or_go_away(desk, hosts, images):
+    python = " ".join(desk.script("pause(0); print(os.environ['A'], os.environ['B'])"))
+    desk.write("a.env", "A=one")
+    files = "--env-file a.env --env-file <(echo B=two)"
+    job = ["bash", "-c", f"apptainer -q exec {files} {images}/image.sif {python}"]
+    desk.env = ENV
+    running = desk.reach(desk.start(job), 0)
+    (desk.folder / "a.env").unlink()
+    running.evict()
+    desk.at(next(hosts)).finish(job, "--continue")
+    assert (desk.read("out"), desk.read("starts")) == ("one two\n", "x")
+
+
 def test_a_container_that_cannot_be_made_again_runs_and_is_named_at_once(desk, images):
     job = [APPTAINER, "exec", "--writable-tmpfs", images / "image.sif", *stages(1)]
     running = desk.start(job, env=ENV).wait_to_say("Leave out --writable").wait_for("stage 0")

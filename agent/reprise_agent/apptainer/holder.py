@@ -67,6 +67,11 @@ def _spawn(
     variables = dict(entry.partition(b"=")[::2] for entry in container.order.variables)
     for prefix in _SET:  # Its setuid way would be denied, as it is in the job.
         variables |= {prefix + b"USERNS": b"1", prefix + b"TMPDIR": container.unpacked}
+    words = list(container.order.command)
+    if container.restored:  # Its processes have their variables, and such a file may be gone.
+        words = [word for word in words if not word.startswith(b"--env-file=")]
+        for prefix in _SET:
+            variables.pop(prefix + b"ENV_FILE", None)
     with NATIVE.open("rb") as program, Entry(job.user) as entry:
         entry.join_cgroups(job.shim)
         entry.copy_limits(job.shim)
@@ -75,7 +80,7 @@ def _spawn(
         entry.change_folder(container.order.folder)
         command = [f"/proc/self/fd/{program.fileno()}", "reprise-hold", *map(str, fds)]
         return entry.spawn(
-            [*map(os.fsdecode, container.order.command), *command],
+            [*map(os.fsdecode, words), *command],
             {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()},
             [*fds, program.fileno()],
             stdin=subprocess.DEVNULL,

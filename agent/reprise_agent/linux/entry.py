@@ -21,7 +21,8 @@ ALL_NAMESPACES = ("user", "pid", "cgroup", "ipc", "uts", "net", "time", "mnt")
 _ALL_CAPABILITIES = (1 << 64) - 1
 
 CONTAINER_CURE = (
-    "Under a site agent, Apptainer's `exec` and `run` can be saved. Otherwise put Reprise inside "
+    "Under a site agent, Apptainer's `exec` and `run` can be saved, except with an option that "
+    "Reprise has named in the job's errors. Otherwise put Reprise inside "
     "the container, without /etc/reprise: `apptainer exec --underlay --bind REPRISE,/opt/reprise "
     "IMAGE REPRISE/bin/reprise run -- CMD`."
 )
