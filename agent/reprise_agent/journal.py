@@ -67,6 +67,13 @@ class Journal:
     def may_have_run(self) -> bool:
         return bool(self._read("astir"))
 
+    def save_step_seen(self, moment: float) -> None:
+        """When the job last ran Slurm's own srun, by the monotonic clock."""
+        self._write("step-seen", b"%f" % moment)
+
+    def step_seen(self) -> float:
+        return float(self._read("step-seen") or "-inf")
+
     def save_failed_syncs(self, failed: list[FailedSync]) -> None:
         self._write("failed-syncs", FailedSyncs(files=failed).SerializeToString())
 

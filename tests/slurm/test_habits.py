@@ -176,6 +176,22 @@ def a_script_that_cannot_be_saved_may_requeue_itself(cluster):
 
 
 @story
+def a_step_of_slurms_own_srun_is_never_saved_as_done(cluster):
+    script = (
+        "#SBATCH --time=10\n"
+        """/usr/bin/srun sh -c 'echo up; until [ -e go ]; do sleep 1; done; echo done'\n"""
+        "until [ -e go ]; do sleep 1; done"
+    )
+    job = reprise_submit(cluster, script).wait_for("up")
+    job.wait_for("is Slurm's own", "err").control("requeue", job.id)
+    job.restarted()
+    job.desk.write("go")
+    job.ends(restarts=1)
+    assert job.read("out").endswith("up\ndone\n")
+    assert "continuing" not in job.read("err")
+
+
+@story
 def a_name_is_kept_from_a_second_copy_and_an_edited_script(cluster):
     desk = new_desk(cluster)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from reprise_agent.job import Job
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import ALL_NAMESPACES, CONTAINER_CURE, namespace
+from reprise_agent.preflight.steps import find_steps
 from reprise_core.linux import processes
 from reprise_core.linux.processes import GONE, Process
 from reprise_proto.errors import Again, Cause, RepriseError
@@ -39,6 +40,7 @@ def find_foreign_processes(job: Job) -> Iterator[RepriseError]:
         except PermissionError:
             if Process.find(pid):
                 yield RepriseError(f"{processes.describe(pid)} cannot be inspected by its user.")
+    yield from find_steps(job)
     for pid in processes.children(keeper.pid) if keeper.alive() else ():
         if pid != init.pid and Process.find(pid) and init.alive():  # Or it has just ended.
             yield RepriseError(

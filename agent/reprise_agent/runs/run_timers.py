@@ -18,6 +18,7 @@ from reprise_agent.history.claim import Superseded
 from reprise_agent.history.requests import CheckpointRequest
 from reprise_agent.linux import cgroups
 from reprise_agent.linux.entry import check_owned
+from reprise_agent.preflight.steps import look_for_steps
 from reprise_agent.runs import containers, membership, undo_log
 from reprise_agent.runs import messages as m
 from reprise_agent.runs.inspection import holdings_of, obstacles_of
@@ -107,6 +108,7 @@ class RunTimers:
             self._running_since = self._running_since or time.monotonic()
             yield Timer("undo log", partial(undo_log.listen, run))
             yield Timer("containers", partial(containers.close_unused, run))
+            yield Timer("steps", partial(look_for_steps, run.job))
             yield Timer("survey", self._survey, self._running_since + _SURVEY_WAITS[0])
             yield from self._planned_timers()
 

@@ -17,6 +17,7 @@ from reprise_agent.linux import cgroups
 from reprise_agent.preflight import backlog, watches
 from reprise_agent.preflight.foreign_processes import find_foreign_processes
 from reprise_agent.preflight.obstacles import find_obstacles
+from reprise_agent.preflight.steps import refuse_killed_step
 from reprise_agent.preflight.vforks import await_execs
 from reprise_agent.worker.failures import ended_first, explained
 from reprise_agent.worker.task import Task
@@ -56,6 +57,7 @@ def refuse_unsafe(task: Task) -> None:
     await_execs(task.job.init)
     backlog.await_settled(task.job.init)
     _refuse_foreign_processes(task.job)
+    refuse_killed_step(task.job)
     carry.refuse_removed_scratch(task.job, task.sandbox)
     task.expected_bytes = processes.resident_bytes(pids)
 

@@ -44,7 +44,7 @@ def offer(step: Step, variables: Mapping[str, str], tasks: int, *, visible: bool
         raise unsupported(
             f"the MPI type {name}, from {origin},",
             "Use --mpi=pmix or --mpi=pmi2, or --mpi=none for a program without MPI. "
-            "Or submit with `reprise sbatch --notify`.",
+            "If Slurm has that type, you can submit with `reprise sbatch --notify`.",
         )
     return Offer(pmi=True, pmix=True) if visible and origin == _SITES else None
 
