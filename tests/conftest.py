@@ -64,7 +64,7 @@ def elsewhere(site, desk):
     return desk.at(site.hosts["b"])
 
 
-@pytest.fixture(params=["site", "root", "rootless"])
+@pytest.fixture(params=["site", pytest.param("root", marks=pytest.mark.slow), "rootless"])
 def any_desk(request, new_desk):
     """Under each kind of agent."""
     hosts = request.getfixturevalue("site" if request.param == "site" else "no_site").hosts

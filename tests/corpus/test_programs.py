@@ -9,9 +9,9 @@ pytestmark = [pytest.mark.corpus, pytest.mark.timeout(1200)]
 
 QUICK = {
     "pipeline": Case("pipeline", "top.tsv"),
-    "dataloader-fork": Case("dataloader", "train.log", ("fork",)),
 }
 SLOW = {
+    "dataloader-fork": Case("dataloader", "train.log", ("fork",)),
     "joblib": Case("joblib", "quantiles.csv"),
     "dataloader-spawn": Case("dataloader", "train.log", ("spawn",)),
     "torchrun": Case("torchrun", "rank-1.log"),

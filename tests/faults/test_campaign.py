@@ -37,7 +37,7 @@ FLAWS = {
 """For each of `flaws`, a case that meets it, and the complaint."""
 
 QUICK = ("unsynced_files", "unnoticed_thaw", "forgotten_run", "forgotten_keeper", "unswept_drafts")
-ONE_A_PROMISE = ("unsynced_packs", "no_thaw", "unchecked_claim", "unswept_packs")
+QUICK_FLAWS = ("unsynced_packs", "no_thaw")
 ONCE_FAILED = [
     *(FLAWS[flaw][0] for flaw in ("no_second_try", "lasting_scratch", "unsynced_results")),
     ("checkpoint", "worker: begin capture #1", "kill the shim, then cut the power"),
@@ -97,7 +97,7 @@ def test_a_campaign_holds_only_if_its_faults_strike(counts, verdict):
 
 @pytest.mark.parametrize(
     "flaw",
-    [pytest.param(flaw, marks=[] if flaw in ONE_A_PROMISE else pytest.mark.slow) for flaw in FLAWS],
+    [pytest.param(flaw, marks=[] if flaw in QUICK_FLAWS else pytest.mark.slow) for flaw in FLAWS],
 )
 def test_a_planted_flaw_is_caught(kit, monkeypatch, flaw):
     case, complaint = FLAWS[flaw]

@@ -78,6 +78,7 @@ class Training(Progress):
         assert self.log().count("start") == 1
 
 
+@pytest.mark.slow
 def test_workers_and_a_monitor_move_between_nodes(desks, nodes, standin, new_desk):
     job = Training(desks[0], standin, "--ranks=2", "--workers=2", "--monitor")
     for step, (place, index) in enumerate([(0, 0), (1, 1), (0, 1)], start=1):
@@ -204,6 +205,7 @@ def test_a_failed_restore_is_tried_again_from_the_image(desks, nodes, standin, n
     job.assert_continued(new_desk, desks[0].read("out"))
 
 
+@pytest.mark.slow
 def test_the_name_of_its_socket_may_be_taken(desks, nodes, standin, new_desk):
     job = Training(desks[0], standin)
     running = job.reach(job.run(desks[0], 1), 1)
@@ -223,6 +225,7 @@ def test_the_name_of_its_socket_may_be_taken(desks, nodes, standin, new_desk):
     job.assert_continued(new_desk, desks[0].read("out"))
 
 
+@pytest.mark.slow
 def test_the_freeze_for_the_copy_ends_no_sleep(desks, nodes, standin):
     job = Training(desks[0], standin, "--thread=sleep")
     running = job.reach(job.run(desks[0], 1), 1)
@@ -318,6 +321,7 @@ def test_a_real_data_loader_moves_with_its_gpu(desks, nodes, new_desk, pytestcon
     assert desks[0].read("starts").split() == ["cpu"]
 
 
+@pytest.mark.slow
 def test_a_job_that_has_yet_to_touch_its_gpu_never_takes_another(desks, nodes, standin, new_desk):
     job = Training(desks[0], standin, "--late")
     job.reach(job.run(desks[0], 1, "0"), 1).evict()
@@ -334,6 +338,7 @@ def test_live_nccl_is_reported_unasked(desks, nodes, standin):
 
 
 @pytest.mark.slurm
+@pytest.mark.slow
 def test_slurm_requeues_it_onto_another_gpu(standin, new_desk):
     with Cluster(REPRISE, agent_env=standin.env) as cluster, with_gpus(cluster.nodes) as nodes:
         desk = new_desk(cluster.nodes[0])

@@ -2,12 +2,15 @@
 
 import json
 
+import pytest
+
 from testbed import Cluster
 from tests.desk import REPRISE
 from tests.screen.centre import Run, export
 from tests.slurm.batch import STAGES, new_desk, reprise_submit
 
 
+@pytest.mark.slow
 def test_it_submits_lists_shows_and_screens():
     with Cluster(REPRISE) as cluster:
         cluster.login.run(["mount", "-t", "tmpfs", "tmpfs", "/opt/reprise"])

@@ -187,6 +187,7 @@ def test_a_kill_in_mid_write_leaves_the_job_and_its_last_checkpoint(desk, victim
     desk.assert_continued(job)
 
 
+@pytest.mark.slow
 def test_killing_the_whole_node_in_mid_write_leaves_the_last_checkpoint(own_host, new_desk):
     desk = new_desk(own_host[0])
     job = desk.script(GROWING)

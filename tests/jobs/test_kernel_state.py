@@ -19,7 +19,7 @@ def moved_twice(desk, elsewhere, job):
     return desk.read("out").splitlines()
 
 
-@pytest.fixture(params=["site", "rootless"])
+@pytest.fixture(params=["site", pytest.param("rootless", marks=pytest.mark.slow)])
 def desks(request, new_desk):
     hosts = request.getfixturevalue("site" if request.param == "site" else "no_site").hosts
     desk = new_desk(hosts["a"])

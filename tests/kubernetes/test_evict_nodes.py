@@ -29,7 +29,8 @@ def node_of(pod):
     return pod["spec"]["nodeName"]
 
 
-@pytest.mark.parametrize("store", ["bucket", pytest.param("volume", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("store", ["bucket", "volume"])
 def test_a_job_that_is_drained_three_times_ends_as_if_it_never_was(cluster, space, store, request):
     if store == "bucket":
         cluster.install(VALUES | request.getfixturevalue("bucket").values)

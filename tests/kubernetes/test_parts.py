@@ -54,6 +54,7 @@ def result(space, pod):
     return next(line for line in space.logs(pod).splitlines() if line.startswith("result"))
 
 
+@pytest.mark.slow
 def test_torchrun_on_two_pods_is_evicted_twice_and_ends_as_if_it_never_was(cluster, new_space):
     space = new_space("privileged")
     plain = torchrun("--nproc-per-node=2", "--master-addr=127.0.0.1", ALONE="1")

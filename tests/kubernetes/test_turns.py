@@ -71,6 +71,7 @@ def room_for_one(cluster):
     cluster.api.patch(f"{path}/status", {"status": gone})
 
 
+@pytest.mark.slow
 def test_two_jobs_take_turns_on_room_for_one(cluster, space, room_for_one):
     annotate(cluster.api, path_of("v1", "namespaces", name=space.name), slice="1s", min_run="3s")
     pod = traveller(2, resources=room_for_one)

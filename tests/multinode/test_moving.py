@@ -29,6 +29,7 @@ def test_a_part_that_is_killed_ends_the_others_and_all_go_back_together(hosts, n
     group.start(hosts[::-1]).finish()
 
 
+@pytest.mark.slow
 def test_damage_to_one_part_takes_all_back_to_an_older_checkpoint(group, hosts):
     group.start(hosts[:2]).advance().desk.checkpoint()
     group.advance().evict()
@@ -47,6 +48,7 @@ def test_a_drill_rebuilds_each_part_on_one_node_while_the_job_goes_on(group, hos
     group.advance().finish()
 
 
+@pytest.mark.slow
 def test_a_part_that_never_comes_is_named_and_the_checkpoint_is_kept(group, hosts):
     group.start(hosts[:2]).advance().evict()
     for index, missing in ((0, "part 1"), (1, "part 0")):

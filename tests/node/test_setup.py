@@ -70,6 +70,7 @@ def test_a_download_is_proven_and_readable_by_all(downloaded):
         assert path.stat().st_mode & 0o777 in (0o644, 0o755), path
 
 
+@pytest.mark.slow
 def test_a_second_setup_needs_no_mirror(prefix, tmp_path):
     app = typer.Typer()
     app.command()(setup)
@@ -170,6 +171,7 @@ def test_an_ordinary_user_downloads_from_a_named_mirror(open_folder):
     assert run_setup(prefix=open_folder / "other", source=open_folder / "out").proven
 
 
+@pytest.mark.slow
 def test_root_is_told_of_a_prefix_that_users_cannot_enter(export, open_folder):
     command = [REPRISE, "setup", "--prefix", open_folder / "criu", "--from", export]
     told = subprocess.run(command, capture_output=True, text=True, check=True)

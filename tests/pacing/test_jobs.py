@@ -37,6 +37,7 @@ def wait_for_leases(store, count):
     wait_until(lambda: len(owners()) >= count, PATIENCE, f"leases of {count} users")
 
 
+@pytest.mark.slow
 def test_an_eviction_overtakes_another_users_periodic_checkpoint_on_another_node(
     site, store, new_desk
 ):

@@ -64,6 +64,7 @@ def test_a_user_namespace_is_refused_by_name_before_the_job_starts(desk):
     assert not (desk.folder / "ran").exists()
 
 
+@pytest.mark.slow
 def test_a_job_on_several_nodes_inside_pid_namespaces(own_site, new_desk):
     hosts = [own_site.add_host(name, own_network=True) for name in "ab"]
     group = Group(new_desk(hosts[0]))

@@ -43,6 +43,7 @@ def test_doctor_sends_a_users_job_through_the_agent_and_leaves_nothing(own_site,
     assert list(host.path("/dev/shm").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_node_on_which_only_the_agent_fails_does_not_pass(old_host):
     failed = {k: v for k, v in doctor(old_host).items() if v["status"] == "fail"}
     assert list(failed) == ["dump-restore"]
@@ -51,6 +52,7 @@ def test_a_node_on_which_only_the_agent_fails_does_not_pass(old_host):
     assert (ended.returncode, "could not be checkpointed" in ended.stderr) == (125, True)
 
 
+@pytest.mark.slow
 def test_the_store_is_judged_as_a_user_finds_it(own_site):
     host = own_site.add_host("a")
     os.chown(own_site.store, USERS["alice"], -1)

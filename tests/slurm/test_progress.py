@@ -38,6 +38,7 @@ def at_a_terminal(desk, *words):
     return shown.decode(errors="replace")
 
 
+@pytest.mark.slow
 def test_a_slow_checkpoint_and_restore_draw_a_bar(desk):
     command, slowly = [PYTHON, "-c", HOLDER], "--max-bandwidth=4MB/s"
     running = desk.start(command, slowly).wait_for("full")

@@ -222,6 +222,7 @@ def test_a_job_continues_from_a_bucket_that_the_site_lists(cloud, server, new_de
 
 
 @with_s3
+@pytest.mark.slow
 def test_two_agents_share_a_buckets_budget_through_leases(cloud, buckets, new_desk):
     """Shortest first, first come or equal shares would all finish the periodic one sooner."""
     url = cloud.s3.enlist(cloud.config / "buckets.toml")
