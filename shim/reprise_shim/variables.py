@@ -22,6 +22,7 @@ _NOT_THE_PERSONS = {
         r"\w*_MCA_plm_slurm_args \w*_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK "
         r"ENVIRONMENT TMP(DIR)? TEMP MASTER_(ADDR|PORT)"
     ),
+    "container": r"(APPTAINER|SINGULARITY)_CONTAINER",  # An unpacked image's path is ever new.
     "Reprise": r"_?REPRISE_\w*",
 }
 _PATTERN = re.compile("|".join(" ".join(_NOT_THE_PERSONS.values()).split()))

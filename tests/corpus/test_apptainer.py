@@ -121,6 +121,7 @@ def test_a_container_that_cannot_be_made_again_runs_and_is_named_at_once(desk, i
     running.expect(0)
 
 
+@pytest.mark.parametrize("image", [["image"], ["--unsquash", "image.sif"]], ids=["sandbox", "sif"])
 def test_a_job_inside_a_container_survives(desk, hosts, images, image):
     """The container does not see the site's configuration, so the user's own agent serves it."""
     job = stages(3)
