@@ -104,7 +104,7 @@ class Bulk:
         cores = (self._reader.read_bytes(f"core-{thread}.img") for thread in own.threads)
         rseqs = (Image.parse(core, Core, most=1).entries[0].thread.rseq.address for core in cores)
         touched = sorted({address - address % _PAGE for address in rseqs})
-        windows = []
+        windows: list[Window] = []
         for area in self._areas(pid):
             is_plain = area.status & ~_HEAP == _PLAIN | _PRIVATE and _is_writable(area)
             if is_plain and (area.start, area.end) not in inherited:
@@ -145,7 +145,7 @@ def placed(
             address, left = (address, left) if left else next(pending)
             spans.append((address, size := min(left, wanted)))
             address, left, wanted = address + size, left - size, wanted - size
-        targets = []
+        targets: list[Target] = []
         for start, size in spans:
             window = windows[bisect.bisect(starts, start) - 1] if windows else None
             if (
