@@ -137,7 +137,7 @@ def test_a_barrier_that_cannot_end(step, gone, waiting):
 
 
 def test_a_node_that_is_lost(step):
-    step.begin(0)
+    step.begin(0, 2)  # Its own word that the world has begun comes before its end.
     step.members[1].leave()
     step.fails(1, "the tasks on b are lost")
 

@@ -9,7 +9,7 @@ from tests.desk import REPRISE, WORKLOADS
 from tests.slurm import conftest
 from tests.slurm.batch import Stories, new_desk, own_partition, reprise_submit, submit
 
-pytestmark = [pytest.mark.multinode, pytest.mark.xdist_group("multinode-slurm")]
+pytestmark = [pytest.mark.multinode, pytest.mark.slow, pytest.mark.xdist_group("multinode-slurm")]
 story = Stories()
 release = conftest.release
 

@@ -34,6 +34,8 @@ _LONGEST_BEAT = 5.0
 """Also how long a request from another node may wait to be seen."""
 _SURVEY_WAITS = (5.0, 15.0, 30.0, 600.0)
 """The last is repeated."""
+_TRIAL_CLEARANCE_SECONDS = 120.0
+"""No trial begins this close to a stop, which would have to wait for it and for a new worker."""
 _SAME_DEADLINE_SECONDS = 5.0
 _WARN_AGAIN_SECONDS = 60.0
 _SUSPENDED_POLL_SECONDS, _RESUMING_SECONDS = 1.0, 4.0
@@ -46,7 +48,7 @@ class RunTimers:
         self._timers = run.supervisor.timers
         self._planner = Planner(run)
         self._running_since: float | None = None
-        self._deadline = math.inf
+        self._deadline = self._stop_due = math.inf
         self._failed_stops = 0
         self._suspended_at = -math.inf
         self._surveys = 0
@@ -115,6 +117,7 @@ class RunTimers:
     def _planned_timers(self) -> Iterator[Timer]:
         planner = self._planner
         plan = planner.plan()
+        self._stop_due = plan.stop
         looks = [Timer("measure", planner.measure), Timer("gpus", planner.measure_gpus)]
         looks.append(Timer("files", planner.measure_files))
         if self._run.budget.shared:
@@ -217,7 +220,9 @@ class RunTimers:
     def _survey(self) -> float:
         self._surveys += 1
         holdings = holdings_of(run := self._run)
-        with_trial = self._surveys > 1 and not holdings <= self._tried and not self._is_suspended()
+        is_calm = self._stop_due - time.monotonic() > _TRIAL_CLEARANCE_SECONDS
+        is_untried = self._surveys > 1 and not holdings <= self._tried
+        with_trial = is_calm and is_untried and not self._is_suspended()
         if with_trial:
             self._tried |= holdings
         for obstacle in obstacles_of(run, with_trial=with_trial):
