@@ -12,6 +12,7 @@ from reprise_agent.linux.credentials import User
 from reprise_agent.pacing.lease_table import LeaseTable
 from reprise_agent.store import bucket as backend
 from reprise_agent.store.location import open_store
+from reprise_agent.store.protocol import read_whole
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.image_pb2 import Part
 from reprise_proto.v1.pacing_pb2 import Lease
@@ -137,12 +138,20 @@ def test_a_bucket_is_encrypted_unless_that_is_declined(tmp_path, bucket, encrypt
 @pytest.mark.faults
 @pytest.mark.parametrize("reply", [None, (400, "RequestTimeout"), (503, "SlowDown")])
 def test_a_request_that_stalls_or_times_out_is_repeated(cloud, buckets, monkeypatch, reply):
-    monkeypatch.setattr(backend, "FIRST_TRY_SECONDS", 0.5)
+    if reply is None:
+        monkeypatch.setattr(backend, "FIRST_TRY_SECONDS", 0.5)
     relay, room = cloud.s3.relay, memoryview(bytearray(4))
     store = opened(cloud.s3.enlist(buckets, relay.port), buckets)
+
+    def create():
+        """A busy server may outlast so short a time-out too. The next try then finds the object."""
+        won = store.create("u/b", b"x")
+        assert won or reply is None
+        return read_whole(store, "u/b", 9)
+
     for operation, result in (
         (lambda: store.put("u/a", [b"data"]), None),
-        (lambda: store.create("u/b", b"x"), True),
+        (create, b"x"),
         (lambda: store.get("u/a", 0, room), 4),
         (lambda: store.delete("u/b"), None),
         (lambda: store.list("u/"), ["a"]),
