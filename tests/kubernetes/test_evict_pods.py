@@ -83,7 +83,8 @@ def test_a_stateful_set_continues(space):
 def test_a_replacement_waits_for_the_old_pod_whose_hook_uses_up_the_grace(space):
     hook = {"preStop": {"exec": {"command": ["sh", "-c", "touch /work/hooked; sleep 600"]}}}
     spec = script("pause 0; ls hooked", image=BUSYBOX, lifecycle=hook)
-    space.create(lone_pod("old", spec, nodeName="node1"))
+    # The checkpoint gets only the end of the grace period, and the other scenarios share its cores.
+    space.create(lone_pod("old", spec, nodeName="node1", terminationGracePeriodSeconds=24))
     first = reach(space, "at 0")
     space.create(lone_pod("new", spec, nodeName="node2"))
     second = reach(space, "waiting for the pod that still runs")

@@ -146,7 +146,8 @@ class Planner:
             at_once = self._run.node.drain.immediate
             deadlines.append(Deadline(imposed, grace if at_once else lead, None))
         if state.HasField("pod_deadline"):
-            deadlines.append(Deadline(state.pod_deadline, 0, None))
+            # A busy node needs more than the forecast. The preStop hook keeps half of the grace.
+            deadlines.append(Deadline(state.pod_deadline, min(usual, grace / 2), None))
         if (limit := self._run.time_limit) < math.inf:
             deadlines.append(Deadline(limit, 0, state.registered))
         if (end := self._run.node.node_deadlines.node_end) is not None:
