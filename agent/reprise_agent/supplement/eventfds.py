@@ -62,8 +62,8 @@ def replace(
         for descriptor in descriptors_of(reader, place.pid)
         if descriptor.number == place.fd
     }
-    inherited = {}
-    for file in (file for file in files if file.id in counting | vast):
+    replaced, inherited = counting | vast, {}
+    for file in (file for file in files if file.id in replaced):
         was, key = file.eventfd, f"eventfd[{file.id}]"
         mode = os.EFD_SEMAPHORE * (file.id in counting) | was.flags & os.O_NONBLOCK
         inherited[key] = os.eventfd(0, mode | os.EFD_CLOEXEC)
@@ -74,7 +74,7 @@ def replace(
         file.CopyFrom(File(kind=_REGULAR, id=file.id, regular=regular))
     for name in (name for name in reader.names() if name.startswith(TABLES)):
         table = Image.parse(reader.read_bytes(name), Descriptor)
-        for descriptor in (each for each in table.entries if each.file in counting | vast):
+        for descriptor in (each for each in table.entries if each.file in replaced):
             descriptor.kind = _REGULAR
         image.replace(name, bytes(table))
     return inherited
