@@ -13,7 +13,7 @@ from benchmarks.contenders import timed
 from benchmarks.meters import row
 from reprise_agent.history import Catalog
 from reprise_agent.image.buffers import BUFFER_SIZE, aligned_buffer
-from reprise_agent.image.coding import Keystream, name_of
+from reprise_agent.image.coding import Encoder, name_of
 from reprise_agent.image.compression import Compressor
 from reprise_agent.image.cutting import Cutter
 from reprise_agent.image.keys import JobKeys, RootKey
@@ -52,9 +52,9 @@ def compress(data):
 
 
 def encrypt(data):
-    keystream = Keystream(KEYS)
+    encoder, buffer = Encoder(KEYS, True, lambda: 0), aligned_buffer(BUFFER_SIZE)
     for chunk in chunks(data):
-        keystream.apply(bytes(16), chunk)
+        encoder.encode(bytes(16), chunk, buffer, 0)
 
 
 def feed(pages, size, pipe):
@@ -90,7 +90,7 @@ def whole_path(store, pages, size, count):
     """From a pipe to a durable commit, with `count` encoders."""
     history = Catalog(store, RootKey([bytes(32)], pages), 0).open_or_create(os.urandom(8).hex())
     claim = history.claim(None, JobDescription(), "node", 30, False)
-    with claim.new_checkpoint(Method(encoders=count)) as writer:
+    with claim.new_checkpoint(Method(encrypt=True, encoders=count)) as writer:
         reading, writing = os.pipe()
         writer.add_stream("pages", reading)
         feed(pages, size, writing)

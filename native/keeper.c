@@ -58,7 +58,11 @@ void mount_private(const char *folder, uid_t owner) {
 /* So that the job gets its ptys' numbers back, whichever the node has in use. */
 void mount_ptys(void) {
     unsigned long flags = MS_NOSUID | MS_NOEXEC;
-    if (mount("devpts", "/dev/pts", "devpts", flags, "newinstance,ptmxmode=666,mode=600") < 0)
+    struct stat master, folder;
+    /* The usual /dev/ptmx finds the folder beside it. One that is bound from there does not. */
+    int is_bound = !lstat("/dev/ptmx", &master) && !stat("/dev/pts", &folder) && master.st_dev == folder.st_dev;
+    if (mount("devpts", "/dev/pts", "devpts", flags, "newinstance,ptmxmode=666,mode=600") < 0 ||
+        (is_bound && mount("/dev/pts/ptmx", "/dev/ptmx", NULL, MS_BIND, NULL) < 0))
         die("cannot mount /dev/pts for the job");
 }
 

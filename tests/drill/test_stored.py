@@ -295,8 +295,8 @@ def test_a_copy_that_ends_badly(desk, ending, verdict, why):
 @pytest.mark.slow
 def test_what_would_refuse_a_real_restore_fails_the_drill(desk):
     desk.run(["cp", "/bin/sh", "shell"])
-    running = desk.start(["./shell", "-c", "echo up; sleep 600; :"]).wait_for("up")
-    running.evict()
+    running = desk.start(["./shell", "-c", "echo up; sleep 600; :"], "--exclude=shell")
+    running.wait_for("up").evict()
     desk.run(["cp", "/bin/cat", "shell"])
     job = drilled(desk, status=1)
     assert job["verdict"] == "failed"

@@ -36,6 +36,26 @@ def no_phase(name):
     return contextlib.nullcontext()
 
 
+class Streams(dict):
+    """An image in memory."""
+
+    def __bool__(self):
+        return True
+
+    def add_pieces(self, name, size, pieces):
+        self[name] = b"".join(map(bytes, pieces))
+        assert len(self[name]) == size
+
+    def store_ahead(self, fd, offset, size):
+        self[offset] = os.pread(fd, size, offset)
+
+    def read(self, name):
+        yield memoryview(self[name])
+
+    def fill_staged(self, pid, *, frozen):
+        pass
+
+
 class Progress:
     """The folder through which a test paces the stand-in's job, and learns where it ran."""
 
@@ -89,8 +109,8 @@ class Job(Progress):
                 os.killpg(self.pid, signal.SIGKILL)
             self._reaper.communicate(timeout=30)
 
-    def suspended(self, gpus, journal=lambda text: None, environment=None):
-        return gpus.suspended(self.pids, journal, no_phase, environment)
+    def suspended(self, gpus, journal=lambda text: None, environment=None, sink=None):
+        return gpus.suspended(self.pids, journal, no_phase, environment, sink=sink)
 
     def dump(self, node, arguments=()):
         """Returns CRIU's errors if it refused, and otherwise ends the job."""
@@ -100,19 +120,19 @@ class Job(Progress):
         self._reaper.communicate(timeout=30)
         return None
 
-    def evict(self, gpus, node, environment=None):
-        with self.suspended(gpus, environment=environment) as suspension:
+    def evict(self, gpus, node, environment=None, sink=None):
+        with self.suspended(gpus, environment=environment, sink=sink) as suspension:
             assert self.dump(node, suspension.criu_arguments) is None
             suspension.job_ended()
         return suspension.state
 
-    def restore(self, gpus, node, state, environment):
+    def restore(self, gpus, node, state, environment, source=None):
         with gpus.restoring(state, environment) as restoration:
             argv = self._criu("restore", "--restore-detached", *restoration.criu_arguments)
             self._reaper = self._reaped(node.enter, argv, {})
             self._reaper.stdout.readline()
             assert int(self._reaper.stdout.readline()) == 0, self._errors("restore")
-            restoration.resume({pid: pid for pid in self.pids()}, no_phase)
+            restoration.resume({pid: pid for pid in self.pids()}, no_phase, source=source)
             restoration.open_gates()
 
     def _reaped(self, enter, argv, env):

@@ -76,14 +76,14 @@ def gpus_on(standin, back_end, monkeypatch):
     monkeypatch.setitem(os.environ, "LD_LIBRARY_PATH", str(standin.folder))
     started = []
 
-    def make(node, *, prefix=(), may_raise_memory=False, **patience):
+    def make(node, *, prefix=(), may_raise_memory=False, spool=None, **patience):
         def spawn(argv, env):
             pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
             started.append(subprocess.Popen([*prefix, *node.enter, *argv], env=env, **pipes))
             return started[-1]
 
         program = standin.program if back_end == "program" else None
-        return Gpus(spawn, program, may_raise_memory, Patience(**patience))
+        return Gpus(spawn, program, may_raise_memory, Patience(**patience), spool)
 
     yield make
     assert all(process.poll() is not None for process in started)

@@ -146,6 +146,28 @@ def test_an_embedded_agent_with_the_program(standin, new_desk, user):
         job.assert_continued(new_desk, desk.read("out"))
 
 
+@pytest.mark.parametrize("more", [[], ["--thread=peeking"]], ids=["patient", "peeking"])
+def test_gpu_memory_is_read_late_unless_the_driver_looks_early(desks, standin, new_desk, more):
+    job = Training(desks[0], standin, "--ranks=2", "--megabytes=16", "--full", *more)
+    job.reach(job.run(desks[0], 1), 1).evict()
+    assert "fell back" not in job.run(desks[1], 6).expect(0).said
+    job.assert_continued(new_desk, desks[0].read("out"))
+
+
+def test_custom_storage(standin, new_desk):
+    site = Site(REPRISE, agent_env=standin.env, agent_config="gpu-custom-storage = true")
+    with site, with_gpus([host := site.add_host("a")]) as (node,):
+        node.configure(driver="615.71.09")
+        (desk := new_desk(host)).env.update(standin.env)
+        job = Training(desk, standin, "--ranks=2", "--gpus=2", "--megabytes=10", "--full")
+        running = job.reach(job.run(desk, 1, "0,1"), 1)
+        desk.checkpoint()
+        job.reach(running, 2).evict()
+        job.run(desk, 6, "1,0").expect(0)
+        assert [call.name for call in node.calls()].count("complete") == 8
+        job.assert_continued(new_desk, desk.read("out"))
+
+
 @pytest.mark.parametrize("fault", [("lock", "needs", 3_600_000), ("checkpoint", "error", 801)])
 def test_one_process_of_four_fails_and_the_job_runs_on(desks, nodes, standin, new_desk, fault):
     job = Training(desks[0], standin, "--ranks=4")

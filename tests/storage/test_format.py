@@ -1,6 +1,6 @@
-"""Format 1 stays readable, and what is newer is refused by name.
+"""Each format stays readable, and what is newer is refused by name.
 
-`format-1/` was written by the first release. Never regenerate it: add a folder for a new format.
+`format-N/` was written by the first code that had it. Never regenerate one: add a folder.
 """
 
 import itertools
@@ -38,8 +38,9 @@ STREAMS = {
 }
 
 
-def test_the_frozen_sample_opens_and_continues(tmp_path):
-    shutil.copytree(SAMPLE, tmp_path / "store")
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_frozen_sample_opens_and_continues(tmp_path, version):
+    shutil.copytree(SAMPLE.with_name(f"format-{version}"), tmp_path / "store")
     store = open_store(str(tmp_path / "store"), User.current())
     history = Catalog(store, RootKey([SECRET], Path("key")), 1000).open("a job")
     record = history.read(pytest.fail)
@@ -50,7 +51,8 @@ def test_the_frozen_sample_opens_and_continues(tmp_path):
         assert {name: reader.read_bytes(name) for name in reader.names()} == STREAMS
 
 
-def test_the_manual_is_enough_to_read_the_sample():
+@pytest.mark.parametrize(("version", "encrypted"), [(1, 1), (2, 2)])
+def test_the_manual_is_enough_to_read_the_sample(version, encrypted):
     def derive(secret, purpose):
         return blake3(secret, derive_key_context=f"reprise 1 {purpose}").digest()
 
@@ -69,26 +71,30 @@ def test_the_manual_is_enough_to_read_the_sample():
         if codec == 1:
             return bytes(length)
         data = (job / "packs" / part.packs[pack].name).read_bytes()[offset : offset + stored]
-        aes = Cipher(algorithms.AES(derive(secret, "encryption")), modes.CTR(tag))
-        data = aes.decryptor().update(data) if cipher else data
-        assert keyed(data) == tag
+        if cipher == 2:
+            data = AESGCM(derive(secret, "chunks")).decrypt(tag[:12], data, name)
+        else:
+            aes = Cipher(algorithms.AES(derive(secret, "encryption")), modes.CTR(tag))
+            data = aes.decryptor().update(data) if cipher else data
+            assert keyed(data) == tag
         plain = {0: bytes, 2: zstandard.decompress, 3: from_planes}[codec](data)
         assert keyed(plain) == name
         return plain
 
-    job, seen = SAMPLE / "1000/a%20job", set()
+    sample = SAMPLE.with_name(f"format-{version}")
+    job, seen = sample / "1000/a%20job", set()
     key = (job / "key").read_bytes()
     bound = key[:40] + struct.pack("<I", 1000) + b"a job"
     secret = AESGCM(derive(SECRET, "wrapping")).decrypt(key[28:40], key[40:88], bound)
     path = "1000/a%20job/checkpoints/00000001.manifest"
-    data = (SAMPLE / path).read_bytes()
+    data = (sample / path).read_bytes()
     bound = path.encode() + b"\0" + data[:12]
     message = AESGCM(derive(secret, "sealing")).decrypt(data[12:24], data[24:], bound)
     part = Manifest.FromString(message).parts[0]
     for stream in part.streams:
         entries = struct.iter_unpack("<16s16sIIIIBB", stream.index)
         assert b"".join(itertools.starmap(read, entries)) == STREAMS[stream.name]
-    assert seen == {(0, 1), (1, 0), (2, 1), (3, 1)}
+    assert seen == {(0, encrypted), (1, 0), (2, encrypted), (3, encrypted)}
 
 
 def test_a_newer_format_is_refused_not_skipped(scene):

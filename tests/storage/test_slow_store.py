@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reprise_agent.image import coding
-from reprise_agent.image.chunks import Chunk, Codec
+from reprise_agent.image.chunks import GCM_TAG, Codec
 from reprise_agent.image.coding import Decoder, Encoder, name_of
 from reprise_agent.image.keys import JobKeys
 from reprise_agent.image.outbox import Outbox
@@ -27,10 +27,9 @@ IMAGE = noise(96 * MIB)
 
 
 def encoded(data, delay, encrypt=False):
-    buffer, name = memoryview(bytearray(b"gap" + data)), name_of(data, KEYS)
-    plain = Chunk(name, name, 0, 3, len(data), len(data))
-    chunk = Encoder(KEYS, encrypt, lambda: delay).encode(plain, buffer, 0)
-    return chunk, buffer[: chunk.stored_length]
+    buffer, plain = memoryview(bytearray(3 + len(data) + GCM_TAG)), memoryview(bytearray(data))
+    chunk = Encoder(KEYS, encrypt, lambda: delay).encode(name_of(data, KEYS), plain, buffer, 3)
+    return chunk, buffer[3:][: chunk.stored_length]
 
 
 def decoded(chunk, stored):
@@ -67,6 +66,22 @@ def test_altered_bytes_never_reach_the_decompressor(monkeypatch, encrypt):
     chunk, stored = encoded(TENSOR, 1, encrypt)
     stored[5] ^= 1
     assert decoded(chunk, stored) is None
+
+
+def test_no_nonce_is_used_twice_and_a_chunk_opens_under_its_own_id_alone():
+    plain, buffer = memoryview(bytearray(TEXT)), memoryview(bytearray(2 * len(TEXT)))
+    encoders = [Encoder(KEYS, True, lambda delay=delay: delay) for delay in (0, 0, 1)]
+    chunks = [each.encode(name_of(TEXT, KEYS), plain, buffer, 0) for each in encoders * 3]
+    assert len({chunk.tag[:12] for chunk in chunks}) == 9
+    last, stored = chunks[-1], buffer[: chunks[-1].stored_length]
+    assert (decoded(last, stored), decoded(last._replace(id=bytes(16)), stored)) == (TEXT, None)
+
+
+def test_a_buffer_of_tiny_chunks_has_room_for_their_tags(scene):
+    streams = {f"s{n}": noise(4000, n) for n in range(1100)}
+    checkpoint(scene.claim(encrypt=True), **streams)
+    with scene.reader(1) as reader:
+        assert {name: reader.read_bytes(name) for name in streams} == streams
 
 
 def test_compressed_chunks_among_plain_ones_are_read_back(scene, monkeypatch):

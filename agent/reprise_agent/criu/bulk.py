@@ -55,7 +55,10 @@ class Bulk:
     def __init__(self, reader: Reader, files: Sequence[File]) -> None:
         self._reader = reader
         self._files = files
-        self._tree = Image.parse(reader.read_bytes(TREE), Process).entries
+        self._tree = {p.pid: p for p in Image.parse(reader.read_bytes(TREE), Process).entries}
+        self._children: dict[int, list[int]] = defaultdict(list)
+        for process in self._tree.values():
+            self._children[process.parent].append(process.pid)
         self._areas = cache(self._read_areas)
         self._maps: list[_Map] = []
         self.size = 0
@@ -84,9 +87,9 @@ class Bulk:
             image.replace(name, bytes(Image(listed.magic, [head, *_as_runs(spans, runs[0])])))
             image.replace_lazily(found.stream, partial(reader.read_listed, bytes(kept)))
 
-    def pieces(self) -> Iterator[tuple[Chunk, list[Target]]]:
-        """What was taken out. A fresh mapping has its zeros already."""
-        for each in self._maps:
+    def pieces(self, pid: int = 0) -> Iterator[tuple[Chunk, list[Target]]]:
+        """What was taken out, of one process or all. A fresh mapping has its zeros already."""
+        for each in (m for m in self._maps if m.windows and pid in (0, m.windows[0].pid)):
             chunks = self._reader.chunks(each.stream)
             for chunk, _, targets in placed(chunks, each.runs, each.windows):
                 if targets and not chunk.is_zeros:
@@ -98,8 +101,8 @@ class Bulk:
         return Image.parse(self._reader.read_bytes(name), Memory, most=1).entries[0].areas
 
     def _private_windows(self, pid: int) -> list[Window]:
-        own = next(process for process in self._tree if process.pid == pid)
-        kin = [own.parent, *(process.pid for process in self._tree if process.parent == pid)]
+        own = self._tree[pid]
+        kin = [own.parent, *self._children[pid]]
         inherited = {(area.start, area.end) for other in kin for area in self._areas(other)}
         cores = (self._reader.read_bytes(f"core-{thread}.img") for thread in own.threads)
         rseqs = (Image.parse(core, Core, most=1).entries[0].thread.rseq.address for core in cores)
@@ -121,7 +124,7 @@ class Bulk:
             f.id: inodes.get(f.memory.inode, -1) for f in self._files if f.HasField("memory")
         }
         found: dict[int, list[Window]] = defaultdict(list)
-        for process in self._tree:
+        for process in self._tree.values():
             for area in self._areas(process.pid):
                 is_shared = area.flags & mmap.MAP_SHARED and _is_writable(area)
                 if is_shared and area.status & (_SHARED | _SYSTEM_V | _MEMFD):

@@ -1,6 +1,7 @@
 """The back end that calls the driver API through cuda-bindings."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from reprise_agent.gpu.callers import Callers
@@ -17,15 +18,16 @@ class Bindings:
     def call(
         self,
         call: Call,
-        pids: Sequence[int],
+        pids: Iterable[int],
         deadline: Deadline,
         *,
         lock_ms: int = 0,
         moves: Mapping[str, str] | None = None,
     ) -> dict[int, DriverReply]:
         shared = {"call": call, "timeout_ms": lock_ms, "pairs": list((moves or {}).items())}
-        answers = self._callers.ask([{**shared, "pid": pid} for pid in pids], deadline)
-        return {pid: _reply(answer) for pid, answer in zip(pids, answers, strict=True)}
+        asked, named = itertools.tee(pids)
+        answers = self._callers.ask(({**shared, "pid": pid} for pid in asked), deadline)
+        return {pid: _reply(answer) for pid, answer in zip(named, answers, strict=True)}
 
 
 def _reply(answer: Any) -> DriverReply:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,13 +24,14 @@ class Callers:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def ask(self, requests: Sequence[Mapping[str, object]], deadline: Deadline) -> list[Any]:
+    def ask(self, requests: Iterable[Mapping[str, object]], deadline: Deadline) -> list[Any]:
         """Makes all requests at once, each in its own process. One that hung is answered None."""
-        while len(self._pool) < len(requests):
-            self._pool.append(children.start(self._spawn, _COMMAND))
-        asked = self._pool[: len(requests)]
+        asked: list[Child] = []
         try:
-            for child, request in zip(asked, requests, strict=True):
+            for request in requests:
+                if len(self._pool) == len(asked):
+                    self._pool.append(children.start(self._spawn, _COMMAND))
+                asked.append(child := self._pool[len(asked)])
                 assert child.stdin
                 with contextlib.suppress(BrokenPipeError):  # Its stderr will say why.
                     child.stdin.write(json.dumps(request).encode() + b"\n")

@@ -24,6 +24,9 @@ class Deadline:
         self._last = progress()
         self._end = time.monotonic() + seconds
 
+    def renew(self) -> None:
+        self._end = time.monotonic() + self._seconds
+
     def left(self) -> float:
         if (now := self._progress()) != self._last:
             self._last, self._end = now, time.monotonic() + self._seconds

@@ -1,7 +1,7 @@
 """CUDA's checkpoint calls, as both back ends offer them."""
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -15,6 +15,8 @@ class CudaState(enum.IntEnum):
     LOCKED = 1
     CHECKPOINTED = 2
     FAILED = 3
+    CHECKPOINTING = 4
+    RESTORING = 5
 
 
 class Code(enum.IntEnum):
@@ -26,6 +28,7 @@ class Code(enum.IntEnum):
     INVALID_VALUE = 1
     OUT_OF_MEMORY = 2
     NOT_INITIALIZED = 3
+    INVALID_CONTEXT = 201
     OPERATING_SYSTEM = 304
     ILLEGAL_STATE = 401
     NOT_READY = 600
@@ -82,7 +85,7 @@ class Driver(Protocol):
     def call(
         self,
         call: Call,
-        pids: Sequence[int],
+        pids: Iterable[int],
         deadline: Deadline,
         *,
         lock_ms: int = 0,
@@ -90,5 +93,6 @@ class Driver(Protocol):
     ) -> dict[int, DriverReply]:
         """Makes one call on every process at once, and kills those not done by the deadline.
 
-        `lock_ms` is the driver's own time-out for a lock; `moves` is a restore's map of UUIDs.
+        Each is begun before the next pid is taken. `lock_ms` is the driver's own time-out for a
+        lock; `moves` is a restore's map of UUIDs.
         """

@@ -1,7 +1,7 @@
 """The back end that runs NVIDIA's cuda-checkpoint."""
 
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from reprise_agent.gpu import children
@@ -34,7 +34,7 @@ class Program:
     def call(
         self,
         call: Call,
-        pids: Sequence[int],
+        pids: Iterable[int],
         deadline: Deadline,
         *,
         lock_ms: int = 0,

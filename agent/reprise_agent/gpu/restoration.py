@@ -1,14 +1,16 @@
 """Putting restored CUDA processes on the GPUs of their new allocation."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from reprise_agent.gpu.children import Deadline
 from reprise_agent.gpu.copying import Freeze, copying, on_gpu, states
+from reprise_agent.gpu.custom_storage import Importing, Start
 from reprise_agent.gpu.driver import CudaState, Driver, DriverReply, Patience
 from reprise_agent.gpu.errors import RetryRestore, Wrecked
 from reprise_agent.gpu.gate import open_gates
 from reprise_agent.gpu.holders import is_ending
+from reprise_agent.gpu.streams import Source
 from reprise_agent.gpu.suspension import Phase
 from reprise_agent.linux.freezer import frozen
 from reprise_proto.v1.gpu_pb2 import GpuState
@@ -26,20 +28,41 @@ class Restoration:
     moves: Mapping[str, str] = field(default_factory=dict)
     notices: Sequence[str] = ()
     """For the user, once the job runs."""
+    start: Start | None = None
+    """Of transfers, if any process's memory was exported."""
     _restored: Sequence[int] = ()
 
-    def resume(self, pids: Mapping[int, int], phase: Phase, freeze: Freeze = frozen) -> None:
+    def resume(
+        self,
+        pids: Mapping[int, int],
+        phase: Phase,
+        freeze: Freeze = frozen,
+        source: Source | None = None,
+    ) -> None:
         """Restores all, then unlocks all. `pids` maps the job's own pids to the agent's."""
         if (driver := self.driver) is None:
             return
+        if source and self.start:
+            driver = Importing(driver, self.start, source, self.state, pids)
         # A checkpointed process can still exit, and may have done so before CRIU froze it.
         targets = self._restored = [pids[pid] for pid in self.state.cuda_pids if pid in pids]
         seconds = self.patience.to_copy(sum(gpu.used_bytes for gpu in self.state.gpus))
         with phase("gpu-restore"):
             _check("find", found := driver.call("thread", targets, Deadline(self.patience.query)))
             threads = {pid: reply.value for pid, reply in found.items()}
-            with copying(freeze, threads, seconds) as (_, deadline):
-                _check("restore", driver.call("restore", targets, deadline, moves=self.moves))
+            with copying(freeze, threads, seconds) as (threads_held, deadline):
+
+                def filled() -> Iterator[int]:
+                    for pid in self.state.cuda_pids:
+                        if source:
+                            source.fill_staged(
+                                pid, frozen=threads_held.held and all(threads.values())
+                            )
+                        deadline.renew()
+                        if pid in pids:
+                            yield pids[pid]
+
+                _check("restore", driver.call("restore", filled(), deadline, moves=self.moves))
                 doubtful = states(driver, targets, CudaState.LOCKED, deadline)
                 _confirm("restored", {*doubtful} | {*targets} - on_gpu(targets))
             _check("unlock", driver.call("unlock", targets, Deadline(self.patience.query)))

@@ -8,8 +8,10 @@ import contextlib
 import importlib.util
 import os
 import shutil
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from reprise_agent.compat.misfit import Misfit, describe
@@ -19,17 +21,20 @@ from reprise_agent.gpu.callers import Callers
 from reprise_agent.gpu.census import Census
 from reprise_agent.gpu.children import Spawn
 from reprise_agent.gpu.copying import Freeze
+from reprise_agent.gpu.custom_storage import OLDEST_DRIVER, Exporting
 from reprise_agent.gpu.cut import Exchange, alone
 from reprise_agent.gpu.driver import Driver, Patience
 from reprise_agent.gpu.environment import at_launch, remembered
 from reprise_agent.gpu.gate import open_gates
 from reprise_agent.gpu.holders import Holder, find_holders, with_cuda_loaded
-from reprise_agent.gpu.inventory import Inventory, take_inventory
+from reprise_agent.gpu.inventory import Inventory, driver_branch, take_inventory
 from reprise_agent.gpu.obstacles import find_obstacles
 from reprise_agent.gpu.program import Program
 from reprise_agent.gpu.restoration import Restoration
 from reprise_agent.gpu.rules import Offer, gpu_misfits, gpu_warnings
+from reprise_agent.gpu.streams import Sink
 from reprise_agent.gpu.suspension import Phase, Suspender, Suspension
+from reprise_agent.gpu.transfers import Transfer
 from reprise_agent.gpu.undo import GpuUndo, resume_all
 from reprise_agent.linux.freezer import frozen
 from reprise_core.linux.processes import Process
@@ -41,7 +46,10 @@ _USUAL_PATIENCE = Patience()
 
 
 class Gpus:
-    """One job's GPUs. `program` is NVIDIA's cuda-checkpoint, if the site prefers it."""
+    """One job's GPUs. `program` is NVIDIA's cuda-checkpoint, if the site prefers it.
+
+    With a `spool`, GPU memory goes to custom storage where the driver offers that.
+    """
 
     def __init__(
         self,
@@ -49,7 +57,10 @@ class Gpus:
         program: Path | None,
         may_raise_memory: bool,
         patience: Patience = _USUAL_PATIENCE,
+        spool: Path | None = None,
     ) -> None:
+        self._spool = spool
+        self._start = partial(Transfer, spawn, patience.copy)
         self._spawn = spawn
         self._program = program
         self._may_raise_memory = may_raise_memory
@@ -64,6 +75,7 @@ class Gpus:
         environment: Mapping[str, str] | None = None,
         exchange: Exchange | None = None,
         freeze: Freeze = frozen,
+        sink: Sink | None = None,
     ) -> Iterator[Suspension]:
         """Inside, the job is off its GPUs and CRIU can dump it. It must be unfrozen on leaving.
 
@@ -77,8 +89,12 @@ class Gpus:
         holders = find_holders(pids)
         with Callers(self._spawn) as callers, contextlib.ExitStack() as stack:
             if (processes := with_cuda_loaded(holders)) or exchange:
-                self._refuse_obstacles(callers, processes, visible)
+                _refuse_obstacles(inventory := self._inventory(callers), processes, visible)
                 driver, undo = self._driver(callers), GpuUndo()
+                if spool := sink and self._custom_storage(inventory):
+                    usage, mark = partial(self._usage, callers), _marker(undo, journal)
+                    copies = stack.enter_context(contextlib.ExitStack())
+                    driver = Exporting(driver, self._start, sink, state, spool, usage, mark, copies)
                 stack.callback(lambda: self._undo(driver, freeze, undo, not suspension.ended))
                 census = Census(driver, list_pids, self._patience)
                 suspender = Suspender(
@@ -90,6 +106,8 @@ class Gpus:
                     self._patience,
                     self._may_raise_memory,
                     freeze,
+                    sink,
+                    in_ram=not spool,
                 )
                 if exchange or any(process.gate for process in processes):
                     with phase("gpu-nccl"):
@@ -133,8 +151,9 @@ class Gpus:
                 return
             moves = allocation.device_map(state, offer.inventory.devices, offer.own)
             with self._room_to_restore(state, callers.pid, journal):
+                start = self._start if state.exported else None
                 driver, notices = self._driver(callers), gpu_warnings(state, offer)
-                yield Restoration(state, arguments, self._patience, driver, moves, notices)
+                yield Restoration(state, arguments, self._patience, driver, moves, notices, start)
 
     def obstacles(self, pids: list[int]) -> list[RepriseError]:
         """What would break a checkpoint now. It asks NVML and /proc, never the job's processes."""
@@ -149,7 +168,8 @@ class Gpus:
             except RepriseError as error:
                 return [error]
         found = find_obstacles(inventory, processes, visible)
-        if size := sum(allocation.usage(inventory.devices, processes).values()):
+        size = sum(allocation.usage(inventory.devices, processes).values())
+        if size and not self._custom_storage(inventory):
             limits = room.limits_of(process.pid for process in processes)
             who, needed = str(processes[0]), room.with_margin(size)
             if shortage := room.shortage(who, needed, limits, may_raise=self._may_raise_memory):
@@ -163,17 +183,11 @@ class Gpus:
         with Callers(self._spawn) as callers:
             return sum(allocation.usage(self._inventory(callers).devices, processes).values())
 
-    def _refuse_obstacles(
-        self, callers: Callers, processes: Sequence[Holder], visible: str | None
-    ) -> None:
-        if found := find_obstacles(self._inventory(callers), processes, visible):
-            raise found[0]
-        for process in processes:
-            if process.stopped:
-                raise RepriseError(
-                    f"{process} is stopped, and must itself copy its GPU memory.",
-                    f"Continue it first: kill -CONT {process.pid}",
-                )
+    def _custom_storage(self, inventory: Inventory) -> Path | None:
+        return self._spool if driver_branch(inventory.driver_version) >= OLDEST_DRIVER else None
+
+    def _usage(self, callers: Callers, pid: int) -> dict[str, int]:
+        return allocation.usage(self._inventory(callers).devices, find_holders([pid]))
 
     def _undo(self, driver: Driver, freeze: Freeze, undo: GpuUndo, resume: bool) -> None:
         try:
@@ -197,8 +211,9 @@ class Gpus:
         own = room.own_limits(limits) if may_raise else []
         undo = GpuUndo(limits={str(limit.file): limit.size for limit in own})
         journal(undo.to_text())
+        on_gpus = sum(gpu.used_bytes for gpu in state.gpus)
         try:
-            room.raise_limits(own, room.with_margin(sum(gpu.used_bytes for gpu in state.gpus)))
+            room.raise_limits(own, room.with_margin(0 if state.exported else on_gpus))
             yield
         finally:
             _lower(undo.limits)
@@ -230,6 +245,30 @@ class Gpus:
 
 def uses_nccl(pids: list[int]) -> bool:
     return any(holder.gate for holder in find_holders(pids))
+
+
+def _refuse_obstacles(
+    inventory: Inventory, processes: Sequence[Holder], visible: str | None
+) -> None:
+    if found := find_obstacles(inventory, processes, visible):
+        raise found[0]
+    for process in processes:
+        if process.stopped:
+            raise RepriseError(
+                f"{process} is stopped, and must itself copy its GPU memory.",
+                f"Continue it first: kill -CONT {process.pid}",
+            )
+
+
+def _marker(undo: GpuUndo, journal: Callable[[str], None]) -> Callable[[int, bool], None]:
+    lock = threading.Lock()
+
+    def mark(pid: int, exported: bool) -> None:
+        with lock:
+            undo.exported = [each for each in undo.exported if each != pid] + [pid] * exported
+            journal(undo.to_text())
+
+    return mark
 
 
 def _lower(limits: Mapping[str, int]) -> None:

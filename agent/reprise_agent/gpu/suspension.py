@@ -1,18 +1,20 @@
 """Locking and checkpointing all of a job's CUDA processes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from reprise_agent.gpu import allocation, room
 from reprise_agent.gpu.census import Census
 from reprise_agent.gpu.children import Deadline
-from reprise_agent.gpu.copying import Freeze, copying, is_reserved, on_gpu, states
+from reprise_agent.gpu.copying import Freeze, Ranges, copying, is_reserved, on_gpu, states
 from reprise_agent.gpu.cut import Exchange, reach_cut
 from reprise_agent.gpu.driver import Code, CudaState, Driver, DriverReply, Patience
 from reprise_agent.gpu.gate import Gate, find_gates, suspend_communicators
 from reprise_agent.gpu.holders import Holder, find_holders
 from reprise_agent.gpu.inventory import Inventory
+from reprise_agent.gpu.staging import stored_early
+from reprise_agent.gpu.streams import Sink
 from reprise_agent.gpu.undo import GpuUndo, Target
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.gpu_pb2 import GpuState
@@ -52,6 +54,9 @@ class Suspender:
     patience: Patience
     may_raise_memory: bool
     freeze: Freeze
+    sink: Sink | None
+    in_ram: bool
+    """That is where the driver puts GPU memory."""
 
     def hold_nccl(self, list_pids: Callable[[], list[int]], exchange: Exchange) -> None:
         def find() -> list[Gate]:
@@ -73,13 +78,14 @@ class Suspender:
             # Only now that they are locked can the processes no longer allocate.
             inventory = self.take_inventory()
             used = allocation.usage(inventory.devices, locked)
-            self._make_room(locked, sum(used.values()))
+            self._make_room(locked, staged := sum(used.values()) if self.in_ram else 0)
+            self.undo.gpu_bytes += sum(used.values())
             with phase("gpu-checkpoint"):
-                self._checkpoint(locked)
+                self._checkpoint(locked, state)
             for uuid, size in used.items():
                 gpus_in_use[uuid] = gpus_in_use.get(uuid, 0) + size
             state.cuda_pids.extend(process.inner_pid for process in locked)
-            state.host_bytes += sum(used.values()) + sum(p.resident_bytes for p in locked)
+            state.host_bytes += staged + sum(p.resident_bytes for p in locked)
             locked = self.lock_all()
         inventory = self.take_inventory()
         for target in self.undo.targets:
@@ -127,9 +133,8 @@ class Suspender:
             self.undo.limits = {str(limit.file): limit.size for limit in own} | self.undo.limits
             self._record()
             room.raise_limits(own, needed)
-        self.undo.gpu_bytes += size
 
-    def _checkpoint(self, processes: Sequence[Holder]) -> None:
+    def _checkpoint(self, processes: Sequence[Holder], state: GpuState) -> None:
         pids = [process.pid for process in processes]
         targets = [target for target in self.undo.targets if target.pid in pids]
         threads = {target.pid: target.thread for target in targets}
@@ -139,7 +144,12 @@ class Suspender:
             for target in targets:
                 target.copied, target.ranges = True, ranges.get(target.pid, ())
             self._record()
-            _check("checkpoint", targets, self.driver.call("checkpoint", pids, deadline))
+            with self._overlapping(processes) as staged:
+                _check("checkpoint", targets, self.driver.call("checkpoint", pids, deadline))
+            deadline.renew()
+            for pid, mapped in staged.items() if frozen.held else ():  # Else it may be the job's.
+                for start, end in mapped:
+                    state.staged.add(pid=pid, start=start, end=end)
             doubtful = states(self.driver, pids, CudaState.CHECKPOINTED, deadline)
             for target in (each for each in targets if each.alive):
                 if target.pid in doubtful or on_gpu([target.pid]):
@@ -155,6 +165,13 @@ class Suspender:
                 f"the driver left the GPU's addresses in {exposed[0].label} free for other uses.",
                 "The job's memory would not be safe. This needs Linux 4.17, and no gVisor.",
             )
+
+    def _overlapping(
+        self, holders: Sequence[Holder]
+    ) -> AbstractContextManager[Mapping[int, Ranges]]:
+        if self.sink and self.in_ram and len(holders) > 1:
+            return stored_early(holders, self.sink)
+        return nullcontext({})
 
     def _record(self) -> None:
         self.journal(self.undo.to_text())

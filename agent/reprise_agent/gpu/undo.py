@@ -18,6 +18,7 @@ from reprise_agent.gpu.holders import is_ending
 from reprise_core.linux.processes import Process
 
 _DID_NOTHING = "it reported success, and did nothing"
+_NO_COPY = "its GPU memory did not come back from custom storage"
 
 
 @dataclass
@@ -49,6 +50,8 @@ class GpuUndo:
     """The former size of each raised memory limit, by its file."""
     gates: list[list[int]] = field(default_factory=list)
     """The pid and start time of each process whose NCCL calls may be held."""
+    exported: list[int] = field(default_factory=list)
+    """Those whose GPU memory is neither on a GPU nor in their RAM, whatever their state says."""
 
     def to_text(self) -> str:
         return json.dumps(dataclasses.asdict(self))
@@ -56,8 +59,7 @@ class GpuUndo:
     @classmethod
     def from_text(cls, text: str) -> Self:
         fields = json.loads(text)
-        targets = [Target(**target) for target in fields["targets"]]
-        return cls(targets, fields["gpu_bytes"], fields["limits"], fields.get("gates", []))
+        return cls(**fields | {"targets": [Target(**target) for target in fields["targets"]]})
 
 
 def resume_all(driver: Driver, freeze: Freeze, undo: GpuUndo, patience: Patience) -> None:
@@ -69,6 +71,7 @@ def resume_all(driver: Driver, freeze: Freeze, undo: GpuUndo, patience: Patience
         pids = [target.pid for target in stuck if target.alive]
         copied = [target for target in stuck if target.copied and target.pid in pids]
         restores = _restore(driver, freeze, copied, patience.to_copy(undo.gpu_bytes))
+        pids = [pid for pid in pids if pid not in undo.exported]
         unlocks = driver.call("unlock", pids, Deadline(patience.query))
         doubtful = states(driver, pids, CudaState.RUNNING, Deadline(patience.query))
         absent = {target.pid for target in copied} - on_gpu(pids)
@@ -76,11 +79,15 @@ def resume_all(driver: Driver, freeze: Freeze, undo: GpuUndo, patience: Patience
             each
             for each in stuck
             if each.pid in absent
+            or each.pid in undo.exported
             or (each.pid in doubtful and not _runs(each, unlocks[each.pid], doubtful[each.pid]))
         ]
         for pid, reply in (*restores.items(), *unlocks.items()):
             if not reply.ok:
                 reasons.setdefault(pid, reply)
+    for pid in undo.exported:
+        said = f"{_NO_COPY} ({reasons[pid]})" if pid in reasons else _NO_COPY
+        reasons[pid] = DriverReply(Code.NOT_CALLED, detail=said)
     if lost := [f"{t.label}: {reasons.get(t.pid, _DID_NOTHING)}" for t in stuck if t.alive]:
         raise Wrecked(f"the driver could not give the GPU back to {'; '.join(lost)}.", WRECK_CURE)
 

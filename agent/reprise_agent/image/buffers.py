@@ -1,8 +1,11 @@
 """Aligned buffers, reused because touching fresh memory costs more than hashing it."""
 
+import ctypes
 import mmap
 import threading
 from contextlib import suppress
+
+from reprise_agent.store.protocol import address_of
 
 BUFFER_SIZE = 4 << 20
 
@@ -12,6 +15,14 @@ def aligned_buffer(size: int) -> memoryview:
     with suppress(OSError):  # Huge pages only make it faster.
         memory.madvise(mmap.MADV_HUGEPAGE)
     return memoryview(memory)
+
+
+def copy(source: memoryview, into: memoryview) -> None:
+    """To its start, and where ctypes can, without the GIL."""
+    if source.readonly or not 0 < len(source) <= len(into):
+        into[: len(source)] = source
+    else:
+        ctypes.memmove(address_of(into), address_of(source), len(source))
 
 
 class BufferPool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 LARGEST_CHUNK = 1 << 20
 """A restore holds a chunk for each open stream, and a job can have hundreds of processes."""
 
-ID_SIZE = 16
+ID_SIZE = GCM_TAG = 16
 _ENTRY = struct.Struct(f"<{ID_SIZE}s{ID_SIZE}sIIIIBB")
 
 
@@ -24,13 +24,15 @@ class Codec(IntEnum):
 class Cipher(IntEnum):
     NONE = 0
     AES_CTR = 1
+    """Read only: format 1 has it."""
+    AES_GCM = 2
 
 
 class Chunk(NamedTuple):
     id: bytes
     """The keyed hash of its plain bytes."""
     tag: bytes
-    """The keyed hash of what the codec made of them, which is also the cipher's nonce."""
+    """The cipher's nonce. Except under GCM, the keyed hash of what the codec made of them."""
     pack: int
     offset: int
     stored_length: int
@@ -46,6 +48,11 @@ class Chunk(NamedTuple):
     @property
     def is_zeros(self) -> bool:
         return self.codec == Codec.ZEROS
+
+    @property
+    def needs_room(self) -> bool:
+        """Its stored bytes are not its plain ones."""
+        return bool(self.codec or self.cipher)
 
     def encode(self) -> bytes:
         return _ENTRY.pack(*self)

@@ -1,50 +1,42 @@
 """From a chunk's plain bytes to its stored bytes, and back.
 
-The cipher is AES-CTR with the chunk's tag as its nonce, which is the SIV construction. Unlike GCM
-it adds no bytes, so pages stay aligned, and an uncompressed chunk is hashed only once.
+GCM authenticates as it decrypts, so a restore reads each byte once and hashes none. Every call on a
+chunk's bytes releases the GIL, which a slice's assignment would not.
 """
 
-import ctypes
 import hmac
+import itertools
+import os
 import time
 from collections.abc import Callable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from blake3 import blake3
 
-from reprise_agent.image.buffers import BUFFER_SIZE
-from reprise_agent.image.chunks import ID_SIZE, Chunk, Cipher, Codec
+from reprise_agent.image.buffers import BUFFER_SIZE, copy
+from reprise_agent.image.chunks import GCM_TAG, ID_SIZE, LARGEST_CHUNK, Chunk, Cipher, Codec
 from reprise_agent.image.compression import Compressor, Decompressor
 from reprise_agent.image.keys import JobKeys
-from reprise_agent.store.protocol import address_of
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 _FIRST_GUESS = 500e6
 _MEMORY = 0.95
 """The weight that earlier chunks keep in the codec's measured speed."""
 _WORTH_KEEPING = 0.97
+_NONCE = 12
 
 
 def name_of(data: bytes | memoryview, keys: JobKeys) -> bytes:
     return blake3(data, key=keys.hash).digest(ID_SIZE)
 
 
-class Keystream:
-    """For one thread. Unlike `update` and a slice's assignment, its calls release the GIL."""
+def _gcm(keys: JobKeys) -> "AESGCM":
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # It is slow to load.
 
-    def __init__(self, keys: JobKeys) -> None:
-        self._keys = keys
-        self._spare = bytearray()
-
-    def apply(self, nonce: bytes, data: memoryview) -> None:
-        """Encrypt or decrypt in place."""
-        from cryptography.hazmat.primitives import ciphers  # It is slow to load.
-
-        if len(self._spare) < len(data):
-            self._spare = bytearray(len(data))
-        key, mode = ciphers.algorithms.AES(self._keys.encryption), ciphers.modes.CTR(nonce)
-        ciphers.Cipher(key, mode).encryptor().update_into(data, self._spare)
-        if data:
-            ctypes.memmove(address_of(data), address_of(memoryview(self._spare)), len(data))
+    return AESGCM(keys.chunks)
 
 
 class Encoder:
@@ -56,41 +48,50 @@ class Encoder:
 
     def __init__(self, keys: JobKeys, encrypt: bool, store_delay: Callable[[], float]) -> None:
         self._keys = keys
-        self._keystream = Keystream(keys)
-        self._cipher = Cipher.AES_CTR if encrypt else Cipher.NONE
+        self._gcm = _gcm(keys) if encrypt else None
+        self._nonces = itertools.count(int.from_bytes(os.urandom(_NONCE)))
+        self._decoder = Decoder(keys)
         self._store_delay = store_delay
         self._bytes, self._seconds = float(BUFFER_SIZE), BUFFER_SIZE / _FIRST_GUESS
 
-    def encode(self, chunk: Chunk, buffer: memoryview, offset: int) -> Chunk:
-        """Moves a plain chunk down to `offset` in its buffer, and never makes it longer."""
-        data: bytes | memoryview = buffer[chunk.offset : chunk.offset + chunk.length]
-        codec, tag = Codec.PLAIN, chunk.id
-        if self._store_delay() > BUFFER_SIZE * self._seconds / self._bytes:
-            tried, smaller = self._compress(memoryview(data))
-            if len(smaller) < _WORTH_KEEPING * chunk.length:
-                codec, data, tag = tried, smaller, name_of(smaller, self._keys)
-        stored = buffer[offset : offset + len(data)]
-        if codec != Codec.PLAIN or offset != chunk.offset:
-            stored[:] = data
-        if self._cipher:
-            self._keystream.apply(tag, stored)
-        return Chunk(chunk.id, tag, 0, offset, len(data), chunk.length, codec, self._cipher)
+    def encode(self, name: bytes, plain: memoryview, buffer: memoryview, offset: int) -> Chunk:
+        """Into another buffer, where it takes at most `GCM_TAG` more bytes."""
+        codec, data = Codec.PLAIN, plain
+        if self._compresses():
+            tried, smaller = self._compress(plain)
+            if len(smaller) < _WORTH_KEEPING * len(plain):
+                codec, data = tried, smaller
+        if not self._gcm:
+            copy(data, buffer[offset:])
+            tag = name if codec == Codec.PLAIN else name_of(data, self._keys)
+            return Chunk(name, tag, 0, offset, len(data), len(plain), codec)
+        nonce = (next(self._nonces) % (1 << 8 * _NONCE)).to_bytes(ID_SIZE, "little")
+        size = len(data) + GCM_TAG
+        self._gcm.encrypt_into(nonce[:_NONCE], data, name, buffer[offset : offset + size])
+        return Chunk(name, nonce, 0, offset, size, len(plain), codec, Cipher.AES_GCM)
 
-    def recode(self, chunk: Chunk, buffer: memoryview, offset: int) -> Chunk:
+    def recode(self, chunk: Chunk, source: memoryview, buffer: memoryview, offset: int) -> Chunk:
         """The same for a chunk that was encoded before, and may have been left plain in haste."""
-        stored = buffer[chunk.offset : chunk.offset + chunk.stored_length]
-        if chunk.codec != Codec.PLAIN:
-            buffer[offset : offset + len(stored)] = stored
+        stored = source[chunk.offset : chunk.offset + chunk.stored_length]
+        if chunk.codec != Codec.PLAIN or not self._compresses():
+            copy(stored, buffer[offset:])
             return chunk._replace(offset=offset)
-        if chunk.cipher:
-            self._keystream.apply(chunk.tag, stored)
-        return self.encode(chunk, buffer, offset)
+        if (plain := self._decoder.decode(chunk, stored, self._spare)) is None:
+            raise ValueError("the spool gave back other bytes")
+        return self.encode(chunk.id, plain, buffer, offset)
 
     @cached_property
     def _compressor(self) -> Compressor:
         return Compressor()
 
-    def _compress(self, data: memoryview) -> tuple[Codec, bytes]:
+    @cached_property
+    def _spare(self) -> memoryview:
+        return memoryview(bytearray(LARGEST_CHUNK))
+
+    def _compresses(self) -> bool:
+        return self._store_delay() > BUFFER_SIZE * self._seconds / self._bytes
+
+    def _compress(self, data: memoryview) -> tuple[Codec, memoryview]:
         compressor, started = self._compressor, time.monotonic()
         result = compressor.compress(data)
         self._bytes = _MEMORY * self._bytes + len(data)
@@ -103,20 +104,46 @@ class Decoder:
 
     def __init__(self, keys: JobKeys) -> None:
         self._keys = keys
-        self._keystream = Keystream(keys)
+        self._decrypted = memoryview(b"")
 
     def decode(self, chunk: Chunk, stored: memoryview, spare: memoryview) -> memoryview | None:
-        """The plain bytes, in `stored` or at the start of `spare`. None if they were altered."""
-        if chunk.cipher:
-            self._keystream.apply(chunk.tag, stored)
-        # The decompressor may run as root, and the pack is its user's to write.
-        if not hmac.compare_digest(name_of(stored, self._keys), chunk.tag):
-            return None
-        if chunk.codec == Codec.PLAIN:
-            return stored
+        """The plain bytes, at the start of `spare` if `needs_room`. None if they were altered."""
         plain = spare[: chunk.length]
-        self._decompressor.decompress(chunk.codec, stored, plain)
-        return plain if hmac.compare_digest(name_of(plain, self._keys), chunk.id) else None
+        if chunk.codec == Codec.PLAIN:
+            return self._authentic(chunk, stored, plain)
+        if chunk.cipher and len(self._decrypted) < len(stored):
+            self._decrypted = memoryview(bytearray(len(stored)))
+        # The decompressor may run as root, and the pack is its user's to write.
+        if (data := self._authentic(chunk, stored, self._decrypted)) is None:
+            return None
+        self._decompressor.decompress(chunk.codec, data, plain)
+        return plain
+
+    def _authentic(self, chunk: Chunk, stored: memoryview, room: memoryview) -> memoryview | None:
+        """The codec's output."""
+        if chunk.cipher == Cipher.AES_GCM:
+            data = room[: len(stored) - GCM_TAG]
+            try:
+                self._gcm.decrypt_into(chunk.tag[:_NONCE], stored, chunk.id, data)
+            except self._altered:
+                return None
+            return data
+        if chunk.cipher == Cipher.AES_CTR:
+            from cryptography.hazmat.primitives import ciphers
+
+            key, mode = ciphers.algorithms.AES(self._keys.encryption), ciphers.modes.CTR(chunk.tag)
+            stored = room[: ciphers.Cipher(key, mode).decryptor().update_into(stored, room)]
+        return stored if hmac.compare_digest(name_of(stored, self._keys), chunk.tag) else None
+
+    @cached_property
+    def _altered(self) -> type[Exception]:
+        from cryptography.exceptions import InvalidTag
+
+        return InvalidTag
+
+    @cached_property
+    def _gcm(self) -> "AESGCM":
+        return _gcm(self._keys)
 
     @cached_property
     def _decompressor(self) -> Decompressor:

@@ -26,13 +26,13 @@ class Compressor:
         self._entropy = zstandard.ZstdCompressor(compression_params=_ENTROPY_ONLY)
         self._planes = memoryview(bytearray(LARGEST_CHUNK))
 
-    def compress(self, data: memoryview) -> tuple[Codec, bytes]:
+    def compress(self, data: memoryview) -> tuple[Codec, memoryview]:
         if len(data) % 4 or not _looks_like_floats(data):
-            return Codec.ZSTD, self._general.compress(data)
+            return Codec.ZSTD, memoryview(self._general.compress(data))
         count = len(data) // 4
         _PLANES.split(address_of(data), address_of(self._planes), count)
         frames = [self._entropy.compress(self._planes[n * count :][:count]) for n in range(4)]
-        return Codec.PLANES, b"".join([_FRAME_LENGTHS.pack(*map(len, frames)), *frames])
+        return Codec.PLANES, memoryview(b"".join([_FRAME_LENGTHS.pack(*map(len, frames)), *frames]))
 
 
 class Decompressor:
@@ -40,18 +40,23 @@ class Decompressor:
 
     def __init__(self) -> None:
         self._zstd = zstandard.ZstdDecompressor()
+        self._planes = memoryview(b"")
 
     def decompress(self, codec: int, data: memoryview, into: memoryview) -> None:
         if codec == Codec.ZSTD:
-            into[:] = self._zstd.decompress(data)
+            self._fill(data, into)
             return
-        planes, start = bytearray(), _FRAME_LENGTHS.size
-        for length in _FRAME_LENGTHS.unpack_from(data):
-            planes += self._zstd.decompress(data[start : start + length])
-            start += length
-        if len(planes) != len(into):
-            raise ValueError("the planes do not add up to the chunk")
-        _PLANES.join(address_of(memoryview(planes)), address_of(into), len(into) // 4)
+        if len(self._planes) < len(into):
+            self._planes = memoryview(bytearray(len(into)))
+        self._fill(data[_FRAME_LENGTHS.size :], self._planes[: len(into)])
+        _PLANES.join(address_of(self._planes), address_of(into), len(into) // 4)
+
+    def _fill(self, frames: memoryview, into: memoryview) -> None:
+        reader = self._zstd.stream_reader(frames, read_across_frames=True)
+        while into:
+            if not (count := reader.readinto(into)):
+                raise ValueError("the frames do not add up to the chunk")
+            into = into[count:]
 
 
 def _looks_like_floats(data: memoryview) -> bool:

@@ -23,7 +23,7 @@ _WORDS = (37, 210, 419)
 _ENDS_A_CHUNK = re.compile(rb"[\xf8-\xff]")
 # Shorter runs are left in their chunks, which they would otherwise shred.
 _SHORTEST_ZEROS = 4
-_RUN = re.compile(rb"\x00{%d,%d}" % (_SHORTEST_ZEROS, _MOST))
+_RUN = re.compile(rb"\x00{%d,}" % _SHORTEST_ZEROS)
 
 
 class Cut(NamedTuple):
@@ -44,7 +44,8 @@ class Cutter:
         page = 0
         for first, last in _zero_runs(data, prints):
             cuts += _data_cuts(prints, page, first * PAGE)
-            cuts.append(Cut(first * PAGE, (last - first) * PAGE, zeros=True))
+            for at in range(first, last, _MOST):
+                cuts.append(Cut(at * PAGE, min(_MOST, last - at) * PAGE, zeros=True))
             page = last
         rest = list(_data_cuts(prints, page, len(data)))
         return cuts + (rest if ends else rest[:-1])
@@ -72,7 +73,8 @@ def _data_cuts(prints: bytes, page: int, end: int) -> Iterator[Cut]:
 def _zero_runs(data: memoryview, prints: bytes) -> Iterator[tuple[int, int]]:
     for likely in _RUN.finditer(prints):
         first, last = likely.span()
-        if ZEROS.startswith(data[first * PAGE : last * PAGE]):
+        span = data[first * PAGE : last * PAGE]
+        if all(ZEROS.startswith(span[at:][: len(ZEROS)]) for at in range(0, len(span), len(ZEROS))):
             yield first, last
         else:
             pages = (data[n * PAGE : (n + 1) * PAGE] for n in range(first, last))

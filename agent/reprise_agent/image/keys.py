@@ -5,7 +5,7 @@ import os
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from blake3 import blake3
@@ -21,13 +21,16 @@ _CHECKSUM = 16
 
 @dataclass(frozen=True)
 class JobKeys:
+    """Each is derived from its name."""
+
     hash: bytes = field(repr=False)
     sealing: bytes = field(repr=False)
     encryption: bytes = field(repr=False)
+    chunks: bytes = field(repr=False)
 
     @classmethod
     def derive(cls, secret: bytes) -> "JobKeys":
-        return cls(*(_derive(secret, purpose) for purpose in ("hash", "sealing", "encryption")))
+        return cls(*(_derive(secret, purpose.name) for purpose in fields(cls)))
 
 
 class RootKey:

@@ -6,8 +6,9 @@
 
 While blocks go to the spool, compression is put off until they come back and the job runs again.
 
-A buffer goes through all of them in place. Small chunks are first gathered in a shared buffer,
-since CRIU makes hundreds and a write each would cost more than the pages do.
+An encoder writes into a buffer of its own, and keeps the one that it has read. Small chunks are
+first gathered in a shared buffer, since CRIU makes hundreds and a write each would cost more than
+the pages do.
 
 Waits here end when a lane moves on or fails, and a store's operations have time-outs.
 """
@@ -21,10 +22,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
-from reprise_agent.image.buffers import BUFFER_SIZE, BufferPool
-from reprise_agent.image.chunks import Chunk, ChunkTable
+from reprise_agent.image.buffers import BUFFER_SIZE, BufferPool, aligned_buffer
+from reprise_agent.image.chunks import GCM_TAG, Chunk, ChunkTable
 from reprise_agent.image.coding import Encoder, name_of
-from reprise_agent.image.cutting import Cutter
+from reprise_agent.image.cutting import PAGE, Cutter
 from reprise_agent.image.folder import JobFolder
 from reprise_agent.image.outbox import Block, Outbox
 from reprise_agent.image.spool import Spool
@@ -35,6 +36,9 @@ from reprise_proto.v1.image_pb2 import Part
 
 SMALL = 64 << 10
 """A stream up to this size is one gathered chunk."""
+
+FULL = BUFFER_SIZE - PAGE
+"""What a stream may fill of a buffer. The rest is for what the cipher adds to its chunks."""
 
 BUCKET_PACK = 8 << 20
 """Each lane holds a whole pack, since it is sent in one request."""
@@ -75,6 +79,11 @@ class _Batch:
     used: int = 0
     pieces: list[tuple[Stream, int, int, int]] = field(default_factory=list)
     """Each one's stream, its position there, and its start and length in the buffer."""
+
+    @property
+    def encoded_size(self) -> int:
+        """At most."""
+        return self.used + GCM_TAG * len(self.pieces)
 
     def append(self, stream: Stream, start: int, length: int) -> None:
         self.pieces.append((stream, len(stream.chunks), start, length))
@@ -151,7 +160,7 @@ class Packer:
         if not data:
             return
         with self._gathering:
-            if self._gathered and self._gathered.used + len(data) > BUFFER_SIZE:
+            if self._gathered and self._gathered.encoded_size + len(data) > FULL:
                 self._batches.put(self._gathered)
                 self._gathered = None
             batch = self._gathered = self._gathered or _Batch(self.take_buffer())
@@ -239,35 +248,38 @@ class Packer:
 
     def _encode(self) -> None:
         encoder = Encoder(self._keys, self._method.encrypt, self._store_delay)
+        own = aligned_buffer(BUFFER_SIZE)
         while (work := self._batches.get()) and not self.error:
-            block = (
-                self._anew(encoder, work) if isinstance(work, Block) else self._new(encoder, work)
-            )
+            if isinstance(work, Block):
+                block = self._anew(encoder, work, own)
+            else:
+                block = self._new(encoder, work, own)
             if block.chunks:
                 self._outbox.add(block)
+                own = work.buffer
             else:
-                self._pool.give_back(block.buffer)
+                self._pool.give_back(work.buffer)
         self._batches.put(None)  # The end is for every encoder.
 
-    def _new(self, encoder: Encoder, batch: _Batch) -> Block:
+    def _new(self, encoder: Encoder, batch: _Batch, into: memoryview) -> Block:
         used, new = 0, []
         for stream, position, start, length in batch.pieces:
-            name = name_of(batch.buffer[start : start + length], self._keys)
-            plain = Chunk(name, name, 0, start, length, length)
-            number, is_new = self._table.add(plain)
+            name = name_of(plain := batch.buffer[start : start + length], self._keys)
+            number, is_new = self._table.add(Chunk(name, name, 0, start, length, length))
             stream.chunks[position] = number
             if is_new:
-                self._table[number] = stored = encoder.encode(plain, batch.buffer, used)
+                self._table[number] = stored = encoder.encode(name, plain, into, used)
                 used += stored.stored_length
                 new.append(number)
-        return Block(batch.buffer, used, new)
+        return Block(into, used, new)
 
-    def _anew(self, encoder: Encoder, block: Block) -> Block:
+    def _anew(self, encoder: Encoder, block: Block, into: memoryview) -> Block:
         used = 0
         for number in block.chunks:
-            self._table[number] = stored = encoder.recode(self._table[number], block.buffer, used)
+            stored = encoder.recode(self._table[number], block.buffer, into, used)
+            self._table[number] = stored
             used += stored.stored_length
-        return block._replace(used=used)
+        return Block(into, used, block.chunks)
 
     def _store_delay(self) -> float:
         return 0 if self._deferring else self._outbox.delay()

@@ -11,9 +11,8 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from reprise_agent.image.buffers import BUFFER_SIZE
 from reprise_agent.image.cutting import PAGE
-from reprise_agent.image.packer import SMALL, Packer, Stream
+from reprise_agent.image.packer import FULL, SMALL, Packer, Stream
 from reprise_agent.store.background import Background
 from reprise_agent.store.watched import STALL_SECONDS
 from reprise_proto.errors import Cause, RepriseError
@@ -146,9 +145,9 @@ class Pump:
             buffer[: pipe.used] = pipe.start
             pipe.start.clear()
         self._buffers[fd] = buffer
-        count = os.readv(fd, [buffer[pipe.used :]])
+        count = os.readv(fd, [buffer[pipe.used : FULL]])
         pipe.used += count
-        if pipe.used == BUFFER_SIZE:
+        if pipe.used == FULL:
             pipe.start += self._packer.add_buffer(
                 pipe.stream, self._buffers.pop(fd), pipe.used, ends=False
             )

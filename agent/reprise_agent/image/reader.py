@@ -12,8 +12,8 @@ from functools import lru_cache, partial
 from typing import Self
 
 from reprise_agent.image.buffers import BUFFER_SIZE, BufferPool, aligned_buffer
-from reprise_agent.image.chunks import Chunk, Codec, chunks_of, unknown_feature
-from reprise_agent.image.coding import Decoder
+from reprise_agent.image.chunks import LARGEST_CHUNK, Chunk, chunks_of, unknown_feature
+from reprise_agent.image.coding import Decoder, name_of
 from reprise_agent.image.cutting import ZEROS
 from reprise_agent.image.folder import JobFolder
 from reprise_agent.image.keys import too_new
@@ -82,9 +82,12 @@ class Reader:
         return self._read(self.manifest.parts[0], Part.Stream(size=size, index=index))
 
     def fetcher(self) -> Callable[[Sequence[Chunk]], Iterator[memoryview]]:
-        """For one thread, to read any of `runs_of`. Each takes the memory of the one before."""
-        buffer, decoder = aligned_buffer(BUFFER_SIZE), Decoder(self._folder.keys)
-        return lambda run: self._decoded(self.manifest.parts[0], run, buffer, decoder)
+        """For one thread, to read any of `runs_of`.
+
+        Each chunk takes the memory of the one before, which is still in the processor's cache.
+        """
+        buffer, decoder = aligned_buffer(BUFFER_SIZE + LARGEST_CHUNK), Decoder(self._folder.keys)
+        return lambda run: self._decoded(self.manifest.parts[0], run, buffer, decoder, kept=False)
 
     def read_bytes(self, name: str) -> bytes:
         """A whole stream, for those known to be small."""
@@ -95,7 +98,11 @@ class Reader:
         checked = 0
         for part in (load_part(self._folder, listed) for listed in self.manifest.parts):
             for stream in part.streams:
-                for view in self._read(part, stream):
+                for chunk, view in zip(
+                    chunks_of(stream.index), self._read(part, stream), strict=True
+                ):
+                    if not chunk.is_zeros and name_of(view, self._folder.keys) != chunk.id:
+                        raise self._damaged(part.packs[chunk.pack].name, "a chunk decodes wrongly")
                     checked += len(view)
                     report(checked)
             for pack in part.packs:
@@ -112,7 +119,7 @@ class Reader:
         if stream.size <= _SMALL:
             yield from (self._fetch_small(part, chunk) for chunk in chunks_of(stream.index))
             return
-        runs = runs_of(chunks_of(stream.index))
+        runs = runs_of(chunks_of(stream.index), kept=True)
         run = next(runs, None)
         ahead: deque[tuple[memoryview, Background[list[memoryview]]]] = deque()
         lent: list[memoryview] = []
@@ -141,10 +148,10 @@ class Reader:
                 self._pool.give_back(buffer, reusable=False)
 
     def _fetch(self, part: Part, run: Sequence[Chunk], buffer: memoryview) -> list[memoryview]:
-        return list(self._decoded(part, run, buffer, Decoder(self._folder.keys)))
+        return list(self._decoded(part, run, buffer, Decoder(self._folder.keys), kept=True))
 
     def _decoded(
-        self, part: Part, run: Sequence[Chunk], buffer: memoryview, decoder: Decoder
+        self, part: Part, run: Sequence[Chunk], buffer: memoryview, decoder: Decoder, *, kept: bool
     ) -> Iterator[memoryview]:
         stored = [chunk for chunk in run if not chunk.is_zeros]
         if not stored:
@@ -161,7 +168,7 @@ class Reader:
                 continue
             data = buffer[chunk.offset - first : min(_end(chunk) - first, count)]
             yield self._decode(decoder, pack, chunk, data, spare)
-            spare = spare if chunk.codec == Codec.PLAIN else spare[chunk.length :]
+            spare = spare[chunk.length :] if kept and chunk.needs_room else spare
 
     def _fetch_small(self, part: Part, chunk: Chunk) -> memoryview:
         if chunk.is_zeros:
@@ -172,7 +179,7 @@ class Reader:
         return self._decode(Decoder(self._folder.keys), pack, chunk, memoryview(data), spare)
 
     def _read_window(self, pack: str, window: int) -> memoryview:
-        buffer = aligned_buffer(_WINDOW + _SMALL)
+        buffer = aligned_buffer(_WINDOW + _SMALL + ALIGNMENT)
         return buffer[: self._get(pack, window * _WINDOW, buffer)]
 
     def _decode(
@@ -210,14 +217,14 @@ def _end(chunk: Chunk) -> int:
     return chunk.offset + chunk.stored_length
 
 
-def runs_of(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
-    """Chunks in order, grouped where one read into one buffer leaves room to decompress them."""
+def runs_of(chunks: Iterable[Chunk], *, kept: bool) -> Iterator[list[Chunk]]:
+    """Chunks in order, grouped for one read into one buffer, where they may be `kept` decoded."""
     run: list[Chunk] = []
     last: Chunk | None = None
     first = unpacked = 0
     for chunk in chunks:
         if not chunk.is_zeros:
-            more = 0 if chunk.codec == Codec.PLAIN else chunk.length
+            more = chunk.length if kept and chunk.needs_room else 0
             if last and not (
                 chunk.pack == last.pack
                 and 0 <= chunk.offset - _end(last) <= _WIDEST_GAP

@@ -23,8 +23,8 @@ def scatter(
     cpus: Set[int],
     count: int,
     report: Callable[[int], object],
-) -> None:
-    """In `count` threads on those CPUs, whose memory the pages then come from.
+) -> int:
+    """In `count` threads on those CPUs, whose memory the pages then come from. Returns the bytes.
 
     `put` is given only authentic bytes, and is never called once this has returned.
     """
@@ -40,6 +40,7 @@ def scatter(
             thread.wait(threading.TIMEOUT_MAX)
     for thread in threads:
         thread.result()
+    return work.done
 
 
 class _Work(Generic[Place]):
@@ -54,7 +55,7 @@ class _Work(Generic[Place]):
         self.is_over = False
         self._reader, self._put, self._cpus = reader, put, cpus
         self._places: deque[Place] = deque()
-        self._runs = runs_of(self._chunks(pieces))
+        self._runs = runs_of(self._chunks(pieces), kept=False)
         self._taking = threading.Lock()
 
     def run(self) -> None:

@@ -4,14 +4,14 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
-from reprise_agent.image.buffers import BUFFER_SIZE
+from reprise_agent.image.buffers import copy
 from reprise_agent.image.chunks import chunks_of
 from reprise_agent.image.folder import JobFolder
 from reprise_agent.image.manifest import delete_attempt, store_manifest, store_part, summarize
-from reprise_agent.image.packer import SMALL, Method, Packer, Stream
+from reprise_agent.image.packer import FULL, SMALL, Method, Packer, Stream
 from reprise_agent.image.pump import Pump
 from reprise_agent.image.sharing import shareable
 from reprise_agent.store.protocol import Buffer
@@ -96,14 +96,23 @@ class Writer:
             while into:
                 piece = piece or memoryview(next(source))
                 count = min(len(piece), len(into))
-                into[:count] = piece[:count]
+                copy(piece[:count], into)
                 into, piece = into[count:], piece[count:]
 
-        self._add(name, size, fill)
+        self._add(self._enlist(Stream(name)), size, fill)
 
     def add_file(self, name: str, fd: int, size: int) -> None:
         """Copy the first `size` bytes of a regular file now. The descriptor stays the caller's."""
-        self._add(name, size, lambda offset, into: _read_exactly(name, fd, offset, into))
+        self._add(self._enlist(Stream(name)), size, partial(_read_exactly, name, fd))
+
+    def store_ahead(self, fd: int, offset: int, size: int) -> None:
+        """Bytes that a stream is likely to bring later, and then need not wait for the store."""
+
+        def fill(done: int, into: memoryview) -> None:
+            with suppress(OSError):  # Whatever the buffer holds instead, no stream will refer to.
+                os.preadv(fd, [into], offset + done)
+
+        self._add(Stream(""), size, fill)
 
     def reuse(self, name: str, previous_name: str) -> bool:
         """Add a stream of `previous` as it is. False if it must be added anew instead."""
@@ -172,8 +181,7 @@ class Writer:
     def _previous_streams(self) -> dict[str, Part.Stream]:
         return {stream.name: stream for stream in self.previous.streams} if self.previous else {}
 
-    def _add(self, name: str, size: int, fill: Callable[[int, memoryview], None]) -> None:
-        stream = self._enlist(Stream(name))
+    def _add(self, stream: Stream, size: int, fill: Callable[[int, memoryview], None]) -> None:
         try:
             if size <= SMALL:
                 fill(0, data := memoryview(bytearray(size)))
@@ -183,7 +191,7 @@ class Writer:
             done, rest = 0, b""
             while done < size:
                 buffer = self._packer.take_buffer()
-                used = min(BUFFER_SIZE, len(rest) + size - done)
+                used = min(FULL, len(rest) + size - done)
                 buffer[: len(rest)] = rest
                 fill(done, buffer[len(rest) : used])
                 done += used - len(rest)

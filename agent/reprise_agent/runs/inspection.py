@@ -50,4 +50,5 @@ def sandbox_of_run(run: Run) -> Sandbox:
 def gpus_of_run(run: Run) -> Gpus:
     settings = run.node.settings
     program = str(settings.cuda_checkpoint or "")
-    return gpus_of(run.shim, run.user, program, settings.gpu_memory_headroom)
+    spool = settings.spool if settings.gpu_custom_storage else None
+    return gpus_of(run.shim, run.user, program, settings.gpu_memory_headroom, spool)

@@ -69,6 +69,7 @@ class Node:
             criu_folder=str(self.shared_dir / "criu"),
             cuda_checkpoint=str(settings.cuda_checkpoint or ""),
             gpu_memory_headroom=settings.gpu_memory_headroom,
+            gpu_custom_storage=settings.gpu_custom_storage,
             storage=settings.storage_site(),
             pacing=settings.pacing_site(),
             group=settings.group_site(),

@@ -1,7 +1,7 @@
 """The checkpoint, top to bottom. Leaving any block, for any reason, lets the job run again."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 
@@ -18,6 +18,7 @@ from reprise_agent.gpu.cut import Exchange
 from reprise_agent.gpu.errors import Wrecked
 from reprise_agent.gpu.steps import uses_nccl
 from reprise_agent.gpu.suspension import Suspension
+from reprise_agent.image.folder import FORMAT
 from reprise_agent.image.writer import Writer
 from reprise_agent.job import Job
 from reprise_agent.supplement import capture as supplement
@@ -60,12 +61,15 @@ def _checkpoint(task: Task) -> None:
         contextlib.ExitStack() as rescue,
     ):
         commit = partial(_commit, task, writer, part, written)
-        with _off_gpus(task, exchange) as gpus:
+        sink = _Sink(task, writer)
+        with _off_gpus(task, exchange, sink) as gpus:
             part.gpu.CopyFrom(gpus.state)
+            if gpus.state.exported:
+                part.format = FORMAT
             with (
                 gate_closed(job.journal, log.table),
                 peers.link_down(),
-                frozen(task, _Sink(task, writer), part.process, gpus.criu_arguments) as dump,
+                frozen(task, sink, part.process, gpus.criu_arguments) as dump,
             ):
                 peers.barrier("frozen")  # Files that the parts share are now at rest.
                 carried = _capture(task, writer, part, dump, log)
@@ -104,11 +108,13 @@ def _new_part(task: Task) -> Part:
     return part
 
 
-def _off_gpus(task: Task, exchange: Exchange | None) -> AbstractContextManager[Suspension]:
+def _off_gpus(
+    task: Task, exchange: Exchange | None, sink: "_Sink"
+) -> AbstractContextManager[Suspension]:
     job, devices = task.job, task.job.run.request.devices
     freeze = freezer(job, job.init)
     return task.gpus.suspended(
-        job.init.tree, task.journal_gpus, task.phase, devices, exchange, freeze
+        job.init.tree, task.journal_gpus, task.phase, devices, exchange, freeze, sink
     )
 
 
@@ -186,6 +192,15 @@ class _Sink:
         self.add_stream = writer.add_stream
         self.drain = writer.drain
         self.abandon = writer.close_pipes
+        self.store_ahead = writer.store_ahead
+
+    def add_pieces(self, name: str, size: int, pieces: Iterable[memoryview]) -> None:
+        def reported() -> Iterator[memoryview]:
+            for piece in pieces:
+                self.progress()
+                yield piece
+
+        self._writer.add_pieces(name, size, reported())
 
     def progress(self) -> int:
         if self._writer.error:

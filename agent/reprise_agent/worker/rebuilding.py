@@ -1,7 +1,7 @@
 """Having CRIU make the job's processes again, from an image that is adapted to this node."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from reprise_agent.apptainer.containers import reopen
@@ -24,13 +24,14 @@ from reprise_agent.linux.entry import SHARED_NAMESPACES, Entry, privileged
 from reprise_agent.supplement import host_names
 from reprise_agent.supplement.restored import RestoredSupplement
 from reprise_agent.worker.failures import explained
-from reprise_agent.worker.filling import fill
+from reprise_agent.worker.filling import Filling
 from reprise_agent.worker.task import Task
 from reprise_core.linux.native import CONTROL_FD
 from reprise_core.linux.processes import Process
 from reprise_proto.errors import Again, Cause
 from reprise_proto.v1 import criu_pb2
 from reprise_proto.v1.criu_pb2 import File, Memory
+from reprise_proto.v1.gpu_pb2 import GpuState
 
 
 @contextlib.contextmanager
@@ -40,7 +41,8 @@ def held(
     files: RestoredFiles,
     network: JobNetwork | None,
     for_gpus: list[str],
-) -> Iterator[Restored]:
+    staged: Iterable[GpuState.Staged],
+) -> Iterator[tuple[Restored, Filling]]:
     job, state = task.job, reader.manifest.parts[0].process
 
     def furnish(keeper: Process) -> None:
@@ -65,10 +67,10 @@ def held(
                         *(task.moved, furnish, partial(system_v.copy_limits, job.place)),
                     )
                 )
-                fill(task, reader, bulk, tree.init)
+                (filling := Filling(task, reader, bulk, staged)).fill(tree.init)
                 supplement.apply(tree.init)
                 channels.refill(state, task.descriptors, job.user)
-            yield tree
+            yield tree, filling
         except CriuFailed as failure:
             # It may have been killed, which is no reason to go back to an older checkpoint.
             told = explained(task, failure)

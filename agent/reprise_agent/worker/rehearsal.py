@@ -137,7 +137,7 @@ def _rehearse_part(task: Task, record: JobRecord, reader: Reader, number: int | 
         with (
             _rolled_back(task, reader, place, written, record) as restored_files,
             contextlib.suppress(_Over),
-            held(task, reader, restored_files, place.network, plugins) as tree,
+            held(task, reader, restored_files, place.network, plugins, []) as (tree, _),
             restored_files.logging(tree.init),
         ):
             told.processes += len(tree.init.tree()) - 1

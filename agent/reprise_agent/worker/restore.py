@@ -38,9 +38,9 @@ def _restore_newest(task: Task) -> None:
         task.expected_bytes = summary.logical_bytes
         try:
             try:
-                _try(task, summary.sequence)
+                _try(task, summary.sequence, overlap=True)
             except Again:
-                _try(task, summary.sequence)
+                _try(task, summary.sequence, overlap=False)
         except RepriseError as error:
             failures.append((summary.sequence, error))
             # Going back in time is no cure for a store that is away, or for files that cannot.
@@ -63,28 +63,29 @@ def _restore_newest(task: Task) -> None:
     raise _refusal(task, failures)
 
 
-def _try(task: Task, sequence: int) -> None:
+def _try(task: Task, sequence: int, *, overlap: bool) -> None:
     del task.outcome.phases[:]
     with task.peers.attempt(), task.open_checkpoint(sequence) as reader:
         try:
-            _restore(task, reader)
+            _restore(task, reader, overlap)
         except RetryRestore as error:
             raise Again.of(error) from None
 
 
-def _restore(task: Task, reader: Reader) -> None:
+def _restore(task: Task, reader: Reader, overlap: bool) -> None:
     job, peers, part = task.job, task.peers, reader.manifest.parts[0]
     _refuse_misfits(task, part)
     outputs.refuse_lost(job, reader)
     if job.run.request.process.input_begins_anew:
         channels.refuse_repeated_input(part.process)
     before = last_run(job, reader.manifest.sequence, peers.stops_at_once)
+    staged = part.gpu.staged if overlap else []
     peers.await_files()
     with (
         rolled_back(job, task.sandbox, reader, task.stretches, before) as files,
         peers.network(reader.part_names) as network,
         task.gpus.restoring(part.gpu, job.run.request.devices, task.journal_gpus) as gpus,
-        held(task, reader, files, network, gpus.criu_arguments) as tree,
+        held(task, reader, files, network, gpus.criu_arguments, staged) as (tree, rest),
     ):
         peers.barrier("restored")
         files.put_back_output()
@@ -93,7 +94,7 @@ def _restore(task: Task, reader: Reader) -> None:
             job.journal.save_may_have_run(True)
             tree.resume()
             pids = {processes.inner_pid(pid): pid for pid in tree.init.tree()}
-            gpus.resume(pids, task.phase, freezer(job, tree.init))
+            gpus.resume(pids, task.phase, freezer(job, tree.init), rest)
             peers.connect(network)
             gpus.open_gates()
         files.cut_repeated_output()

@@ -1,6 +1,7 @@
 """A request, with the job and the seams that carrying it out takes."""
 
 import contextlib
+import os
 import socket
 import subprocess
 import time
@@ -43,8 +44,9 @@ class Task:
             if job.run.request.HasField("group")
             else Solo()
         )
+        spool = Path(os.fsdecode(request.storage.spool)) if request.gpu_custom_storage else None
         self.gpus = gpus_of(
-            job.shim, job.user, request.cuda_checkpoint, request.gpu_memory_headroom
+            job.shim, job.user, request.cuda_checkpoint, request.gpu_memory_headroom, spool
         )
         self.toolkit = Toolkit(
             criu_of(request), Path(request.criu_folder), self.sandbox.criu_workdir
@@ -98,7 +100,13 @@ class Task:
             self._agent.send(event.SerializeToString(), socket.MSG_DONTWAIT)
 
 
-def gpus_of(shim: Process | None, user: User, program: str, may_raise_memory: bool) -> Gpus:
+def gpus_of(
+    shim: Process | None,
+    user: User,
+    program: str,
+    may_raise_memory: bool,
+    spool: Path | None = None,
+) -> Gpus:
     """The GPUs as the shim's user finds them in the shim's cgroups, or with none in ours."""
 
     def spawn(argv: Sequence[str], env: Mapping[str, str]) -> "subprocess.Popen[bytes]":
@@ -108,4 +116,4 @@ def gpus_of(shim: Process | None, user: User, program: str, may_raise_memory: bo
             pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
             return entry.spawn(argv, env, (), **pipes)
 
-    return Gpus(spawn, Path(program) if program else None, may_raise_memory)
+    return Gpus(spawn, Path(program) if program else None, may_raise_memory, spool=spool)

@@ -63,6 +63,16 @@ def layout(pid: int) -> list[tuple[int, int, bool]]:
     ]
 
 
+def anonymous(pid: int) -> list[tuple[int, int]]:
+    """The start and end of each private, writable region that has no file."""
+    listing = Path(f"/proc/{pid}/maps").read_bytes()
+    return [
+        (int(start, 16), int(end, 16))
+        for start, end, rights, inode in _ANY.findall(listing)
+        if (rights, inode) == (b"rw-p", b"0")
+    ]
+
+
 def regions_of_all(pids: Iterable[int]) -> list[Region]:
     """Passes over a process that has ended, or may not be inspected."""
     found = []

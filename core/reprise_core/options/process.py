@@ -34,6 +34,7 @@ class ProcessOptions(BaseModel):
 
     cuda_checkpoint: Annotated[Location | None, PATH, AGENT_ONLY] = None
     gpu_memory_headroom: Annotated[Switch, AGENT_ONLY] = False
+    gpu_custom_storage: Annotated[Switch, AGENT_ONLY] = False
 
     def nccl_variables(self, given: Mapping[str, str]) -> dict[str, str]:
         """What to add to a job's environment, which may be that of the job that submitted it."""

@@ -38,7 +38,7 @@ def build(folder: Path) -> Standin:
         argv = [*_GCC, *shared, "-o", folder / name, "node.c", *inputs, "-pthread", "-ldl"]
         subprocess.run(argv, cwd=_SOURCES, check=True)
 
-    make("libcuda.so.1", "cuda.c", "control.c")
+    make("libcuda.so.1", "cuda.c", "control.c", "storage.c")
     (folder / "compat").mkdir()
     for place, version in ((folder / "compat", "590.44.01"), (folder, DRIVER)):
         shutil.copy(folder / "libcuda.so.1", place / f"libcuda.so.{version}")

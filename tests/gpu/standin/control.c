@@ -15,9 +15,9 @@
 
 #define THREAD_NAME "cuda%04x%04x"
 
-typedef struct { long tag; int result, state; } Answer;
 typedef struct { unsigned timeout_ms; char reserved[60]; } LockArguments;
-typedef struct { Pair *pairs; unsigned count; char reserved[52]; } RestoreArguments;
+typedef struct { void **operation; char reserved[56]; } CheckpointArguments;
+typedef struct { Pair *pairs; unsigned count, padding; void **operation; char reserved[40]; } RestoreArguments;
 
 static int requests[2], answers[2];
 
@@ -28,7 +28,7 @@ static void *serve(void *unused) {
     Request request;
     while (read(requests[0], &request, sizeof request) == sizeof request) {
         Answer answer = {.tag = request.tag};
-        answer.result = obey(&request, &answer.state);
+        answer.result = obey(&request, &answer);
         if (request.call == UNLOCK && fault("unlock", getpid(), "mute", NULL))
             continue;
         if (write(answers[1], &answer, sizeof answer) < 0)
@@ -68,7 +68,7 @@ static int open_end(int pid, unsigned fd, int flags) {
     return open(path, flags | O_CLOEXEC);
 }
 
-static int exchange(int pid, Request *request, int *state) {
+static int exchange(int pid, Request *request, Answer *whole) {
     unsigned ends[2];
     if (!find_thread(pid, ends))
         return NOT_INITIALIZED;
@@ -84,16 +84,16 @@ static int exchange(int pid, Request *request, int *state) {
     }
     close(to);
     close(from);
-    if (state)
-        *state = answer.state;
+    if (whole)
+        *whole = answer;
     return answer.result;
 }
 
-static int call(const char *name, int pid, Request request, int *state) {
+int call(const char *name, int pid, Request request, Answer *answer) {
     int result;
     wait_while_hung(name, pid);
     if (!fault(name, pid, "error", &result))
-        result = exchange(pid, &request, state);
+        result = exchange(pid, &request, answer);
     note(name, pid, result);
     return result;
 }
@@ -113,7 +113,10 @@ EXPORT int cuCheckpointProcessGetRestoreThreadId(int pid, int *tid) {
 }
 
 EXPORT int cuCheckpointProcessGetState(int pid, int *state) {
-    return call("state", pid, (Request){.call = STATE}, state);
+    Answer answer = {0};
+    int result = call("state", pid, (Request){.call = STATE}, &answer);
+    *state = answer.state;
+    return result;
 }
 
 EXPORT int cuCheckpointProcessLock(int pid, LockArguments *arguments) {
@@ -123,9 +126,11 @@ EXPORT int cuCheckpointProcessLock(int pid, LockArguments *arguments) {
     return call("lock", pid, request, NULL);
 }
 
-EXPORT int cuCheckpointProcessCheckpoint(int pid, void *arguments) {
-    if (!is_zero(arguments, 64))
+EXPORT int cuCheckpointProcessCheckpoint(int pid, CheckpointArguments *arguments) {
+    if (arguments && !is_zero(arguments->reserved, sizeof arguments->reserved))
         return INVALID_VALUE;
+    if (arguments && arguments->operation)
+        return begin_operation("checkpoint", pid, (Request){.call = EXPORT_MEMORY}, arguments->operation);
     return call("checkpoint", pid, (Request){.call = CHECKPOINT}, NULL);
 }
 
@@ -138,6 +143,8 @@ EXPORT int cuCheckpointProcessRestore(int pid, RestoreArguments *arguments) {
             return INVALID_VALUE;
         request.pair_count = arguments->count;
         memcpy(request.pairs, arguments->pairs, arguments->count * sizeof(Pair));
+        if (arguments->operation)
+            return request.call = IMPORT_MEMORY, begin_operation("restore", pid, request, arguments->operation);
     }
     return call("restore", pid, request, NULL);
 }

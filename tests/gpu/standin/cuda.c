@@ -19,9 +19,11 @@ typedef struct {
     int gpu;
     char *address, *copy;
     size_t size;
+    off_t start;
 } Allocation;
 
 bool initialized;
+unsigned retained;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t unlocked = PTHREAD_COND_INITIALIZER;
@@ -113,7 +115,7 @@ static bool place(Allocation *allocation) {
         struct flock wanted = {.l_type = F_WRLCK, .l_start = start, .l_len = size}, taken = wanted;
         if (fcntl(fd, F_OFD_GETLK, &taken) || taken.l_type != F_UNLCK || fcntl(fd, F_SETLK, &wanted))
             continue;
-        allocation->address = map(allocation->address, size, fd, start);
+        allocation->address = map(allocation->address, size, fd, allocation->start = start);
         return true;
     }
     return false;
@@ -196,6 +198,7 @@ EXPORT int cuDevicePrimaryCtxRetain(long *context, int ordinal) {
         map_context();
         memset(mmap(NULL, BLOCK, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0), 1, BLOCK);
     }
+    retained |= 1 << node.gpus[ordinals[ordinal]].minor;
     *context = ordinal + 1;
     return leave(SUCCESS);
 }
@@ -209,6 +212,18 @@ EXPORT int cuCtxGetCurrent(long *context) {
     for (int ordinal = 0; ordinal < ordinal_count; ordinal++)
         *context = ordinals[ordinal] == current ? ordinal + 1 : *context;
     return SUCCESS;
+}
+
+EXPORT int cuCtxGetDevice(int *device) {
+    *device = ordinal_of(node.gpus[current].minor);
+    return SUCCESS;
+}
+
+int ordinal_of(int minor) {
+    int ordinal = 0;
+    while (node.gpus[ordinals[ordinal]].minor != minor)
+        ordinal++;
+    return ordinal;
 }
 
 EXPORT int cuDeviceGetUuid_v2(Uuid *uuid, int ordinal) {
@@ -247,6 +262,17 @@ EXPORT int cuMemcpy(void *to, const void *from, size_t size) {
     return leave(SUCCESS);
 }
 
+/* As a driver would whose other threads read its copy of GPU memory. */
+EXPORT bool standin_copy_is_blank(void) {
+    bool blank = false;
+    if (state == CHECKPOINTED && !pthread_mutex_trylock(&mutex)) {
+        EACH_ALLOCATION(allocation)
+            blank |= state == CHECKPOINTED && !*(long *)(allocation->copy + allocation->size / 2);
+        leave(SUCCESS);
+    }
+    return blank;
+}
+
 static int lock(unsigned timeout_ms) {
     int needed_ms;
     if (!initialized || fault("lock", getpid(), "crash", NULL))
@@ -272,7 +298,17 @@ static void dawdle(const char *call) {
             mmap(NULL, 1 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
 }
 
-static int checkpoint(void) {
+static int describe_memory(const Request *request, Answer *answer) {
+    EACH_ALLOCATION(allocation) {
+        int minor = node.gpus[allocation->gpu].minor;
+        if (!(request->retained >> minor & 1))
+            return INVALID_CONTEXT;
+        answer->extents[answer->count++] = (Extent){minor, allocation->start, allocation->size};
+    }
+    return SUCCESS;
+}
+
+static int checkpoint(bool copies) {
     int result = NOT_SUPPORTED;
     if (has_managed || shared)
         return result;
@@ -285,8 +321,8 @@ static int checkpoint(void) {
         return result;
     }
     EACH_ALLOCATION(allocation) {
-        allocation->copy = memcpy(malloc(allocation->size), allocation->address, allocation->size);
-        memset(allocation->address, 0xdd, BLOCK); /* Only the copy can bring it back. */
+        allocation->copy = copies ? memcpy(malloc(allocation->size), allocation->address, allocation->size) : NULL;
+        memset(allocation->address, 0xdd, allocation->size); /* Only the copy can bring it back. */
     }
     EACH_ALLOCATION(allocation)
         unmap(allocation->address, allocation->size);
@@ -351,31 +387,40 @@ static int restore(const Request *request) {
     EACH_ALLOCATION(allocation) {
         if (!place(allocation))
             return OUT_OF_MEMORY;
-        memcpy(allocation->address, allocation->copy, allocation->size);
+        if (allocation->copy)
+            memcpy(allocation->address, allocation->copy, allocation->size);
         free(allocation->copy);
     }
     spoiled = false;
     return SUCCESS;
 }
 
-int obey(const Request *request, int *reported) {
-    static const int steps[][2] = {
+int obey(const Request *request, Answer *answer) {
+    int steps[][2] = {
         [LOCK] = {RUNNING, LOCKED},
         [CHECKPOINT] = {LOCKED, CHECKPOINTED},
         [RESTORE] = {CHECKPOINTED, LOCKED},
         [UNLOCK] = {LOCKED, RUNNING},
+        [EXPORT_MEMORY] = {LOCKED, CHECKPOINTING},
+        [IMPORT_MEMORY] = {CHECKPOINTED, RESTORING},
+        [COMPLETE] = {RESTORING, LOCKED},
     };
     int call = request->call;
     pthread_mutex_lock(&mutex);
-    *reported = state;
+    answer->state = state;
+    if (state == CHECKPOINTING)
+        steps[COMPLETE][0] = CHECKPOINTING, steps[COMPLETE][1] = CHECKPOINTED;
     if (call == STATE)
         return leave(SUCCESS);
     if (state != steps[call][0])
         return leave(ILLEGAL_STATE);
-    int result = call == LOCK         ? lock(request->timeout_ms)
-                 : call == CHECKPOINT ? checkpoint()
-                 : call == RESTORE    ? restore(request)
-                                      : SUCCESS;
+    int result = call == LOCK             ? lock(request->timeout_ms)
+                 : call == CHECKPOINT     ? checkpoint(true)
+                 : call == RESTORE        ? restore(request)
+                 : call == EXPORT_MEMORY  ? describe_memory(request, answer)
+                 : call == IMPORT_MEMORY  ? restore(request) ?: describe_memory(request, answer)
+                 : state == CHECKPOINTING ? checkpoint(false)
+                                          : SUCCESS;
     if (result == SUCCESS)
         state = steps[call][1];
     pthread_cond_broadcast(&unlocked);

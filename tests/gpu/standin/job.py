@@ -27,13 +27,16 @@ def main():
     parser.add_argument("--ranks", type=int, default=1, help="CUDA processes")
     parser.add_argument("--gpus", type=int, default=1, help="used by each rank")
     parser.add_argument("--megabytes", type=int, default=2, help="on each GPU")
+    parser.add_argument("--full", action="store_true", help="every byte of those counts")
     parser.add_argument("--workers", type=int, default=0, help="forked after cuInit")
     parser.add_argument("--monitor", action="store_true", help="add a process that polls NVML")
     parser.add_argument("--late", action="store_true", help="the last rank starts CUDA at step 2")
     parser.add_argument("--managed", type=int, default=0, help="megabytes of managed memory")
     parser.add_argument("--nccl", choices=["memory", "socket"], help="a communicator's trace")
     parser.add_argument("--hidden", action="store_true", help="the monitor's cuInit fails")
-    parser.add_argument("--thread", choices=["maps", "heap", "clock", "sleep"], help="in each rank")
+    parser.add_argument(
+        "--thread", choices=["maps", "heap", "clock", "sleep", "peeking"], help="in each rank"
+    )
     parser.add_argument("--ballast", type=int, default=0, help="megabytes of host memory")
     options = parser.parse_args()
     options.ballast = os.urandom(options.ballast << 20)
@@ -114,6 +117,12 @@ def keep_clock(options, cuda):
             note(options, "clock", step)
 
 
+def keep_peeking(options, cuda):
+    while not cuda.standin_copy_is_blank() & 1:
+        time.sleep(0.005)
+    cuda.has_seen_blank = True
+
+
 def keep_sleep(options, cuda):
     note(options, "sleep", "woken with", ctypes.CDLL(None).sleep(3600))
 
@@ -141,8 +150,9 @@ class Gpus:
         self.cuda = ctypes.CDLL("libcuda.so.1")
         self.call("cuInit", 0)
         self.buffers = [self.allocate(n, options.megabytes << 20) for n in range(options.gpus)]
+        self.size = options.megabytes << 20 if options.full else STATE_BYTES
         for ordinal, buffer in enumerate(self.buffers):
-            self.copy(buffer, hashlib.shake_128(bytes([seed, ordinal])).digest(STATE_BYTES))
+            self.copy(buffer, hashlib.shake_128(bytes([seed, ordinal])).digest(self.size))
         if options.managed:
             size = ctypes.c_size_t(options.managed << 20)
             self.call("cuMemAllocManaged", ctypes.byref(ctypes.c_void_p()), size, 1)
@@ -163,11 +173,11 @@ class Gpus:
         return buffer
 
     def advance(self, batch):
-        mix = hashlib.shake_128(batch.encode())
+        mix = hashlib.shake_128(batch.encode() + b"!" * hasattr(self.cuda, "has_seen_blank"))
         for buffer in self.buffers:
-            self.copy(state := ctypes.create_string_buffer(STATE_BYTES), buffer)
+            self.copy(state := ctypes.create_string_buffer(self.size), buffer)
             mix.update(state.raw)
-            self.copy(buffer, mix.digest(STATE_BYTES))
+            self.copy(buffer, mix.digest(STATE_BYTES), STATE_BYTES)
         return mix.hexdigest(6)
 
     def uuids(self):
@@ -175,8 +185,8 @@ class Gpus:
             self.call("cuDeviceGetUuid_v2", raw := ctypes.create_string_buffer(16), ordinal)
             yield f"GPU-{uuid.UUID(bytes=raw.raw)}"
 
-    def copy(self, to, source):
-        self.call("cuMemcpy", to, source, ctypes.c_size_t(STATE_BYTES))
+    def copy(self, to, source, size=None):
+        self.call("cuMemcpy", to, source, ctypes.c_size_t(size or self.size))
 
     def call(self, function, *arguments):
         if result := getattr(self.cuda, function)(*arguments):

@@ -24,7 +24,7 @@ enum {
     NOT_READY = 600,
     NOT_SUPPORTED = 801,
 };
-enum { RUNNING, LOCKED, CHECKPOINTED, FAILED };
+enum { RUNNING, LOCKED, CHECKPOINTED, FAILED, CHECKPOINTING, RESTORING };
 
 typedef struct { unsigned char bytes[16]; } Uuid;
 typedef struct { Uuid old, new; } Pair;
@@ -51,18 +51,26 @@ bool fault(const char *call, pid_t pid, const char *kind, int *number);
 void wait_while_hung(const char *call, pid_t pid);
 
 /* control.c */
-enum { STATE, LOCK, CHECKPOINT, RESTORE, UNLOCK };
+enum { STATE, LOCK, CHECKPOINT, RESTORE, UNLOCK, EXPORT_MEMORY, IMPORT_MEMORY, COMPLETE };
 
 typedef struct {
     long tag;
     int call;
-    unsigned timeout_ms, pair_count;
+    unsigned timeout_ms, pair_count, retained; /* A bit for each minor with the caller's context. */
     Pair pairs[MAX_GPUS];
 } Request;
 
+typedef struct { int minor; off_t start; size_t size; } Extent;
+typedef struct { long tag; int result, state, count; Extent extents[16]; } Answer;
+
 void start_restore_thread(void);
+int call(const char *name, int pid, Request request, Answer *answer);
+
+/* storage.c */
+int begin_operation(const char *name, int pid, Request request, void **operation);
 
 /* cuda.c. The last three are for nccl.c. */
 extern bool initialized;
-int obey(const Request *request, int *state);
+extern unsigned retained;
+int obey(const Request *request, Answer *answer), ordinal_of(int minor);
 EXPORT void standin_launch(void), standin_finish(void), standin_share(int more);
