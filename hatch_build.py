@@ -25,7 +25,7 @@ NCCL_GATE = "core/reprise_core/linux/nccl.so"
 TRAP = f"{PRELOADS}/trap.so"
 UNDO_SHARED = "calls changes contents names owned paths table text"
 UNDO_RECORDER = f"{UNDO_SHARED} blake2s containers keeping log recorder roots start trap"
-PLANES = "agent/reprise_agent/image/planes.so"
+LOOPS = [f"agent/reprise_agent/image/{name}.so" for name in ("fingerprints", "planes")]
 
 
 class Build(BuildHookInterface):
@@ -40,13 +40,14 @@ class Build(BuildHookInterface):
         for library in (*PLUGINS, *LOADED_INTO_CRIU):
             compile_library(root, library, "-Os")
         compile_library(root, DUMP, "-Os", root / PRELOADS / "system_v.c")
-        compile_library(root, PLANES, "-O3", "-nostdlib")
+        for library in LOOPS:
+            compile_library(root, library, "-O3", "-nostdlib")
         if UNDO_LOG:
             compile_library(root, TRAP, "-Os")
             compile_undo_library(root)
             compile_gate(root)
             build_data["artifacts"] += [TRAP, UNDO_LIBRARY, NCCL_GATE]
-        build_data["artifacts"] += [NATIVE, *PLUGINS, *LOADED_INTO_CRIU, DUMP, PLANES]
+        build_data["artifacts"] += [NATIVE, *PLUGINS, *LOADED_INTO_CRIU, DUMP, *LOOPS]
         build_data["shared_scripts"] = {str(root / NATIVE): "reprise"}
         musl = importlib.resources.files("ziglang") / "lib/libc/musl/COPYRIGHT"
         build_data["extra_metadata"] = {str(musl): "LICENSE.musl"}  # It is linked into NATIVE.

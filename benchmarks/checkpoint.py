@@ -1,6 +1,7 @@
 """Checkpoints and restores of a PyTorch training job, through a site agent. Needs root."""
 
 import argparse
+import os
 import shutil
 import time
 from contextlib import ExitStack
@@ -9,7 +10,7 @@ from functools import cached_property
 from benchmarks import stages
 from benchmarks.contenders import Plain, Reprised
 from benchmarks.floor import disk_seconds
-from benchmarks.meters import AgentMeter, compare, row, spread
+from benchmarks.meters import AgentMeter, ThreadMeter, compare, row, spread
 from reprise_agent.image.folder import job_prefix
 from reprise_agent.image.manifest import PACKS
 from reprise_agent.linux.credentials import User
@@ -36,7 +37,11 @@ class Bench:
         return self._ending(Plain(self.host, self.gigabytes))
 
     def reprised(self, *flags, method="full"):
-        return self._ending(Reprised(self.site, self.host, self.gigabytes, *flags, method=method))
+        command = "trainer.py", self.gigabytes, method
+        return self._ending(Reprised(self.site, self.host, command, *flags))
+
+    def hoard(self, kind, count):
+        return self._ending(Reprised(self.site, self.host, ("hoard.py", kind, count)))
 
     @cached_property
     def nonzero_bytes(self):
@@ -69,6 +74,54 @@ def local(bench, meter):
     compare("Restore, to `criu restore`", restore, restores[plain][1:], "s", 1.2)
     compare("Restore, to the disk's read", restore, reads, "s", None)
     bench.nonzero_bytes = plain.nonzero_bytes()
+
+
+def start_up(bench, meter):
+    """Of a restore, on a node whose agent was idle."""
+    job = bench.reprised()
+    for _ in bench.runs:
+        job.stop()
+        time.sleep(SETTLE_SECONDS)
+        job.restore()
+    compare("From the command to the first byte read", job.start_ups, [0.2], "s", 1)
+
+
+def serial(bench, meter):
+    """What more cores would not shorten. Its inverse is the ceiling of a large node."""
+    job, threads = bench.reprised(), ThreadMeter(os.getpid())
+    found = {job.stop: [], job.restore: []}
+    for _ in bench.runs:
+        job.drop_checkpoints()
+        for action, busiest in found.items():
+            time.sleep(SETTLE_SECONDS)
+            busiest.append(threads.busiest(action))
+    (plain := bench.plain()).stop()
+    gigabytes = plain.nonzero_bytes() / 1e9
+    for action, busiest in found.items():
+        names = ", ".join(sorted({name for _, name in busiest}))
+        seconds = [used / gigabytes for used, _ in busiest]
+        compare(f"Busiest thread of a {action.__name__} ({names})", seconds, [0.15], "s/GB", 1)
+    for what, seconds in stages.gil_per_gigabyte(plain.largest_image(), bench.runs).items():
+        compare(f"The GIL in a {what}", seconds, [0.15], "s/GB", 1)
+
+
+def tenfold(bench, meter):
+    """Whether cost grows faster than the job."""
+    for kind, count in (("processes", 50), ("threads", 100), ("files", 90), ("memory", 1.6)):
+        stops, restores, peaks = {}, {}, {}
+        for size in (count, 10 * count):
+            with bench.jobs:
+                job, meter.peak_bytes = bench.hoard(kind, size), 0
+                for _ in bench.runs[:3]:
+                    job.drop_checkpoints()
+                    for action, seconds in ((job.stop, stops), (job.restore, restores)):
+                        time.sleep(SETTLE_SECONDS)
+                        seconds.setdefault(size, []).append(action())
+                peaks[size] = [meter.peak_bytes / 1e6]
+        what = f"{kind} {10 * count:g}, to {count:g}"
+        for title, figures, unit in (("Stop", stops, "s"), ("Restore", restores, "s")):
+            compare(f"{title}: {what}", figures[10 * count], figures[count], unit, 10)
+        compare(f"Peak memory: {what}", peaks[10 * count], peaks[count], "MB")
 
 
 def capped(bench, meter):
@@ -146,7 +199,10 @@ def threads(bench, meter):
     stages.report(plain.largest_image(), bench.runs)
 
 
-SCENARIOS = {one.__name__: one for one in (local, capped, freeze, second, idle, bucket, threads)}
+SCENARIOS = {
+    one.__name__: one
+    for one in (local, start_up, serial, tenfold, capped, freeze, second, idle, bucket, threads)
+}
 
 
 def main():

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.meters import first_read
 from reprise_agent.criu.install.locate import find_criu
 from tests.desk import PATIENCE, WORKLOADS, Desk
 
@@ -34,10 +35,10 @@ def forget(paths):
 
 
 class Trainer:
-    def __init__(self, host, user, gigabytes, method):
+    def __init__(self, host, user, program, *arguments):
         self.desk = Desk.new(host, user)
-        self.desk.write("trainer.py", Path(__file__).with_name("trainer.py").read_text())
-        self.command = [WORKLOADS / "bin/python", "trainer.py", str(gigabytes), method]
+        self.desk.write(program, Path(__file__).with_name(program).read_text())
+        self.command = [WORKLOADS / "bin/python", program, *map(str, arguments)]
 
     def tell(self, word):
         with self.obeying(word):
@@ -62,7 +63,7 @@ class Plain(Trainer):
     """`criu dump` and `criu restore` as root, with image files on the store's disk."""
 
     def __init__(self, host, gigabytes):
-        super().__init__(host, "root", gigabytes, "full")
+        super().__init__(host, "root", "trainer.py", gigabytes, "full")
         self._images = self.desk.folder / "images"
         self._alive = True
         with self.obeying("answer"):
@@ -115,8 +116,9 @@ class Plain(Trainer):
 class Reprised(Trainer):
     """`reprise run` as an ordinary user under a site agent."""
 
-    def __init__(self, site, host, gigabytes, *flags, method="full"):
-        super().__init__(host, "alice", gigabytes, method)
+    def __init__(self, site, host, command, *flags):
+        super().__init__(host, "alice", *command)
+        self.start_ups = []
         self._flags = flags
         self._stored = site.store / str(self.desk.folder.stat().st_uid) / self.desk.name
         self._start()
@@ -131,7 +133,9 @@ class Reprised(Trainer):
 
     def restore(self):
         forget(self.files())
-        seconds = timed(self._start)
+        with first_read(self._stored / "packs") as waited:
+            seconds = timed(self._start)
+        self.start_ups += waited
         self._running.wait_to_say("continuing")
         return seconds
 

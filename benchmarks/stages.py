@@ -8,9 +8,10 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import accumulate
 
 from benchmarks.contenders import timed
-from benchmarks.meters import row
+from benchmarks.meters import gil_seconds, row
 from reprise_agent.history import Catalog
 from reprise_agent.image.buffers import BUFFER_SIZE, aligned_buffer
 from reprise_agent.image.coding import Encoder, name_of
@@ -18,9 +19,12 @@ from reprise_agent.image.compression import Compressor
 from reprise_agent.image.cutting import Cutter
 from reprise_agent.image.keys import JobKeys, RootKey
 from reprise_agent.image.packer import Method
+from reprise_agent.image.scatter import scatter
 from reprise_agent.linux.credentials import User
 from reprise_agent.store.background import Background
 from reprise_agent.store.location import open_store
+from reprise_agent.store.protocol import address_of
+from reprise_core.linux import syscalls
 from reprise_proto.v1.image_pb2 import Part
 from reprise_proto.v1.record_pb2 import JobDescription
 
@@ -54,7 +58,7 @@ def compress(data):
 def encrypt(data):
     encoder, buffer = Encoder(KEYS, True, lambda: 0), aligned_buffer(BUFFER_SIZE)
     for chunk in chunks(data):
-        encoder.encode(bytes(16), chunk, buffer, 0)
+        encoder.encode([(bytes(16), chunk)], buffer)
 
 
 def feed(pages, size, pipe):
@@ -95,6 +99,30 @@ def whole_path(store, pages, size, count):
         writer.add_stream("pages", reading)
         feed(pages, size, writing)
         writer.commit(Part(), "benchmark")
+    return history
+
+
+def fill(history, target, count):
+    """From the store into memory, as at a restore."""
+
+    def put(address, data):
+        syscalls.write_memory(os.getpid(), address, address_of(data), len(data))
+
+    with history.open_checkpoint(1) as reader:
+        chunks = list(reader.chunks("pages"))
+        places = accumulate((chunk.length for chunk in chunks), initial=address_of(target))
+        pieces = (each for each in zip(chunks, places, strict=False) if not each[0].is_zeros)
+        scatter(reader, pieces, put, os.sched_getaffinity(0), count, lambda _: None)
+
+
+def gil_per_gigabyte(pages, runs):
+    size, found, stored = pages.stat().st_size, {"stop": [], "restore": []}, []
+    store = open_store(str(pages.with_name("store")), User.current())
+    for _ in runs:
+        found["stop"].append(gil_seconds(lambda: stored.append(whole_path(store, pages, size, 0))))
+        found["restore"].append(gil_seconds(lambda: fill(stored[-1], aligned_buffer(size), 4)))
+        shutil.rmtree(store.location)
+    return {what: [each * 1e9 / size for each in seconds] for what, seconds in found.items()}
 
 
 def report(pages, runs):

@@ -36,7 +36,7 @@ def calibrate(
         config, name=name, store=store, store_bandwidth=store_bandwidth, as_json=as_json
     )
     if name is None:  # REPRISE_NAME is for the verbs that need one.
-        settings = settings.model_copy(update={"name": None})
+        settings = settings.replace(name=None)
     flags = {
         "model_size": model_size,
         "parameters": parameters,

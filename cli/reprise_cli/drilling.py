@@ -49,7 +49,7 @@ def run(
             elif chosen == "--cluster":
                 found = _of_cluster(settings, say)
             else:
-                only = settings.model_copy(update={"stored": ()} if chosen != "--stored" else {})
+                only = settings if chosen == "--stored" else settings.replace(stored=())
                 found = _of_stored(stored.drill(only, store_flag, say))
         except RepriseError as error:
             record([Case("drill", "inconclusive", str(error))])

@@ -1,10 +1,8 @@
 """Every option, merged from flags, variables, the user's file and the site's file.
 
-The sources are merged here rather than by pydantic-settings, which forgets where a value came
-from. An error has to name that place, and a relative path depends on it.
+Each value keeps its origin: an error has to name that place, and a relative path depends on it.
 """
 
-import difflib
 import os
 import re
 import tomllib
@@ -12,12 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-from pydantic import ConfigDict, ValidationError
-
 from reprise_core import xdg
 from reprise_core.addresses import is_bucket, is_mistyped_bucket
 from reprise_core.options.api import ApiOptions
 from reprise_core.options.drill import DrillOptions
+from reprise_core.options.fields import BadValue
 from reprise_core.options.group import GroupOptions
 from reprise_core.options.kubernetes import KubernetesOptions
 from reprise_core.options.limits import LimitOptions
@@ -59,8 +56,6 @@ class Settings(
 ):
     """Durations are seconds and rates are bytes per second."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
     stop: Switch = False
     as_json: Switch = False
     stranded_by: DriverVersion | None = None
@@ -74,7 +69,7 @@ class Settings(
     criu_version: Annotated[Series | None, AGENT_ONLY] = None
     runtime_dir: Annotated[Location, PATH, AGENT_ONLY] = Path("/run/reprise")
 
-    site: Path | None = None
+    site: Location | None = None
     """The site's file in force. Not an option."""
 
     @property
@@ -96,13 +91,13 @@ class Settings(
         return (self.site or SITE_FILE).with_name("authority")
 
 
-# "json" would shadow a method of the model, and the others are keywords.
+# Those keys are names of Python's.
 _RENAMED = {"as_json": "json", "source": "from", "resume": "continue"}
-_KEYS = {field: _RENAMED.get(field, field) for field in Settings.model_fields if field != "site"}
+_MARKS = Settings.marks()
+_KEYS = {field: _RENAMED.get(field, field) for field in _MARKS if field != "site"}
 _FIELDS = {key: field for field, key in _KEYS.items()}
-_MARKS = {field: info.metadata for field, info in Settings.model_fields.items()}
 _PATHS = {field for field, marks in _MARKS.items() if PATH in marks}
-_LISTS = {field for field, info in Settings.model_fields.items() if info.default == ()}
+_LISTS = {field for field in _MARKS if getattr(Settings, field) == ()}
 AGENT_FIELDS = {field for field, marks in _MARKS.items() if AGENT_ONLY in marks}
 RUN_FLAGS = {
     field: ("--" + _KEYS[field].replace("_", "-"), mark)
@@ -241,6 +236,8 @@ def _unknown_key(path: Path, key: str, spelling: str, value: object) -> RepriseE
     if isinstance(value, dict):
         what, cure = f"{path} has a section [{key}].", "Keys are flat: remove the heading."
     else:
+        import difflib
+
         nearest = difflib.get_close_matches(spelling, _FIELDS, n=1, cutoff=0)[0]
         what = f"{path} has an unknown key: {key} = {value!r}."
         cure = f"The nearest known key is {nearest.replace('_', '-')}."
@@ -250,11 +247,9 @@ def _unknown_key(path: Path, key: str, spelling: str, value: object) -> RepriseE
 def _validate(given: Mapping[str, _Given], site: Path | None) -> Settings:
     values = {field: _prepared(field, g) for field, g in given.items()}
     try:
-        return Settings.model_validate({**values, "site": site})
-    except ValidationError as error:
-        first = error.errors()[0]
-        reason = first["msg"].removeprefix("Value error, ")
-        raise _bad_value(given[str(first["loc"][0])], reason) from None
+        return Settings(**values, site=site)
+    except BadValue as error:
+        raise _bad_value(given[error.field], str(error)) from None
 
 
 def _prepared(field: str, given: _Given) -> object:

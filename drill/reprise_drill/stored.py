@@ -39,7 +39,7 @@ class StoredResult:
 
 
 def drill(settings: Settings, store_flag: str | None, say: Reporter) -> list[StoredResult]:
-    named = (settings.model_copy(update={"name": name}) for name in dict.fromkeys(settings.stored))
+    named = (settings.replace(name=name) for name in dict.fromkeys(settings.stored))
     jobs = [job_requests.job_name(each, store_flag) for each in named] or _all(settings)
     # A copy inherits it, so that a lack of memory never costs the node a real job.
     Path("/proc/self/oom_score_adj").write_text(_FIRST_TO_BE_KILLED)

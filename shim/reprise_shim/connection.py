@@ -1,6 +1,7 @@
 """Reaching an agent: the site's where there is a site, and otherwise one of the caller's own."""
 
 import contextlib
+import json
 import os
 import shutil
 import stat
@@ -87,10 +88,9 @@ def own_agents(settings: Settings) -> list[Path]:
 class _OwnAgent:
     def __init__(self, settings: Settings) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="agent-", dir=private_folder()))
-        own = {"key": settings.key_file, "runtime_dir": self.folder}
-        self._settings = settings.model_copy(update=own).model_dump_json(
-            include={*AGENT_FIELDS, "prefix"}, exclude_defaults=True
-        )
+        own = settings.replace(key=settings.key_file, runtime_dir=self.folder)
+        passed = own.given & {*AGENT_FIELDS, "prefix"}
+        self._settings = json.dumps({field: getattr(own, field) for field in passed}, default=str)
         self._process: subprocess.Popen[str] | None = None
         self._closed = False
         self._lock = threading.Lock()

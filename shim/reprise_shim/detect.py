@@ -3,6 +3,7 @@
 import os
 
 from reprise_core.settings import Settings
+from reprise_shim import openssl
 from reprise_shim.reporter import Reporter
 from reprise_shim.scheduler import NoScheduler, Scheduler
 from reprise_shim.slurm.scheduler import Slurm
@@ -11,7 +12,8 @@ from reprise_shim.slurm.scheduler import Slurm
 def detect(settings: Settings, say: Reporter, known: Scheduler | None = None) -> Scheduler:
     """`known` is one that the caller has asked already. A pod comes before it."""
     if settings.kubernetes:
-        from reprise_shim.pod.scheduler import Kubernetes  # Its probes need an HTTP client.
+        openssl.leave_out("http.client")  # For its probes.
+        from reprise_shim.pod.scheduler import Kubernetes
 
         return Kubernetes(settings, say)
     if known:

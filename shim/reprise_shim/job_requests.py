@@ -56,7 +56,7 @@ def name_for(job_id: str, jobs: Sequence[api.Job]) -> str:
 
 def ask(settings: Settings, question: Callable[[Connection], Answer]) -> Answer:
     wait = min(settings.agent_wait, _PATIENCE_SECONDS)
-    with connected(settings.model_copy(update={"agent_wait": wait}), Reporter()) as agent:
+    with connected(settings.replace(agent_wait=wait), Reporter()) as agent:
         return question(agent)
 
 

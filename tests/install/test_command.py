@@ -9,9 +9,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from reprise_cli.main import VERBS, app
+from reprise_cli import shims
+from reprise_cli.verbs import VERBS, app
+from reprise_core.settings import RUN_FLAGS
 from testbed import wait_until
 from tests.desk import PATIENCE, REPRISE, stages
 from tests.slurm.batch import TOOLS
@@ -40,8 +44,27 @@ def test_a_shim_loads_none_of_the_agents_libraries(desk):
     mapped = Path(f"/proc/{running.process.pid}/maps").read_text()
     assert "cygrpc" in mapped
     heavy = ("cryptography", "zstandard", "blake3", "obstore", "numpy", "polars", "cuda")
-    heavy += ("libcrypto", "libssl")
+    heavy += ("libcrypto", "libssl", "pydantic")
     assert [name for name in heavy if f"/{name}" in mapped] == []
+
+
+SPELLINGS = [spelling for spelling, _ in RUN_FLAGS.values()] + ["--json", "--config"]
+FLAGS = [form.format(name[2:]) for name in SPELLINGS for form in ("--{}", "--no-{}", "--{}=a=b")]
+OTHERS = ["--", "-", "-h", "--help", "--nam", "--name=", "--carry", "python", "a b"]
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@given(st.lists(st.sampled_from(FLAGS) | st.sampled_from(OTHERS), max_size=4))
+def test_a_shim_reads_its_words_as_typer_would(words):
+    if parsed := shims.parse_run(words):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(shims, "run", lambda *given: seen.extend(given) or 0)
+            seen = []
+            assert CliRunner().invoke(app, ["run", *words]).exit_code == 0
+        flags = {field: value for field, value in seen[1].items() if value is not None}
+        if "config" in parsed[1]:
+            parsed[1]["config"] = Path(parsed[1]["config"])
+        assert parsed == (seen[0], flags)
 
 
 @pytest.mark.parametrize("verb", [verb for verb in VERBS if verb != "sbatch"])

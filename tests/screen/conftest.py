@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from reprise_cli.main import app
+from reprise_cli.verbs import app
 from reprise_proto.errors import RepriseError
 from tests.screen.centre import export
 

@@ -45,7 +45,7 @@ def through_a_pipe(claim, data):
 @quick
 @given(pages)
 def test_cuts_cover_the_data_and_only_zeros_are_called_zeros(data):
-    cuts = Cutter(b"key").cut(memoryview(data), ends=True)
+    cuts = Cutter(b"key").cut(memoryview(bytearray(data)), ends=True)
     assert all(0 < cut.length <= LARGEST_CHUNK for cut in cuts)
     pieces = [bytes(length) if zeros else data[at : at + length] for at, length, zeros in cuts]
     assert b"".join(pieces) == data

@@ -27,9 +27,9 @@ IMAGE = noise(96 * MIB)
 
 
 def encoded(data, delay, encrypt=False):
-    buffer, plain = memoryview(bytearray(3 + len(data) + GCM_TAG)), memoryview(bytearray(data))
-    chunk = Encoder(KEYS, encrypt, lambda: delay).encode(name_of(data, KEYS), plain, buffer, 3)
-    return chunk, buffer[3:][: chunk.stored_length]
+    buffer, plain = memoryview(bytearray(len(data) + GCM_TAG)), memoryview(bytearray(data))
+    (chunk,) = Encoder(KEYS, encrypt, lambda: delay).encode([(name_of(data, KEYS), plain)], buffer)
+    return chunk, buffer[: chunk.stored_length]
 
 
 def decoded(chunk, stored):
@@ -71,7 +71,7 @@ def test_altered_bytes_never_reach_the_decompressor(monkeypatch, encrypt):
 def test_no_nonce_is_used_twice_and_a_chunk_opens_under_its_own_id_alone():
     plain, buffer = memoryview(bytearray(TEXT)), memoryview(bytearray(2 * len(TEXT)))
     encoders = [Encoder(KEYS, True, lambda delay=delay: delay) for delay in (0, 0, 1)]
-    chunks = [each.encode(name_of(TEXT, KEYS), plain, buffer, 0) for each in encoders * 3]
+    chunks = [each.encode([(name_of(TEXT, KEYS), plain)], buffer)[0] for each in encoders * 3]
     assert len({chunk.tag[:12] for chunk in chunks}) == 9
     last, stored = chunks[-1], buffer[: chunks[-1].stored_length]
     assert (decoded(last, stored), decoded(last._replace(id=bytes(16)), stored)) == (TEXT, None)

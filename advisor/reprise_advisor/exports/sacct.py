@@ -30,7 +30,7 @@ _REST = 0.5
 
 
 def ask_sacct(options: TrialOptions) -> History:
-    reader = HistoryReader(options.model_copy(update={"delimiter": None, "format": None}))
+    reader = HistoryReader(options.replace(delimiter=None, format=None))
     with unpacking.writing(options.save) if options.save else contextlib.nullcontext() as saved:
         for answers in _batches(_answers(options.last)):
             if saved:

@@ -37,14 +37,8 @@ def compare(before: Path, after: Path, options: TrialOptions) -> dict[str, Any]:
     plan = read_plan(options.plan) if options.plan else None
     if plan:
         agreed = {"resubmit_within": plan.resubmit_within, "long_qos": plan.long_qos}
-        agreed = {
-            key: value
-            for key, value in agreed.items()
-            if value and key not in options.model_fields_set
-        }
-        options = options.model_copy(
-            update=agreed | {"anonymize": options.anonymize or plan.anonymized}
-        )
+        agreed = {key: value for key, value in agreed.items() if value and key not in options.given}
+        options = options.replace(**agreed | {"anonymize": options.anonymize or plan.anonymized})
     requests = read_requests(options.exceptions, options.dates) if options.exceptions else None
     store = checkpoints.read_checkpoints(options.checkpoints) if options.checkpoints else None
     histories = (
@@ -72,7 +66,7 @@ def _within(name: str, history: History, days: Period | None) -> History:
 
 def _unagreed(before: History, options: TrialOptions) -> Plan:
     """The candidates that a plan would have had, and no thresholds."""
-    found = screen(before, options.model_copy(update={"anonymize": False}))
+    found = screen(before, options.replace(anonymize=False))
     user = before.has("User")
     return Plan(
         candidates=tuple(

@@ -100,7 +100,7 @@ def try_job_apart(settings: Settings, account: Account) -> str:
         store.chmod(0o1777)
         apart = Settings(store=str(store), prefix=settings.prefix, key=folder / "site.key")
         if not account.is_own:
-            apart = apart.model_copy(update={"site": stack.enter_context(_site(apart, folder))})
+            apart = apart.replace(site=stack.enter_context(_site(apart, folder)))
         return try_job(apart, account)
 
 

@@ -3,7 +3,7 @@
 import struct
 import threading
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ LARGEST_CHUNK = 1 << 20
 
 ID_SIZE = GCM_TAG = 16
 _ENTRY = struct.Struct(f"<{ID_SIZE}s{ID_SIZE}sIIIIBB")
+_PLACE, _PLACE_AT = struct.Struct("<II"), 2 * ID_SIZE
 
 
 class Codec(IntEnum):
@@ -71,7 +72,10 @@ def unknown_feature(index: bytes) -> str | None:
 
 
 class ChunkTable:
-    """Numbers distinct chunks. A dict of them would take five times the memory."""
+    """Numbers distinct chunks. A dict of them would take five times the memory.
+
+    It is asked about a block's chunks together: between two, the processor's caches would be cold.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -85,29 +89,57 @@ class ChunkTable:
         with self._lock:
             return Chunk._make(_ENTRY.unpack_from(self._entries, number * _ENTRY.size))
 
-    def __setitem__(self, number: int, chunk: Chunk) -> None:
-        with self._lock:
-            _ENTRY.pack_into(self._entries, number * _ENTRY.size, *chunk)
-
     def find(self, name: bytes) -> int:
         """0 if there is no such chunk."""
         with self._lock:
             return self._slots[self._slot(name)]
 
-    def add(self, chunk: Chunk) -> tuple[int, bool]:
-        """The number of the chunk with that id, and whether it is new."""
+    def add(self, chunk: Chunk) -> int:
+        """The number of the chunk with that id."""
         with self._lock:
-            slot = self._slot(chunk.id)
-            if number := self._slots[slot]:
-                return number, False
-            self._slots[slot] = number = len(self._entries) // _ENTRY.size
-            self._entries += chunk.encode()
-            if 2 * number > len(self._slots):
-                self._slots = array("I", [0]) * (2 * len(self._slots))
-                for known in range(1, number + 1):
-                    start = known * _ENTRY.size
-                    self._slots[self._slot(bytes(self._entries[start : start + ID_SIZE]))] = known
-            return number, True
+            return self._add(chunk.id, chunk.encode())[0]
+
+    def reserve(self, names: Iterable[bytes]) -> list[tuple[int, bool]]:
+        """Each id's number, and whether it is new, and so has yet to be given to `update`."""
+        with self._lock:
+            return [self._add(name, name.ljust(_ENTRY.size, b"\0")) for name in names]
+
+    def update(self, numbers: Iterable[int], chunks: Iterable[Chunk]) -> None:
+        with self._lock:
+            for number, chunk in zip(numbers, chunks, strict=True):
+                _ENTRY.pack_into(self._entries, number * _ENTRY.size, *chunk)
+
+    def place(self, numbers: Iterable[int], pack: int, start: int) -> None:
+        """Their block begins there."""
+        with self._lock:
+            for at in (number * _ENTRY.size + _PLACE_AT for number in numbers):
+                offset = _PLACE.unpack_from(self._entries, at)[1]
+                _PLACE.pack_into(self._entries, at, pack, start + offset)
+
+    def index(self, numbers: Iterable[int], positions: dict[int, int]) -> bytearray:
+        """A stream's. `positions` renumbers the packs, and gains those that it lacks."""
+        index = bytearray()
+        for start in (number * _ENTRY.size for number in numbers):
+            entry = self._entries[start : start + _ENTRY.size]
+            if entry[-2] != Codec.ZEROS:
+                pack, offset = _PLACE.unpack_from(entry, _PLACE_AT)
+                position = positions.setdefault(pack, len(positions))
+                _PLACE.pack_into(entry, _PLACE_AT, position, offset)
+            index += entry
+        return index
+
+    def _add(self, name: bytes, entry: bytes) -> tuple[int, bool]:
+        slot = self._slot(name)
+        if number := self._slots[slot]:
+            return number, False
+        self._slots[slot] = number = len(self._entries) // _ENTRY.size
+        self._entries += entry
+        if 2 * number > len(self._slots):
+            self._slots = array("I", [0]) * (4 * len(self._slots))
+            for known in range(1, number + 1):
+                start = known * _ENTRY.size
+                self._slots[self._slot(bytes(self._entries[start : start + ID_SIZE]))] = known
+        return number, True
 
     def _slot(self, name: bytes) -> int:
         slot = hash(name) % len(self._slots)

@@ -8,7 +8,7 @@ import hmac
 import itertools
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -54,10 +54,34 @@ class Encoder:
         self._store_delay = store_delay
         self._bytes, self._seconds = float(BUFFER_SIZE), BUFFER_SIZE / _FIRST_GUESS
 
-    def encode(self, name: bytes, plain: memoryview, buffer: memoryview, offset: int) -> Chunk:
-        """Into another buffer, where it takes at most `GCM_TAG` more bytes."""
+    def encode(self, named: Iterable[tuple[bytes, memoryview]], buffer: memoryview) -> list[Chunk]:
+        """Side by side in another buffer, where each takes at most `GCM_TAG` more bytes."""
+        chunks, offset, compress = [], 0, self._compresses()
+        for name, plain in named:
+            chunks.append(chunk := self._encode(name, plain, buffer, offset, compress))
+            offset += chunk.stored_length
+        return chunks
+
+    def recode(self, old: Iterable[Chunk], source: memoryview, buffer: memoryview) -> list[Chunk]:
+        """The same for chunks that were encoded before, and may have been left plain in haste."""
+        chunks, offset, compress = [], 0, self._compresses()
+        for chunk in old:
+            stored = source[chunk.offset : chunk.offset + chunk.stored_length]
+            if chunk.codec != Codec.PLAIN or not compress:
+                copy(stored, buffer[offset:])
+                chunks.append(chunk._replace(offset=offset))
+            elif (plain := self._decoder.decode(chunk, stored, self._spare)) is not None:
+                chunks.append(self._encode(chunk.id, plain, buffer, offset, compress))
+            else:
+                raise ValueError("the spool gave back other bytes")
+            offset += chunks[-1].stored_length
+        return chunks
+
+    def _encode(
+        self, name: bytes, plain: memoryview, buffer: memoryview, offset: int, compress: bool
+    ) -> Chunk:
         codec, data = Codec.PLAIN, plain
-        if self._compresses():
+        if compress:
             tried, smaller = self._compress(plain)
             if len(smaller) < _WORTH_KEEPING * len(plain):
                 codec, data = tried, smaller
@@ -65,20 +89,10 @@ class Encoder:
             copy(data, buffer[offset:])
             tag = name if codec == Codec.PLAIN else name_of(data, self._keys)
             return Chunk(name, tag, 0, offset, len(data), len(plain), codec)
-        nonce = (next(self._nonces) % (1 << 8 * _NONCE)).to_bytes(ID_SIZE, "little")
+        nonce = next(self._nonces).to_bytes(ID_SIZE, "little")
         size = len(data) + GCM_TAG
         self._gcm.encrypt_into(nonce[:_NONCE], data, name, buffer[offset : offset + size])
         return Chunk(name, nonce, 0, offset, size, len(plain), codec, Cipher.AES_GCM)
-
-    def recode(self, chunk: Chunk, source: memoryview, buffer: memoryview, offset: int) -> Chunk:
-        """The same for a chunk that was encoded before, and may have been left plain in haste."""
-        stored = source[chunk.offset : chunk.offset + chunk.stored_length]
-        if chunk.codec != Codec.PLAIN or not self._compresses():
-            copy(stored, buffer[offset:])
-            return chunk._replace(offset=offset)
-        if (plain := self._decoder.decode(chunk, stored, self._spare)) is None:
-            raise ValueError("the spool gave back other bytes")
-        return self.encode(chunk.id, plain, buffer, offset)
 
     @cached_property
     def _compressor(self) -> Compressor:

@@ -95,9 +95,7 @@ class Outbox:
                 last_page[ragged:] = bytes(ALIGNMENT - ragged)
                 yield last_page
                 pack.size += ALIGNMENT - ragged
-            for entry in block.chunks:
-                chunk = self._table[entry]
-                self._table[entry] = chunk._replace(pack=number, offset=pack.size + chunk.offset)
+            self._table.place(block.chunks, number, pack.size)
             ragged = block.used % ALIGNMENT
             last_page[:ragged] = block.buffer[block.used - ragged : block.used]
             yield block.buffer[: block.used - ragged]

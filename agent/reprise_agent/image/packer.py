@@ -18,7 +18,7 @@ import queue
 import threading
 import time
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -111,10 +111,14 @@ class Packer:
         self._gathered: _Batch | None = None
         self._spooling = True
         self._deferring = False
-        self._encoders = self._start(encoders, self._encode)
-        self._lanes = self._start(method.lanes, partial(self._outbox.lane, method.pack_size))
+        self._encoders = self._start("encoder", encoders, self._encode)
+        self._lanes = self._start(
+            "upload", method.lanes, partial(self._outbox.lane, method.pack_size)
+        )
         self._spoolers = (
-            self._start(_SPOOLERS, partial(self._spool, method.spool)) if method.spool else []
+            self._start("spool", _SPOOLERS, partial(self._spool, method.spool))
+            if method.spool
+            else []
         )
 
     def share(self, packs: Iterable[Part.Pack], chunks: Iterable[Chunk]) -> None:
@@ -146,7 +150,7 @@ class Packer:
         batch, done = _Batch(buffer), 0
         for start, length, zeros in self._cutter.cut(buffer[:used], ends=ends):
             if zeros:
-                stream.chunks.append(self._table.add(Chunk.zeros(length))[0])
+                stream.chunks.append(self._table.add(Chunk.zeros(length)))
                 stream.size += length
             else:
                 batch.append(stream, start, length)
@@ -197,14 +201,7 @@ class Packer:
     def describe(self, streams: Iterable[Stream], part: Part) -> None:
         """After `finish`: list the streams in `part`, and just the packs that they use."""
         positions: dict[int, int] = {}
-        indexes = []
-        for stream in streams:
-            index = bytearray()
-            for chunk in map(self._table.__getitem__, stream.chunks):
-                is_stored = not chunk.is_zeros
-                position = positions.setdefault(chunk.pack, len(positions)) if is_stored else 0
-                index += chunk._replace(pack=position).encode()
-            indexes.append((stream, index))
+        indexes = [(stream, self._table.index(stream.chunks, positions)) for stream in streams]
         self._table.clear()  # From here on the index is in memory several times over.
         for stream, index in indexes:
             part.streams.add(name=stream.name, size=stream.size, index=bytes(index))
@@ -243,8 +240,8 @@ class Packer:
         except Exception as error:
             self.fail(RepriseError(f"cannot write the image: {error!r}.", cause=Cause.INTERNAL))
 
-    def _start(self, count: int, work: Callable[[], None]) -> list[Background[None]]:
-        return [Background(partial(self.guarded, work)) for _ in range(count)]
+    def _start(self, name: str, count: int, work: Callable[[], None]) -> list[Background[None]]:
+        return [Background(partial(self.guarded, work), name) for _ in range(count)]
 
     def _encode(self) -> None:
         encoder = Encoder(self._keys, self._method.encrypt, self._store_delay)
@@ -262,24 +259,25 @@ class Packer:
         self._batches.put(None)  # The end is for every encoder.
 
     def _new(self, encoder: Encoder, batch: _Batch, into: memoryview) -> Block:
-        used, new = 0, []
-        for stream, position, start, length in batch.pieces:
-            name = name_of(plain := batch.buffer[start : start + length], self._keys)
-            number, is_new = self._table.add(Chunk(name, name, 0, start, length, length))
-            stream.chunks[position] = number
+        views = [batch.buffer[start : start + length] for _, _, start, length in batch.pieces]
+        names = [name_of(view, self._keys) for view in views]
+        numbers, new = [], []
+        for piece, name, view, (number, is_new) in zip(
+            batch.pieces, names, views, self._table.reserve(names), strict=True
+        ):
+            piece[0].chunks[piece[1]] = number
             if is_new:
-                self._table[number] = stored = encoder.encode(name, plain, into, used)
-                used += stored.stored_length
-                new.append(number)
-        return Block(into, used, new)
+                numbers.append(number)
+                new.append((name, view))
+        return self._block(into, numbers, encoder.encode(new, into))
 
     def _anew(self, encoder: Encoder, block: Block, into: memoryview) -> Block:
-        used = 0
-        for number in block.chunks:
-            stored = encoder.recode(self._table[number], block.buffer, into, used)
-            self._table[number] = stored
-            used += stored.stored_length
-        return Block(into, used, block.chunks)
+        chunks = [self._table[number] for number in block.chunks]
+        return self._block(into, block.chunks, encoder.recode(chunks, block.buffer, into))
+
+    def _block(self, buffer: memoryview, numbers: Sequence[int], chunks: list[Chunk]) -> Block:
+        self._table.update(numbers, chunks)
+        return Block(buffer, chunks[-1].offset + chunks[-1].stored_length if chunks else 0, numbers)
 
     def _store_delay(self) -> float:
         return 0 if self._deferring else self._outbox.delay()

@@ -1,4 +1,4 @@
-"""Empties any number of pipes into a packer, in one thread.
+"""Empties any number of pipes into a packer.
 
 A buffer for each pipe would exhaust the pool while CRIU is blocked on one more. So a stream gets
 a buffer only once it proves large, and the idlest holder is cut short when too many have one.
@@ -11,6 +11,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from reprise_agent.image.copiers import PIPE_SIZE, Copiers
 from reprise_agent.image.cutting import PAGE
 from reprise_agent.image.packer import FULL, SMALL, Packer, Stream
 from reprise_agent.store.background import Background
@@ -19,7 +20,6 @@ from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.units import format_duration
 
 _HOLDERS = 4
-_PIPE_SIZE = 1 << 20
 
 
 @dataclass
@@ -36,13 +36,14 @@ class Pump:
         self._packer = packer
         self._pipes: dict[int, _Pipe] = {}
         self._buffers: dict[int, memoryview] = {}  # By descriptor, the idlest first.
+        self._copiers = Copiers()
         self._changed = threading.Condition()
         self._stopping = False
         self._draining = False
         self._poll = select.epoll()
         self._bell = os.eventfd(0, os.EFD_CLOEXEC)
         self._poll.register(self._bell, select.EPOLLIN)
-        self._thread = Background(self._run)
+        self._thread = Background(self._run, "pump")
 
     def add(self, stream: Stream, fd: int) -> None:
         """Takes the descriptor over. After a failure it is just closed."""
@@ -87,6 +88,7 @@ class Pump:
 
     def _run(self) -> None:
         self._packer.guarded(self._pump)
+        self._copiers.close()
         with self._changed:
             self._stopping = True
             for fd in (*self._pipes, self._bell):
@@ -116,6 +118,7 @@ class Pump:
         if count:
             return
         if (buffer := self._buffers.pop(fd, None)) is not None:
+            self._copiers.settle()
             self._packer.add_buffer(pipe.stream, buffer, pipe.used, ends=True)
         self._packer.add_small(pipe.stream, pipe.start)
         with self._changed:
@@ -131,8 +134,8 @@ class Pump:
             pipe.large = True
             # Only now, since pipes' memory counts against a limit that CRIU needs too.
             with suppress(OSError):
-                if fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ) < _PIPE_SIZE:
-                    fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
+                if fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ) < PIPE_SIZE:
+                    fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, PIPE_SIZE)
         return len(data)
 
     def _read_large(self, fd: int, pipe: _Pipe) -> int:
@@ -145,9 +148,10 @@ class Pump:
             buffer[: pipe.used] = pipe.start
             pipe.start.clear()
         self._buffers[fd] = buffer
-        count = os.readv(fd, [buffer[pipe.used : FULL]])
+        count = self._copiers.read(fd, buffer[pipe.used : FULL])
         pipe.used += count
         if pipe.used == FULL:
+            self._copiers.settle()
             pipe.start += self._packer.add_buffer(
                 pipe.stream, self._buffers.pop(fd), pipe.used, ends=False
             )
@@ -156,6 +160,7 @@ class Pump:
     def _cut_short(self, fd: int) -> None:
         """At a page boundary, so that the rest of the stream can still be shared."""
         buffer, pipe = self._buffers.pop(fd), self._pipes[fd]
+        self._copiers.settle()
         whole = pipe.used - pipe.used % PAGE
         pipe.start += buffer[whole : pipe.used]
         self._packer.add_buffer(pipe.stream, buffer, whole, ends=True)

@@ -29,7 +29,7 @@ def scatter(
     `put` is given only authentic bytes, and is never called once this has returned.
     """
     work = _Work(reader, pieces, put, cpus)
-    threads = [Background(work.run) for _ in range(count)]
+    threads = [Background(work.run, "fill") for _ in range(count)]
     try:
         for thread in threads:
             while not thread.wait(_REPORT_SECONDS):

@@ -1,5 +1,6 @@
 """An agent of the caller's own. It reads its settings from stdin, and ends with that pipe."""
 
+import json
 import os
 import shutil
 import signal
@@ -17,7 +18,7 @@ _TIDY_SECONDS = 3600
 def main() -> None:
     # A scheduler may send this to all of a job's processes, at the moment that we matter most.
     signal.signal(signal.SIGTERM, lambda *_: None)
-    settings = Settings.model_validate_json(sys.stdin.readline())
+    settings = Settings(**json.loads(sys.stdin.readline()))
     RootKey.create(settings.key_file)
     with serving(settings, settings.runtime_dir.parent) as registry:
         os.write(sys.stdout.fileno(), b"ready\n")

@@ -8,13 +8,17 @@ import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from reprise_core.linux import syscalls
+
 T = TypeVar("T")
 
 
 class Background(Generic[T]):
     _value: T
 
-    def __init__(self, call: Callable[[], T]) -> None:
+    def __init__(self, call: Callable[[], T], name: str = "") -> None:
+        """`top -H` shows the name, which the threads that it starts inherit."""
+        self._name = name
         self._error: BaseException | None = None
         self._thread = threading.Thread(target=self._run, args=(call,), daemon=True)
         self._thread.start()
@@ -33,6 +37,8 @@ class Background(Generic[T]):
 
     def _run(self, call: Callable[[], T]) -> None:
         try:
+            if self._name:
+                syscalls.name_thread(self._name)
             self._value = call()
         except BaseException as error:
             self._error = error

@@ -3,11 +3,10 @@
 import difflib
 from collections.abc import Iterator, Mapping
 
-from pydantic import ValidationError
-
 from reprise_cluster import marks
 from reprise_cluster.validation import refusal
 from reprise_core.apiserver import names
+from reprise_core.options.fields import BadValue
 from reprise_core.options.values import listed
 from reprise_core.settings import RUN_FLAGS, Settings
 from reprise_proto.units import parse_size
@@ -60,7 +59,6 @@ def unknown(annotations: Mapping[str, object]) -> Iterator[str]:
 
 def _checked(key: str, field: str, text: str) -> object:
     try:
-        return getattr(Settings.model_validate({field: text}), field)
-    except ValidationError as error:
-        reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+        return getattr(Settings(**{field: text}), field)
+    except BadValue as reason:
         raise refusal(f"the annotation {key} cannot be {text!r}: {reason}.") from None

@@ -34,6 +34,8 @@ _WHOLE_CLONE, _BY_DESCRIPTORS, _LAZILY = 0x8001, 0x44, 2
 _PUNCH_HOLE = 3
 _SEMAPHORE_PID = 11
 _MESSAGE_QUEUES = 0x19800202
+_PR_SET_NAME = 15
+_VECTOR, _ONE = struct.Struct("NN"), ctypes.c_size_t(1)
 _PTRACE_SEIZE, _PTRACE_INTERRUPT = 0x4206, 0x4207
 _KCMP = {"x86_64": 312, "aarch64": 272, "ppc64le": 354}
 _KCMP_EPOLL_MEMBER = 7
@@ -58,13 +60,13 @@ def lend_to_pipe(pipe: int, address: int, size: int) -> int:
 
 def write_memory(pid: int, address: int, source: int, size: int) -> None:
     """From this process's `source`. Pages that it makes count against the other's cgroup."""
-    vectors, one = (ctypes.c_size_t * 4)(source, size, address, size), ctypes.c_size_t(1)
-    remote = ctypes.byref(vectors, 2 * ctypes.sizeof(ctypes.c_size_t))
-    if (
-        _checked(_libc.process_vm_writev(pid, vectors, one, remote, one, ctypes.c_size_t(0)))
-        != size
-    ):
+    local, remote = _VECTOR.pack(source, size), _VECTOR.pack(address, size)
+    if _checked(_libc.process_vm_writev(pid, local, _ONE, remote, _ONE, None)) != size:
         raise OSError(errno.EFAULT, os.strerror(errno.EFAULT))
+
+
+def name_thread(name: str) -> None:
+    _checked(_libc.prctl(_PR_SET_NAME, name.encode(), 0, 0, 0))
 
 
 def seize_and_interrupt(thread: int) -> None:

@@ -4,8 +4,7 @@ import ipaddress
 import re
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, PlainValidator
-
+from reprise_core.options.fields import Options, Parser
 from reprise_core.options.values import AGENT_ONLY, PATH, Duration, Location, Texts, text_of
 
 Role = Literal["viewer", "operator", "node"]
@@ -29,11 +28,11 @@ def _role(value: object) -> str:
     return role
 
 
-class ApiOptions(BaseModel):
-    api_listen: Annotated[Annotated[str, PlainValidator(_address)] | None, AGENT_ONLY] = None
+class ApiOptions(Options):
+    api_listen: Annotated[Annotated[str, Parser(_address)] | None, AGENT_ONLY] = None
     api_certificates: Annotated[Location | None, PATH, AGENT_ONLY] = None
 
-    role: Annotated[Role, PlainValidator(_role)] | None = None
+    role: Annotated[Role, Parser(_role)] | None = None
     alias: Texts = ()
     valid_for: Duration = 365 * 86400.0
     within: Duration | None = None

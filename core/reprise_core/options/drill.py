@@ -2,8 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, PlainValidator
-
+from reprise_core.options.fields import Options, Parser
 from reprise_core.options.values import PATH, Duration, Location, Names, Switch, Text, Texts
 
 
@@ -14,14 +13,14 @@ def _cluster(value: object) -> str:
     return word
 
 
-class DrillOptions(BaseModel):
+class DrillOptions(Options):
     junit: Annotated[Location | None, PATH] = None
 
     stored: Texts = ()
     all_stored: Switch = False
     run_for: Duration = 5.0
 
-    cluster: Annotated[str, PlainValidator(_cluster)] | None = None
+    cluster: Annotated[str, Parser(_cluster)] | None = None
     with_gpu: Switch = False
     queue_wait: Duration = 600.0
     nodes: Text | None = None

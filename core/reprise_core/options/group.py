@@ -3,8 +3,7 @@
 import re
 from typing import Annotated, NamedTuple
 
-from pydantic import BaseModel, PlainValidator
-
+from reprise_core.options.fields import Options, Parser
 from reprise_core.options.values import AGENT_ONLY, Duration, Flag, Text
 from reprise_proto.v1.group_pb2 import GroupSite, Membership
 
@@ -30,15 +29,15 @@ def _port(value: object) -> int:
     return int(str(value))
 
 
-class GroupOptions(BaseModel):
+class GroupOptions(Options):
     part: Annotated[
-        Annotated[Part, PlainValidator(_part)] | None,
+        Annotated[Part, Parser(_part)] | None,
         Flag("This run is part I, from 0, of a job on N nodes.", "I/N"),
     ] = None
     group_wait: Annotated[Duration, Flag("How long to wait for the other parts.", "TIME")] = 300.0
 
     # Below 1024, so that no user can take it first.
-    group_port: Annotated[int, PlainValidator(_port), AGENT_ONLY] = 789
+    group_port: Annotated[int, Parser(_port), AGENT_ONLY] = 789
     group_interface: Annotated[Text | None, AGENT_ONLY] = None
 
     def membership(self, alias: str) -> Membership | None:

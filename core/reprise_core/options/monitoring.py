@@ -3,9 +3,8 @@
 import ipaddress
 from typing import Annotated
 
-from pydantic import BaseModel, Field, PlainValidator
-
-from reprise_core.options.values import AGENT_ONLY, PATH, Location, Switch, text_of
+from reprise_core.options.fields import Options, Parser
+from reprise_core.options.values import AGENT_ONLY, PATH, Location, Switch, text_of, whole_number
 
 
 def _address(value: object) -> str:
@@ -15,11 +14,11 @@ def _address(value: object) -> str:
         raise ValueError('expected an IP address without a port, or "::" for all') from None
 
 
-class MonitoringOptions(BaseModel):
+class MonitoringOptions(Options):
     """The defaults that are None differ in Kubernetes."""
 
-    http_address: Annotated[Annotated[str, PlainValidator(_address)] | None, AGENT_ONLY] = None
-    http_port: Annotated[int, Field(gt=0, lt=1 << 16), AGENT_ONLY] = 9464
+    http_address: Annotated[Annotated[str, Parser(_address)] | None, AGENT_ONLY] = None
+    http_port: Annotated[int, whole_number(1, 65535), AGENT_ONLY] = 9464
     metrics_per_job: Annotated[Switch | None, AGENT_ONLY] = None
     audit_log: Annotated[Location | None, PATH, AGENT_ONLY] = None
     watch: Switch = False

@@ -3,9 +3,16 @@
 from typing import Annotated, Literal, get_args
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, Field, PlainValidator, ValidatorFunctionWrapHandler, WrapValidator
-
-from reprise_core.options.values import AGENT_ONLY, Duration, Flag, Interval, Rate, text_of
+from reprise_core.options.fields import Options, Parser
+from reprise_core.options.values import (
+    AGENT_ONLY,
+    Duration,
+    Flag,
+    Interval,
+    rate_of,
+    text_of,
+    whole_number,
+)
 from reprise_proto.v1.pacing_pb2 import PacingPolicy, PacingSite
 
 Cloud = Literal["aws", "gcp", "azure"]
@@ -32,18 +39,18 @@ def lacks_unit(text: str, amount: float) -> bool:
     return amount < _LEAST_BARE_NUMBER and text.strip()[-1].isdigit()
 
 
-def _bandwidth(value: object, as_rate: ValidatorFunctionWrapHandler) -> float:
+def _bandwidth(value: object) -> float:
     """A forgotten unit would keep a job frozen for days."""
-    rate: float = as_rate(value)
+    rate = rate_of(value)
     if lacks_unit(text := str(value).strip(), rate):
         raise ValueError(f"a bare number is bytes per second; add a unit, as in {text}MB/s")
     return rate
 
 
-Bandwidth = Annotated[Rate, WrapValidator(_bandwidth)]
+Bandwidth = Annotated[float, Parser(_bandwidth)]
 
 
-class PacingOptions(BaseModel):
+class PacingOptions(Options):
     time_limit: Annotated[
         Duration | None, Flag("Checkpoint and stop within this, such as 2h.", "TIME")
     ] = None
@@ -64,15 +71,15 @@ class PacingOptions(BaseModel):
         Duration | None, Flag("The mean time between failures, for --every auto.", "TIME")
     ] = None
 
-    store_writers: Annotated[int, Field(gt=0, lt=10**6), AGENT_ONLY] = 16
-    spot_notices: Annotated[Annotated[Cloud, PlainValidator(_cloud)] | None, AGENT_ONLY] = None
-    spot_endpoint: Annotated[Annotated[str, PlainValidator(_endpoint)] | None, AGENT_ONLY] = None
+    store_writers: Annotated[int, whole_number(1, 999_999), AGENT_ONLY] = 16
+    spot_notices: Annotated[Annotated[Cloud, Parser(_cloud)] | None, AGENT_ONLY] = None
+    spot_endpoint: Annotated[Annotated[str, Parser(_endpoint)] | None, AGENT_ONLY] = None
 
     def pacing_policy(self, *, scheduled: bool, elapsed: float) -> PacingPolicy:
         """`elapsed` is how long the run has lasted so far."""
         policy = PacingPolicy(
             grace_seconds=self.grace,
-            grace_is_default="grace" not in self.model_fields_set,
+            grace_is_default="grace" not in self.given,
             max_bandwidth=self.max_bandwidth or 0,
             store_bandwidth=self.store_bandwidth or 0,
             mtbf_seconds=self.mtbf or 0,

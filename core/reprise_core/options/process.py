@@ -5,8 +5,7 @@ import stat
 from collections.abc import Mapping
 from typing import Annotated
 
-from pydantic import BaseModel
-
+from reprise_core.options.fields import Options
 from reprise_core.options.values import AGENT_ONLY, PATH, Flag, Location, Switch, Texts
 from reprise_proto.v1.process_pb2 import FoundFile, ProcessPolicy
 
@@ -15,7 +14,7 @@ _NCCL = "_REPRISE_NCCL"
 """Read by native/nccl/settings.c."""
 
 
-class ProcessOptions(BaseModel):
+class ProcessOptions(Options):
     carry: Annotated[
         Texts, PATH, Flag("A file or folder that travels with the job.", "PATH", repeatable=True)
     ] = ()

@@ -3,21 +3,21 @@
 import signal
 from typing import Annotated
 
-from pydantic import BaseModel, PlainValidator
-
-from reprise_core.options.values import AGENT_ONLY, Duration, Flag, Name, Switch, Text, Texts
+from reprise_core.options.fields import Options, Parser
+from reprise_core.options.values import (
+    AGENT_ONLY,
+    Duration,
+    Flag,
+    Name,
+    Switch,
+    Text,
+    Texts,
+    whole_number,
+)
 from reprise_proto.v1.scheduling_pb2 import Scheduling
 
 _TOTAL_SECONDS = 30 * 86400.0
-_MOST = 1_000_000
 _NOTICES = ("HUP", "INT", "QUIT", "USR1", "USR2", "ALRM", "TERM", "URG", "XCPU")
-
-
-def _count(value: object) -> int:
-    text = str(value).strip()
-    if not (text.isascii() and text.isdigit()) or len(text) > 9 or int(text) > _MOST:
-        raise ValueError(f"expected a whole number from 0 to {_MOST}")
-    return int(text)
 
 
 def _notice(value: object) -> int:
@@ -28,11 +28,11 @@ def _notice(value: object) -> int:
     raise ValueError(f"expected one of {', '.join(_NOTICES)}")
 
 
-Count = Annotated[int, PlainValidator(_count)]
-Notice = Annotated[int, PlainValidator(_notice)]
+Count = Annotated[int, whole_number(0, 1_000_000)]
+Notice = Annotated[int, Parser(_notice)]
 
 
-class SchedulingOptions(BaseModel):
+class SchedulingOptions(Options):
     name: Annotated[Name | None, Flag("What to know the job by.", "NAME")] = None
     fresh: Annotated[Switch, Flag("Drop the job's checkpoints and start from zero.")] = False
     resume: Annotated[

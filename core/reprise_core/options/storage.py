@@ -4,9 +4,8 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, PlainValidator
-
 from reprise_core import xdg
+from reprise_core.options.fields import Options
 from reprise_core.options.values import (
     AGENT_ONLY,
     PATH,
@@ -16,23 +15,14 @@ from reprise_core.options.values import (
     Size,
     Switch,
     Text,
+    whole_number,
 )
 from reprise_proto.v1.storage_pb2 import StoragePolicy, StorageSite
 
-_MOST = 1000
+Count = Annotated[int, whole_number(1, 1000)]
 
 
-def _count(value: object) -> int:
-    text = str(value).strip()
-    if not (text.isascii() and text.isdigit() and 1 <= int(text) <= _MOST):
-        raise ValueError(f"expected a whole number from 1 to {_MOST}")
-    return int(text)
-
-
-Count = Annotated[int, PlainValidator(_count)]
-
-
-class StorageOptions(BaseModel):
+class StorageOptions(Options):
     store: Annotated[Text | None, PATH, Flag("Where checkpoints are kept.", "PATH|URL")] = None
     keep: Annotated[Count | None, Flag("How many checkpoints are kept (2).", "N")] = None
     pin: Annotated[Switch | None, Flag("Keep the checkpoints after the job has ended.")] = None

@@ -3,8 +3,7 @@
 import datetime
 from typing import Annotated
 
-from pydantic import BaseModel, PlainValidator
-
+from reprise_core.options.fields import Options, Parser
 from reprise_core.options.values import PATH, Duration, Location, Names, Switch, Text
 
 
@@ -31,14 +30,14 @@ def _period(value: object) -> tuple[datetime.date, datetime.date]:
     return first, last
 
 
-Period = Annotated[tuple[datetime.date, datetime.date], PlainValidator(_period)]
+Period = Annotated[tuple[datetime.date, datetime.date], Parser(_period)]
 File = Annotated[Location | None, PATH]
 
 
-class TrialOptions(BaseModel):
+class TrialOptions(Options):
     format: Text | None = None
-    delimiter: Annotated[str, PlainValidator(_delimiter)] | None = None
-    dates: Annotated[str, PlainValidator(_date_order)] | None = None
+    delimiter: Annotated[str, Parser(_delimiter)] | None = None
+    dates: Annotated[str, Parser(_date_order)] | None = None
     last: Duration = 90 * 86400.0
     resubmit_within: Duration = 72 * 3600.0
     overhead: Duration = 60.0

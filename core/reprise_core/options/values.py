@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import PlainValidator
-
+from reprise_core.options.fields import Parser
 from reprise_proto.units import parse_duration, parse_rate, parse_size
 
 _LONGEST_NAME = 80
@@ -45,7 +44,7 @@ def _duration(value: object) -> float:
     return _positive(parse_duration, value)
 
 
-def _rate(value: object) -> float:
+def rate_of(value: object) -> float:
     return _positive(parse_rate, value)
 
 
@@ -110,6 +109,16 @@ def _size(value: object) -> int:
     return int(_positive(parse_size, value))
 
 
+def whole_number(least: int, most: int) -> Parser:
+    def parse(value: object) -> int:
+        text = str(value).strip()
+        if not (re.fullmatch("[0-9]{1,9}", text) and least <= int(text) <= most):
+            raise ValueError(f"expected a whole number from {least} to {most}")
+        return int(text)
+
+    return Parser(parse)
+
+
 def listed(value: object) -> list[object]:
     """A variable separates the items with colons, as PATH does."""
     if isinstance(value, list | tuple):
@@ -126,15 +135,14 @@ def _names(value: object) -> tuple[str, ...]:
     return tuple(filter(None, names))
 
 
-Names = Annotated[tuple[str, ...], PlainValidator(_names)]
-Size = Annotated[int, PlainValidator(_size)]
-Texts = Annotated[tuple[str, ...], PlainValidator(_texts)]
-Duration = Annotated[float, PlainValidator(_duration)]
-Rate = Annotated[float, PlainValidator(_rate)]
-Interval = Annotated[float | Literal["auto", "never"], PlainValidator(_interval)]
-Text = Annotated[str, PlainValidator(text_of)]
-Name = Annotated[str, PlainValidator(_name)]
-Location = Annotated[Path, PlainValidator(_path)]
-DriverVersion = Annotated[str, PlainValidator(_driver_version)]
-Series = Annotated[str, PlainValidator(_series)]
-Switch = Annotated[bool, PlainValidator(_switch)]
+Names = Annotated[tuple[str, ...], Parser(_names)]
+Size = Annotated[int, Parser(_size)]
+Texts = Annotated[tuple[str, ...], Parser(_texts)]
+Duration = Annotated[float, Parser(_duration)]
+Interval = Annotated[float | Literal["auto", "never"], Parser(_interval)]
+Text = Annotated[str, Parser(text_of)]
+Name = Annotated[str, Parser(_name)]
+Location = Annotated[Path, Parser(_path)]
+DriverVersion = Annotated[str, Parser(_driver_version)]
+Series = Annotated[str, Parser(_series)]
+Switch = Annotated[bool, Parser(_switch)]

@@ -22,7 +22,7 @@ class Kubernetes(NoScheduler):
     def settle(self, settings: Settings) -> Settings:
         """With what the agent decides for a pod."""
         decided = {"name": self._place.name, "grace": self._place.grace_seconds}
-        return settings.model_copy(update=decided)
+        return settings.replace(**decided)
 
     def allocation(self) -> Allocation:
         place = self._place

@@ -65,7 +65,7 @@ def started(count: int, folder: Path, options: Sequence[str]) -> Iterator[None]:
 def _take_part(folder_name: str, count: str, words: Sequence[str]) -> int:
     part = f"--part={int(os.environ['SLURM_PROCID']) + 1}/{count}"
     settings = flags.settings_of(flags.SBATCH.split([*words, part])[0])
-    settings = settings.model_copy(update={"slice": None})  # The script's part looks for all.
+    settings = settings.replace(slice=None)  # The script's part looks for all.
     with script_dir.created(folder_name, settings.name or "", os.environ["SLURM_JOB_ID"]) as folder:
         script_dir.populate(folder, _as_for_script(job_env.job_variables()), spans_nodes=True)
         status = shim.run(

@@ -33,7 +33,7 @@ _PBS_NODES = re.compile(rb"^#PBS\b[^#\n]*\b(?:nodes|select)=([0-9]{1,9})", re.M)
 def check_store(settings: Settings) -> None:
     store = settings.store_location
     if is_bucket(store):
-        _check_bucket(settings.model_copy(update={"agent_wait": 0}))
+        _check_bucket(settings.replace(agent_wait=0))
         return
     own = Path(store, str(os.getuid()))
     nearest = next(filter(os.path.lexists, (own, *own.parents)))
@@ -62,7 +62,7 @@ def announce_continuation(settings: Settings, options: Sequence[Option], say: Re
         return
     jobs = []
     with contextlib.suppress(RepriseError):  # The job itself will be told.
-        jobs = _jobs_named(settings.model_copy(update={"agent_wait": 0}), options)
+        jobs = _jobs_named(settings.replace(agent_wait=0), options)
     saved = [job for job in jobs if job.checkpoints and (job.exit_status or job.state != _FINISHED)]
     failed = [job for job in saved if job.state == _FINISHED and not settings.resume]
     if continued := [job for job in saved if job not in failed]:
