@@ -21,6 +21,7 @@ from tests.desk import REPRISE
 from tests.storage.s3 import S3
 
 CAP = 100
+TENFOLD = {"processes": 100, "threads": 400, "files": 1000, "memory": 1.6}
 SETTLE_SECONDS = 2
 """After a start, for the agent to have its next worker loaded, as it has in any real run."""
 
@@ -107,7 +108,7 @@ def serial(bench, meter):
 
 def tenfold(bench, meter):
     """Whether cost grows faster than the job."""
-    for kind, count in (("processes", 50), ("threads", 100), ("files", 90), ("memory", 1.6)):
+    for kind, count in TENFOLD.items():
         stops, restores, peaks = {}, {}, {}
         for size in (count, 10 * count):
             with bench.jobs:

@@ -5,6 +5,7 @@ Memory is in gigabytes of pages that all differ. It answers orders as trainer.py
 
 import mmap
 import os
+import resource
 import sys
 import threading
 import time
@@ -34,10 +35,9 @@ def threads(count):
 
 
 def files(count):
-    opened = [open(f"file-{number}", "ab", buffering=0) for number in range(int(count))]
-    for file in opened:
-        file.write(os.urandom(1000))
-    return opened
+    resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
+    for number in range(int(count)):
+        os.write(os.open(f"file-{number}", os.O_WRONLY | os.O_CREAT), os.urandom(1000))
 
 
 held, order = globals()[sys.argv[1]](float(sys.argv[2])), Path("order")

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -12,19 +11,18 @@ from pathlib import Path
 
 import collectives
 from machine import Machine, bare_gpus
-from outcomes import CannotRun, Failed, Report
+from outcomes import LIMIT, Failed, Report
 from questions import QUESTIONS
-from training import Training
+from speeds import threads, times
+from training import Training, on_gpu
 
+from reprise_agent.gpu.custom_storage import OLDEST_DRIVER
 from reprise_agent.gpu.holders import find_holders
+from reprise_agent.gpu.inventory import driver_branch
 
-LIMIT = 100
-"""Seconds for one check, so that one that hangs leaves time for the others."""
-LIMIT_PER_GIGABYTE = 6
 LIMIT_PER_CUT = 8
 TIDY_SECONDS = 15
 TRAININGS = {"training": [], "workers": ["--workers=2"], "monitor": ["--monitor"]}
-CRIU_ARGUMENTS = ["--no-default-config", "--manage-cgroups=ignore", "--file-locks", "--ext-unix-sk"]
 
 
 @contextlib.contextmanager
@@ -98,73 +96,17 @@ def training(machine, name):
         yield "NVML's result at each step", job.read("nvml").split()
 
 
-def on_gpu(checkpoint):
-    if "gpu-checkpoint" not in checkpoint["phases"]:
-        raise Failed("Reprise did not see that the job uses CUDA.")
-    return checkpoint["phases"]
-
-
-def reprise_times(machine, gigabytes):
-    with Training(machine, f"reprise-{gigabytes:g}", f"--bytes={gigabytes * 1e9:.0f}") as job:
-        job.start().reach(1)
-        os.sync()
-        checkpoint = job.stop()
-        yield "stop", on_gpu(checkpoint) | {"total": checkpoint["seconds"]}
-        yield "bytes", {"image": checkpoint["logical_bytes"], "stored": checkpoint["stored_bytes"]}
-        for path in machine.store.rglob("packs/*"):  # So that the restore reads the disk.
-            with contextlib.suppress(OSError), path.open("rb") as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        phases = job.restore()
-        yield "restore", phases | {"total": sum(phases.values())}
-        job.finish()
-
-
-def plain_times(machine, gigabytes):
-    """The driver's calls, then `criu dump` and a sync, to the disk that holds Reprise's store."""
-    with Training(machine, f"plain-{gigabytes:g}", f"--bytes={gigabytes * 1e9:.0f}") as job:
-        pid = job.start_bare().reach(1).process.pid
-        machine.store.mkdir()
-        os.sync()
-        seconds = machine.cuda(pid, "lock", "checkpoint")
-        yield "stop", seconds
-        folders = [f"--images-dir={machine.store}", f"--libdir={machine.store}"]
-        for name, argv in {
-            "dump": [*machine.criu.command, "dump", f"--tree={pid}", *folders, *CRIU_ARGUMENTS],
-            "sync": ["sync", "--file-system", machine.store],
-        }.items():
-            started = time.monotonic()
-            machine.run(*argv)
-            seconds[name] = time.monotonic() - started
-        seconds["total"] = sum(seconds.values())
-
-
-def times(machine, report, sizes):
-    """Each size is tried only if, going by the last, there is time for it."""
-    last = {}
-
-    def timed(contender, gigabytes):
-        shutil.rmtree(machine.store, ignore_errors=True)
-        machine.require_room(gigabytes * 1e9)
-        if (needed := last.get(contender, 0) * gigabytes) > report.seconds_left:
-            cure = f"Run it with --only times --gigabytes {gigabytes:g}."
-            raise CannotRun(f"It would take about {needed:.0f} s, which are not left. {cure}")
-        totals = []
-        for label, found in contender(machine, gigabytes):
-            totals.append(found)
-            yield label, found
-        # Below a few gigabytes the fixed costs would pass for a rate.
-        last[contender] = sum(each.get("total", 0) for each in totals) / max(gigabytes, 4)
-
-    def beside_reprise(gigabytes):
-        yield from (found := dict(timed(plain_times, gigabytes))).items()
-        if ours := report.checks[f"reprise-{gigabytes:g}GB"]["found"].get("stop"):
-            yield "Reprise's stop, to this", ours["total"] / found["stop"]["total"]
-
-    rootless = "Plain CRIU needs root." if os.geteuid() else ""
-    for size in sorted(set(sizes)):
-        limit = LIMIT + LIMIT_PER_GIGABYTE * size
-        report.run(f"reprise-{size:g}GB", timed(reprise_times, size), limit, machine.lacks)
-        report.run(f"plain-{size:g}GB", beside_reprise(size), limit, machine.lacks or rootless)
+def custom_storage(machine, gigabytes):
+    """The same as `training`, with no copy of GPU memory in the job's RAM."""
+    machine.require_room(size := gigabytes * 1e9)
+    with compared(machine, "custom-storage", f"--bytes={size:.0f}") as (job, begin):
+        job.settings = {"gpu_custom_storage": True, "spool": machine.work}
+        before = begin(job.start).peak_bytes()
+        yield "checkpoint", on_gpu(job.checkpoint())
+        if (grown := job.peak_bytes() - before) > size / 2:
+            raise Failed(f"The job's memory grew by {grown} bytes.")
+        yield "stop", on_gpu(job.reach(2).stop())
+        yield "restore", job.restore()
 
 
 def without_criu(only, cuts):
@@ -200,6 +142,15 @@ def main(work, python, deadline, only, gigabytes, cuts, report, **_):
         for name in (name for name in TRAININGS if name in only):
             excuse = machine.lacks or (rootless if name == "workers" else "")
             report.run(name, training(machine, name), LIMIT, excuse)
+        least = min(gigabytes)
+        if (
+            "custom-storage" in only
+            and driver_branch(machine.inventory.driver_version) >= OLDEST_DRIVER
+        ):
+            report.run("custom-storage", custom_storage(machine, least), LIMIT, machine.lacks)
+        if "threads" in only:
+            size = min(4, max(gigabytes))
+            report.run("threads", threads(machine, size), 2 * LIMIT, machine.lacks)
         if "times" in only:
             times(machine, report, gigabytes)
     finally:

@@ -6,6 +6,7 @@ import os
 import platform
 import shutil
 import subprocess
+import time
 from functools import cached_property
 from pathlib import Path
 
@@ -66,7 +67,21 @@ class Machine:
         return json.loads(self.run(self.reprise, *arguments, "--json"))
 
     def cuda(self, pid, *calls):
-        return json.loads(self.run(self.python, self.work / "plain.py", str(pid), *calls))
+        """Their seconds. They are NVIDIA's program's if there is one, and else the driver's own."""
+        if not (program := shutil.which("cuda-checkpoint")):
+            return json.loads(self.run(self.python, self.work / "plain.py", str(pid), *calls))
+        return {f"gpu-{c}": self.timed(program, "--action", c, "--pid", str(pid)) for c in calls}
+
+    def timed(self, *argv):
+        started = time.monotonic()
+        self.run(*argv)
+        return time.monotonic() - started
+
+    def forget_store(self):
+        """So that a restore reads the disk."""
+        for path in self.store.rglob("*"):
+            with contextlib.suppress(OSError), path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     @cached_property
     def inventory(self):
@@ -80,6 +95,8 @@ class Machine:
         yield "memory available", format_size(psutil.virtual_memory().available)
         yield "disk free", format_size(shutil.disk_usage(self.work).free)
         yield "driver", self.inventory.driver_version or "NVML finds none"
+        yield "cores", len(os.sched_getaffinity(0))
+        yield "cuda-checkpoint", shutil.which("cuda-checkpoint") or "absent"
         yield "GPUs", [device.model for device in self.inventory.devices]
 
     def set_up_criu(self):

@@ -16,6 +16,10 @@ class Failed(Exception):
     pass
 
 
+LIMIT = 100
+"""Seconds for one check, so that one that hangs leaves time for the others."""
+
+
 class CannotRun(Exception):
     pass
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -21,6 +22,7 @@ class Training(contextlib.AbstractContextManager):
         self.folder.mkdir()
         self._machine = machine
         self.flags = []
+        self.settings = {}
         self.command = [machine.python, machine.work / "job.py", str(STEPS), *options]
         self.process = None
         self.allow(1)
@@ -38,7 +40,19 @@ class Training(contextlib.AbstractContextManager):
 
     def start(self):
         flags = ["--json", "--name", self.name, *self.flags]
-        return self._start([self._machine.reprise, "run", *flags, "--", *self.command])
+        return self._start(
+            [self._machine.reprise, "run", *flags, "--", *self.command], self.variables()
+        )
+
+    def variables(self):
+        return {f"REPRISE_{key.upper()}": str(value) for key, value in self.settings.items()}
+
+    def peak_bytes(self):
+        """The most that any of its processes has held."""
+        statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in self._tree())
+        return 1024 * max(
+            int(kb) for text in statuses for kb in re.findall(r"VmHWM:\s*(\d+)", text)
+        )
 
     def allow(self, step):
         self.write_number("allowed", step)
@@ -127,3 +141,9 @@ class Training(contextlib.AbstractContextManager):
         for log in Path(f"/tmp/reprise-{os.geteuid()}").glob("logs/*.log"):
             with contextlib.suppress(OSError):
                 shutil.copy(log, self._machine.logs)
+
+
+def on_gpu(checkpoint):
+    if "gpu-checkpoint" not in checkpoint["phases"]:
+        raise Failed("Reprise did not see that the job uses CUDA.")
+    return checkpoint["phases"]

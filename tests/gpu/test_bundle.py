@@ -61,13 +61,22 @@ def test_every_check_passes_as_root(gpu_check):
     assert named(report, "passed") == [
         *("machine", "traces", "killed-caller", "failed-start", "starting", "busy-threads", "move"),
         *("driver", "round-trip", "gate", "criu", "ddp-1", "ddp-2", "pipeline-4"),
-        *("training", "workers", "monitor", "reprise-0.1GB", "plain-0.1GB"),
+        *("training", "workers", "monitor", "threads", "reprise-0.1GB", "plain-0.1GB"),
     ]
     assert named(report, "could not run") == ["fsdp-2"]
     assert report["failed-start"]["found"]["the lock killed it"]
     assert {"gpu-checkpoint", "dump"} <= report["reprise-0.1GB"]["found"]["stop"].keys()
     assert {"gpu-checkpoint", "dump"} <= report["plain-0.1GB"]["found"]["stop"].keys()
     assert "gpu-restore" in report["reprise-0.1GB"]["found"]["restore"]
+
+
+def test_speeds_and_custom_storage(gpu_check, machine):
+    machine[1].configure(driver="615.71.09")
+    report = gpu_check("root", "--only round-trip custom-storage threads times --gigabytes 0.1")
+    assert named(report, "passed") == [*report]
+    assert [call.name for call in machine[1].calls()].count("complete") == 4
+    assert {"GB/s on 1", "GB/s on 2"} <= report["threads"]["found"].keys()
+    assert report["plain-0.1GB"]["found"]["Reprise's restore, to this"] > 0
 
 
 def test_an_ordinary_user_is_told_what_could_not_run(gpu_check):

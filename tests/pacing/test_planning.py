@@ -86,6 +86,18 @@ def test_gpu_memory_is_copied_out_and_then_written(tmp_path):
     assert other.next(2 * GB).likely.seconds == pytest.approx(1 + 36 + 20)
 
 
+def test_an_overlap_is_learnt_for_its_job_and_misleads_no_other(tmp_path):
+    job, other = Job(tmp_path), Job(tmp_path)
+    job.forecaster.gpu_bytes = other.forecaster.gpu_bytes = 9 * GB
+    job.next(GB)
+    phases = [Phase(name="gpu-checkpoint", seconds=19, overlapped_seconds=18)]
+    phases.append(Phase(name="dump", seconds=2))
+    summary = CheckpointSummary(logical_bytes=10 * GB, written_bytes=10 * GB, phases=phases)
+    job.forecaster.learn(summary, job.now, 0)
+    assert job.next(GB).likely.seconds == pytest.approx(1 + 1 + 20)
+    assert other.next(GB).likely.seconds == pytest.approx(1 + 4.5 + 20)
+
+
 def test_a_periodic_checkpoint_costs_its_freeze_and_not_its_upload(tmp_path):
     assert Job(tmp_path).took(GB, GB, dump=3, flush=50).next(GB).freeze == 3
 

@@ -43,7 +43,8 @@ class Speeds:
     measured: bool
 
     @classmethod
-    def of(cls, samples: Sequence[Experience.Sample]) -> "Speeds":
+    def of(cls, samples: Sequence[Experience.Sample], overlaps: bool) -> "Speeds":
+        """A job whose GPU memory `overlaps` with the store waits less for it than another would."""
         samples = [sample for sample in samples if sample.seconds > 0]
         large = [s for s in samples if s.logical_bytes >= _MEASURABLE_BYTES]
         small = [s.seconds for s in samples if s.logical_bytes < _MEASURABLE_BYTES and not s.held]
@@ -61,7 +62,7 @@ class Speeds:
         gpu = [
             s.gpu_bytes / s.gpu_seconds
             for s in samples
-            if s.gpu_bytes >= _MEASURABLE_BYTES and s.gpu_seconds > 0
+            if s.gpu_bytes >= _MEASURABLE_BYTES and s.gpu_seconds > 0 and s.overlapped <= overlaps
         ]
         return cls(
             overhead=max([_OVERHEAD_SECONDS, *small[-_RECENT:]]),

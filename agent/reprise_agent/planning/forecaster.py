@@ -38,12 +38,13 @@ class Forecaster:
         self._extra_bytes = 0
         self._last_size = 0
         self._checkpoints = 0
+        self._overlaps = False
         self._freeze: float | None = None
 
     def forecast(self, host_bytes: int, when: float) -> Forecast:
         """Of a checkpoint at `when`, on the monotonic clock."""
         experience = self._cost_history.read()
-        speeds = Speeds.of(experience.samples)
+        speeds = Speeds.of(experience.samples, self._overlaps)
         self._last_size = host_bytes + self.gpu_bytes + self.file_bytes
         size = self._last_size + self._extra_bytes
         likely, cautious = (
@@ -65,7 +66,9 @@ class Forecaster:
     def learn(self, checkpoint: CheckpointSummary, began: float, held_seconds: float) -> None:
         size, written = checkpoint.logical_bytes, checkpoint.written_bytes
         total = sum(phase.seconds for phase in checkpoint.phases)
-        gpu = sum(phase.seconds for phase in checkpoint.phases if phase.name.startswith("gpu"))
+        of_gpus = (phase for phase in checkpoint.phases if phase.name.startswith("gpu"))
+        gpu = sum(phase.seconds - phase.overlapped_seconds for phase in of_gpus)
+        self._overlaps = _overlaps(checkpoint)
         self._change = Change(size, written, began - self._saved_at)
         self._saved_at = began
         self._checkpoints += 1
@@ -80,6 +83,7 @@ class Forecaster:
                 held=held_seconds > (total - gpu) / 5,
                 gpu_bytes=self.gpu_bytes,
                 gpu_seconds=gpu,
+                overlapped=self._overlaps,
             )
         self.note_time()
 
@@ -87,6 +91,7 @@ class Forecaster:
         """A run whose last checkpoint let it go on was ended without warning."""
         self._saved_at = time.monotonic()
         self._checkpoints += 1
+        self._overlaps = _overlaps(newest)
         if newest.reason in _PLANNED_REASONS:
             with self._cost_history.changing() as experience:
                 experience.interruptions += 1
@@ -96,3 +101,7 @@ class Forecaster:
         before, self._noted_at = self._noted_at, time.monotonic()
         with self._cost_history.changing() as experience:
             experience.run_seconds += self._noted_at - before
+
+
+def _overlaps(checkpoint: CheckpointSummary) -> bool:
+    return any(phase.overlapped_seconds for phase in checkpoint.phases)

@@ -1,7 +1,7 @@
 """The checkpoint, top to bottom. Leaving any block, for any reason, lets the job run again."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 
@@ -26,6 +26,7 @@ from reprise_agent.supplement import host_names
 from reprise_agent.worker.dumping import diagnosed, frozen, persist, refuse_unsafe
 from reprise_agent.worker.failures import ended_first
 from reprise_agent.worker.freezing import freezer
+from reprise_agent.worker.sink import WriterSink
 from reprise_agent.worker.storage import method_of
 from reprise_agent.worker.task import Task
 from reprise_core import portable
@@ -61,9 +62,10 @@ def _checkpoint(task: Task) -> None:
         contextlib.ExitStack() as rescue,
     ):
         commit = partial(_commit, task, writer, part, written)
-        sink = _Sink(task, writer)
+        sink = WriterSink(task, writer)
         with _off_gpus(task, exchange, sink) as gpus:
             part.gpu.CopyFrom(gpus.state)
+            sink.note_overlap()
             if gpus.state.exported:
                 part.format = FORMAT
             with (
@@ -109,7 +111,7 @@ def _new_part(task: Task) -> Part:
 
 
 def _off_gpus(
-    task: Task, exchange: Exchange | None, sink: "_Sink"
+    task: Task, exchange: Exchange | None, sink: WriterSink
 ) -> AbstractContextManager[Suspension]:
     job, devices = task.job, task.job.run.request.devices
     freeze = freezer(job, job.init)
@@ -183,26 +185,3 @@ def _end(task: Task, part: Part) -> None:
     sockets.reset_when_closed(task.job.init)
     task.job.init.kill_tree()
     task.job.journal.save_may_have_run(not (criu and criu.alive()))
-
-
-class _Sink:
-    def __init__(self, task: Task, writer: Writer) -> None:
-        self._task = task
-        self._writer = writer
-        self.add_stream = writer.add_stream
-        self.drain = writer.drain
-        self.abandon = writer.close_pipes
-        self.store_ahead = writer.store_ahead
-
-    def add_pieces(self, name: str, size: int, pieces: Iterable[memoryview]) -> None:
-        def reported() -> Iterator[memoryview]:
-            for piece in pieces:
-                self.progress()
-                yield piece
-
-        self._writer.add_pieces(name, size, reported())
-
-    def progress(self) -> int:
-        if self._writer.error:
-            raise self._writer.error
-        return self._task.moved(self._writer.bytes_done) + self._writer.bytes_read
