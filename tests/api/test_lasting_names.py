@@ -35,7 +35,7 @@ def package(name):
 @pytest.mark.parametrize(
     ("words", "given", "answer"),
     [
-        (["reprise_agent.service.embedded"], "no settings\n", "validation error for Settings"),
+        (["reprise_agent.service.embedded"], "no settings\n", "JSONDecodeError"),
         (["reprise_shim.slurm.herald", "10"], "look\n", "^0$"),
         (["reprise_shim.slurm.srun", "true"], "", "srun"),
         (["reprise_shim.slurm.courier"], "", "_REPRISE_TOKEN"),

@@ -10,7 +10,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 SHIM = """
 import sys
 from reprise_shim import openssl
-openssl.leave_out("hashlib", "hmac", "http.client")
+openssl.leave_out("asyncio", "hashlib", "hmac", "http.client")
 import hashlib
 import reprise_shim.pod.scheduler
 from reprise_shim.pod.checks import Probe, why_failing

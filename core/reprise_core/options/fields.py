@@ -16,6 +16,12 @@ class Parser:
 
     parse: Callable[[object], object]
 
+    def __get_pydantic_core_schema__(self, *_: object) -> object:
+        """So that a model's field can be of an option's type."""
+        from pydantic_core import core_schema
+
+        return core_schema.no_info_plain_validator_function(self.parse)
+
 
 class BadValue(ValueError):
     def __init__(self, field: str, reason: str) -> None:
