@@ -46,8 +46,8 @@ BUCKET_PACK = 8 << 20
 _MOST_ENCODERS = 8
 _SPOOLERS = 2
 _REPORT_SECONDS = 0.25
-_SPARE_BUFFERS = 6
-"""More than the pump and the gathering can hold back."""
+_SPARE_BUFFERS = 14
+"""The pump and the gathering can hold five back. The rest keep the cores at work during a sync."""
 
 
 @dataclass(frozen=True)
