@@ -20,6 +20,7 @@ from reprise_cluster.injection.job import excuse_evictions
 from reprise_cluster.injection.kinds import JOB, POD, kind_of
 from reprise_cluster.injection.pod import Shim
 from reprise_cluster.injection.workload import prepare
+from reprise_core.apiserver import names
 from reprise_core.apiserver.client import ApiServer, Json
 from reprise_core.apiserver.objects import Metadata, Object
 from reprise_proto.errors import RepriseError
@@ -56,7 +57,11 @@ def _mutate(changed: Json, request: Json, shim: Shim, api: ApiServer) -> list[st
     if kind is JOB and request["operation"] == "UPDATE":
         # Applying the same file again must not try to undo what cannot be changed any more.
         return excuse_evictions(changed["spec"])
-    warnings = prepare(changed, kind, shim, with_shim=kind is POD)
+    if changed["metadata"].get("deletionTimestamp"):  # Nothing may hold its finalizers up.
+        return []
+    # To add the choice to a template that has never had it would begin a rollout.
+    chooses = not (old := request.get("oldObject")) or names.CONTAINER in json.dumps(old["spec"])
+    warnings = prepare(changed, kind, shim, with_shim=kind is POD, chooses=chooses)
     if kind is POD:
         pod = Metadata.model_validate(changed["metadata"] | {"namespace": request["namespace"]})
         try:

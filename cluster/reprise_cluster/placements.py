@@ -1,4 +1,4 @@
-"""Steering a pod's replacement to a node that its checkpoint fits.
+"""Steering a pod's replacement to a node and an image that its checkpoint fits.
 
 The agent writes its advice on the pod, which is often gone before the next one is made. So the
 controller keeps it on the pod's owner, for each replica, and admission looks there.
@@ -21,9 +21,18 @@ _MOST_BYTES = 128 << 10
 """Half of what an object's annotations may hold."""
 
 
+class SavedImage(View):
+    name: str
+    digest: str = Field(pattern=r"^sha(256|512):[0-9a-f]{64,128}$")
+    revision: str = ""
+
+
 class Advice(View):
     like: dict[str, str] = Field({})
     avoid: list[str] = Field([])
+    drained: list[str] = Field([])
+    """That passes, so they are only shunned, and only until the job has run again."""
+    image: SavedImage | None = None
 
 
 _PLACEMENTS = TypeAdapter(dict[str, Advice])
@@ -48,8 +57,10 @@ def remembered(owner: Metadata, pods: Iterable[Metadata]) -> str | None:
             continue
         earlier = merged.get(_replica(pod), Advice())
         avoid = list(dict.fromkeys(earlier.avoid + advice.avoid))[-_MOST_AVOIDED:]
-        merged[_replica(pod)] = Advice(like=advice.like or earlier.like, avoid=avoid)
-    while len(text := _PLACEMENTS.dump_json(merged)) > _MOST_BYTES:
+        drained = list(dict.fromkeys(earlier.drained + advice.drained))[-_MOST_AVOIDED:]
+        latest, drained = (advice, []) if advice.like else (earlier, drained)
+        merged[_replica(pod)] = latest.model_copy(update={"avoid": avoid, "drained": drained})
+    while len(text := _PLACEMENTS.dump_json(merged, exclude_defaults=True)) > _MOST_BYTES:
         merged = dict(list(merged.items())[len(merged) // 8 + 1 :])
     return None if merged == known else text.decode()
 
@@ -57,14 +68,16 @@ def remembered(owner: Metadata, pods: Iterable[Metadata]) -> str | None:
 def steer(pod: Json, metadata: Metadata, owner: Metadata) -> None:
     """Narrows the pod's own affinity, and never widens it."""
     advice = _read(owner).get(_replica(metadata))
-    if advice is None or pod["spec"].get("nodeName"):
+    if advice is None:
+        return
+    if advice.image and advice.image.revision == metadata.revision:
+        _pin(pod, metadata, advice.image)
+    if pod["spec"].get("nodeName"):
         return
     like = {key: {"key": key, "operator": "In", "values": [v]} for key, v in advice.like.items()}
     needs = {
         "matchExpressions": [like.pop(_ARCHITECTURE)] if _ARCHITECTURE in like else [],
-        "matchFields": [
-            {"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in advice.avoid
-        ],
+        "matchFields": _other_than(advice.avoid),
     }
     affinity = within(pod, "spec", "affinity", "nodeAffinity")
     if any(needs.values()):
@@ -76,7 +89,21 @@ def steer(pod: Json, metadata: Metadata, owner: Metadata) -> None:
             for key, added in needs.items():
                 _add(term, key, added)
     wishes = [{"weight": 100, "preference": {"matchExpressions": [each]}} for each in like.values()]
+    if advice.drained:
+        wishes.append({"weight": 100, "preference": {"matchFields": _other_than(advice.drained)}})
     _add(affinity, "preferredDuringSchedulingIgnoredDuringExecution", wishes)
+
+
+def _pin(pod: Json, metadata: Metadata, saved: SavedImage) -> None:
+    """Its tag may have moved."""
+    wanted = metadata.annotations.get(names.CONTAINER), saved.name
+    for container in pod["spec"]["containers"]:
+        if (container["name"], container.get("image")) == wanted:
+            container["image"] = f"{saved.name}@{saved.digest}"
+
+
+def _other_than(nodes: Iterable[str]) -> list[Json]:
+    return [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in nodes]
 
 
 def _add(parent: Json, key: str, added: list[Json]) -> None:

@@ -30,7 +30,6 @@ def request_for(
     if settings.fresh and settings.resume:
         what = "--fresh and --continue contradict each other."
         raise RepriseError(what, "Give one of them.", Cause.INVALID_ARGUMENT)
-    by_person = allocation is None or allocation.by_person
     name = settings.name or default_name(
         command or [f"from-{settings.source}"], directory, allocation
     )
@@ -50,7 +49,7 @@ def request_for(
         process=settings.process_policy(),
         fresh=settings.fresh,
         resume=settings.resume,
-        origin=origin_of(command, job_env.job_variables()) if by_person else None,
+        origin=origin_of(command, job_env.job_variables()),
         requeued=scheduler.requeued(name),
         devices=job_env.allocated_devices(),
         portable=settings.portable,

@@ -3,7 +3,8 @@
 import contextlib
 import json
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from reprise_shim.relay import write_all
 
@@ -12,8 +13,12 @@ from reprise_shim.relay import write_all
 class Reporter:
     as_json: bool = False
     """One object a line, each beginning `{"reprise": `, which tells it from the job's lines."""
+    followers: list[Callable[[str, str], None]] = field(default_factory=list)
+    """Each is given every event and its text too."""
 
     def __call__(self, text: str, event: str = "notice", **facts: object) -> None:
+        for follower in self.followers:
+            follower(event, text)
         if self.as_json:
             line = json.dumps({"reprise": event, "text": text, **facts})
         elif text:

@@ -41,9 +41,6 @@ class Allocation:
     script: Script | None = None
     """The one that has started this run, if any."""
 
-    by_person: bool = True
-    """Otherwise a controller has made it from a template."""
-
 
 @dataclass(frozen=True)
 class AskedSignal:

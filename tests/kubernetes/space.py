@@ -64,9 +64,9 @@ def holds(each, condition):
 class Space:
     """Objects are plain dicts. `plural` is such as "pods", or "GROUP/VERSION/PLURAL"."""
 
-    def __init__(self, cluster, level="restricted"):
+    def __init__(self, cluster, level="restricted", name=None):
         self.cluster, self.api = cluster, cluster.api
-        self.name = f"test-{os.urandom(4).hex()}"
+        self.name = name or f"test-{os.urandom(4).hex()}"
         enforced = {"pod-security.kubernetes.io/enforce": level}
         self.api.create("/api/v1/namespaces", {"metadata": {"name": self.name, "labels": enforced}})
         for plural, name in (("serviceaccounts", "default"), ("configmaps", "kube-root-ca.crt")):

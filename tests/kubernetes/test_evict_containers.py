@@ -199,6 +199,8 @@ def test_another_image_under_the_same_tag_is_refused(space):
     assert exit_code(space, second) == 125
     digest = first["status"]["containerStatuses"][0]["imageID"].rpartition("@")[2]
     assert f"another image: {digest}" in space.logs(second)
+    (status,) = now(space, second)["status"]["containerStatuses"]
+    assert "another image" in status["state"]["terminated"]["message"]
     assert not holds(now(space, second), names.INTERRUPTED)
 
 

@@ -4,8 +4,17 @@ import pytest
 
 from testbed import wait_until
 from tests.kubernetes.conftest import VALUES
-from tests.kubernetes.space import ON_CLUSTER, job
-from tests.kubernetes.trainee import assert_unharmed, reach, release, stages
+from tests.kubernetes.space import ON_CLUSTER, Space, job
+from tests.kubernetes.trainee import (
+    assert_unharmed,
+    delete,
+    finish,
+    lone_pod,
+    reach,
+    release,
+    script,
+    stages,
+)
 from tests.release import last_release
 
 pytestmark = [*ON_CLUSTER, pytest.mark.slow]
@@ -30,6 +39,13 @@ def test_running_and_stored_jobs_continue(cluster, new_space):
     for space in spaces:
         space.create(job("train", stages(2)))
     firsts = {space: reach(space, "stage 0") for space in spaces}
+    named, recycled = new_space(), new_space()
+    for space in (named, recycled):
+        space.create(lone_pod("first", script("pause 0")))
+    begun = {space: reach(space, "at 0") for space in (named, recycled)}
+    for space, pod in begun.items():
+        delete(space, pod)
+    recycled.clear()
     suspend(stored, True)
     restored.evict(firsts[restored])
     wait_until(lambda: not stored.list("pods"), 120, "the pod to go")
@@ -40,6 +56,13 @@ def test_running_and_stored_jobs_continue(cluster, new_space):
     new = agent_image(cluster)
     assert new != old
     suspend(stored, False)
+    wait_until(lambda: not cluster.api.find(f"/api/v1/namespaces/{recycled.name}"), 180, "it to go")
+    Space(cluster, name=recycled.name)
+    for space in (named, recycled):
+        space.create(lone_pod("second", script("pause 0")))
+    assert "born" in reach(recycled, "at 0")["log"]
+    release(named, second := reach(named, "continuing"), 0)
+    finish(named, begun[named], second)
     for space in (started, restored):
         release(space, latest[space], 0)
         space.evict(reach(space, "stage 1"))

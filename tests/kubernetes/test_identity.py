@@ -5,10 +5,13 @@ import math
 import pytest
 
 from reprise_agent.kubernetes.identity import Workload, identify
+from reprise_agent.kubernetes.origin import adapt_origin
 from reprise_core.apiserver import names
 from reprise_core.apiserver.loss import loss_text, seconds_lost
+from reprise_core.apiserver.objects import Metadata
 from reprise_core.apiserver.pod import Pod
 from reprise_proto.errors import RepriseError
+from reprise_proto.v1.record_pb2 import JobRecord, Origin
 
 pytestmark = pytest.mark.kubernetes
 
@@ -22,11 +25,16 @@ def owned(kind, uid, /, **meta):
     return {"metadata": {"ownerReferences": [owner | {"controller": True}], **meta}}
 
 
-def identity(pod, namespace="team", **above):
+def identity(pod, namespace="team", namespace_uid="n", **above):
     """`above` are the owners, by their kind."""
     pod = {"metadata": {"namespace": namespace, "name": "pod", "uid": "p"} | pod["metadata"]}
     pod["spec"] = {"containers": [{"name": "main"}]}
-    return identify(Pod(**pod), "main", lambda o: Workload(**above.get(o.kind, {"metadata": {}})))
+
+    def fetch(owner):
+        found = above.get(owner.kind, {"metadata": {}})
+        return Workload(**found | {"metadata": found["metadata"] | {"uid": owner.uid}})
+
+    return identify(Pod(**pod), "main", Metadata(uid=namespace_uid), fetch)
 
 
 def test_a_jobs_pods_share_its_identity_and_another_job_or_namespace_does_not():
@@ -85,6 +93,57 @@ def test_a_chosen_name_lasts_within_its_namespace_whatever_it_holds():
     assert len(first.name) <= 80
     assert identity(named).name.replace(".", "").replace("-", "").isalnum()
     assert not identity({"metadata": {}}).lasting
+
+
+NAMED = {"annotations": {names.NAME: "exp"}}
+STATEFUL, CRON = ("apps/v1", "StatefulSet"), ("batch/v1", "CronJob")
+
+
+@pytest.mark.parametrize(
+    "pod", [{"metadata": NAMED}, owned(JOB, "1", **NAMED), owned(STATEFUL, "1")]
+)
+def test_whatever_a_pod_can_claim_leads_nowhere_in_a_namespaces_successor(pod):
+    first, second = identity(pod), identity(pod, namespace_uid="anew")
+    assert first.name != second.name
+    record = JobRecord(job={"scheduling": {"began": 1000}})
+    assert first.inherits(record, Metadata(creationTimestamp=999))
+    assert not second.inherits(record, Metadata(creationTimestamp=1001))
+
+
+@pytest.mark.parametrize("label", ["controller-revision-hash", "pod-template-hash"])
+def test_each_revision_of_a_template_is_a_job(label):
+    one, two = (identity({"metadata": NAMED | {"labels": {label: n}}}) for n in "12")
+    record = JobRecord(job={"scheduling": {"began": 1000}, "revision": "1"})
+    assert one.name != two.name
+    assert [each.inherits(record, Metadata(creationTimestamp=1)) for each in (one, two)] == [1, 0]
+
+
+def test_so_is_each_run_of_a_named_cron_job():
+    one, two = (identity(owned(JOB, uid, **NAMED), Job=owned(CRON, "c")) for uid in "12")
+    record = JobRecord(job={"scheduling": {"began": 1000}, "identity": one.replica})
+    assert one.name != two.name
+    assert [each.inherits(record, Metadata(creationTimestamp=1)) for each in (one, two)] == [1, 0]
+    assert identity(owned(JOB, "1", **NAMED)).name == identity(owned(JOB, "2", **NAMED)).name
+
+
+def test_only_what_a_person_has_set_is_compared():
+    env = [
+        {"name": "LR", "value": "secret"},
+        {"name": "DB_PORT", "value": "1"},
+        {"name": "KEY", "valueFrom": {"secretKeyRef": {}}},
+        {"name": "POD_IP", "valueFrom": {"fieldRef": {}}},
+        {"name": "URL", "value": "http://$(POD_IP)"},
+    ]
+    container = {"name": "main", "env": env, "volumeMounts": [{"name": "v", "mountPath": "/d"}]}
+    volumes = [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]
+    kept = Pod(metadata={}, spec={"containers": [container], "volumes": volumes}).model_dump_json()
+    assert "secret" not in kept
+    links = ["SERVICE_HOST", "SERVICE_PORT", "SERVICE_PORT_HTTP", "PORT", "PORT_80_TCP_ADDR"]
+    given = [*(each["name"] for each in env), *(f"MY_DB_{link}" for link in links), "FROM_PORT"]
+    origin, pod = Origin(variables=dict.fromkeys(given, b"")), Pod.model_validate_json(kept)
+    adapt_origin(origin, pod, pod.spec.containers[0])
+    assert {*origin.variables} == {"LR", "DB_PORT", "KEY", "FROM_PORT"}
+    assert b"data" in origin.files["the volume at /d"]
 
 
 def test_unsaved_work_counts_only_if_an_eviction_would_lose_it():

@@ -1,5 +1,6 @@
 """What admission and `reprise inject` do to a manifest. No cluster is needed."""
 
+import base64
 import copy
 import json
 import subprocess
@@ -8,6 +9,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from reprise_cluster import marks, placements
+from reprise_cluster.admission import review
 from reprise_cluster.injection.pod import Shim
 from reprise_cluster.manifests import inject_manifests
 from reprise_core.apiserver import names
@@ -260,3 +262,41 @@ def test_a_replacement_is_steered_within_its_own_affinity():
         assert [each["values"] for each in term["matchFields"]] == [["x"], ["y"]]
     [wish] = affinity["preferredDuringSchedulingIgnoredDuringExecution"]
     assert wish["preference"]["matchExpressions"][0]["values"] == ["g2"]
+
+
+def test_a_drained_node_is_only_shunned_and_only_until_the_job_has_run():
+    def steered(*pods):
+        owner = Metadata(annotations={marks.PLACEMENTS: placements.remembered(Metadata(), pods)})
+        placements.steer(pod := {"spec": {}}, replica("0"), owner)
+        return pod["spec"]["affinity"]["nodeAffinity"]
+
+    ran, bounced = replica("0", like={"type": "g2"}), replica("0", drained=["x"])
+    (kind, wishes), *others = steered(ran, bounced).items()
+    assert (kind, others) == ("preferredDuringSchedulingIgnoredDuringExecution", [])
+    assert wishes[-1]["preference"]["matchFields"][0]["values"] == ["x"]
+    assert steered(ran, bounced, ran) == steered(ran)
+
+
+def deployment(replicas):
+    template = {"spec": pod_spec(["train"])}
+    metadata = LABELLED | {"annotations": {names.NAME: "exp"}}
+    spec = {"replicas": replicas, "template": template}
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
+
+
+def test_replicas_cannot_share_a_name():
+    inject(deployment(1))
+    with pytest.raises(RepriseError, match="StatefulSet"):
+        inject(deployment(2))
+
+
+def test_a_template_names_its_container_unless_that_would_begin_a_rollout():
+    def admitted(**request):
+        request |= {"uid": "1", "object": deployment(1)}
+        (change,) = json.loads(base64.b64decode(review(request, SHIM, None)["patch"]))
+        return change["value"]
+
+    created = admitted(operation="CREATE")
+    assert created["template"]["metadata"]["annotations"][names.CONTAINER] == "main"
+    assert admitted(operation="UPDATE", oldObject={"spec": created}) == created
+    assert names.CONTAINER not in str(admitted(operation="UPDATE", oldObject=deployment(1)))

@@ -6,6 +6,7 @@ import pytest
 
 from testbed import wait_until
 from tests.desk import PRODUCT, stages
+from tests.jobs.test_obstacles import RING
 
 pytestmark = pytest.mark.kubernetes
 
@@ -34,3 +35,18 @@ def test_a_job_that_can_be_saved_in_time_goes_before_one_that_cannot(desk, new_d
         (slow.name, True),
     ]
     assert ranking(bob) == []
+
+
+def test_a_job_that_cannot_be_saved_at_all_counts_its_whole_loss(desk):
+    ring = f"import ctypes; libc = ctypes.CDLL(None); ring = {RING}"
+    job = desk.script(f"{ring}; pause(0); os.close(ring); pause(1); pause(2)")
+    running = desk.reach(desk.start(job, "--io-uring", "--grace", "100s"), 0)
+
+    def is_unsaved():
+        return dict(json.loads(desk.run([PRODUCT / "bin/python", "-c", ASK]).stdout))[desk.name]
+
+    assert "io_uring" in desk.refused("checkpoint", desk.name)
+    assert is_unsaved()
+    desk.reach(running, 1)
+    desk.checkpoint()
+    assert not is_unsaved()

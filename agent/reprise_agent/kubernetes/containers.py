@@ -41,6 +41,20 @@ def listed(pod: Pod, id_: str) -> tuple[ContainerSpec, ContainerStatus] | None:
     return None
 
 
+def spec_of(pod: Pod, id_: str) -> ContainerSpec | None:
+    return found[0] if (found := listed(pod, id_)) else None
+
+
+def digest_of(pod: Pod, id_: str) -> tuple[str, str] | None:
+    """Its image's name without a digest, and the digest by which that can be pulled, if known."""
+    if not (found := listed(pod, id_)):
+        return None
+    name = found[0].image.partition("@")[0]
+    pulled, _, digest = found[1].image_id.partition("@")
+    repository = re.sub(r":[^/]*$", "", name)
+    return (name, digest) if digest and f"/{pulled}".endswith(f"/{repository}") else None
+
+
 def describe(pod: Pod, spec: ContainerSpec, id_: str, process: Process) -> Container:
     return Container(
         id=id_,

@@ -12,6 +12,7 @@ from functools import cached_property
 
 import structlog
 
+from reprise_agent.kubernetes import containers
 from reprise_agent.kubernetes.tracked_pod import TrackedPod
 from reprise_agent.runs.run import Run
 from reprise_agent.runs.victims import as_victim
@@ -66,8 +67,8 @@ class Reporter:
             failed_restore = event.kind == Event.KIND_FAILED and not began
             self._tell(tracked.pod, kind, "RestoreFailed" if failed_restore else reason, told)
 
-    def warn(self, tracked: TrackedPod, text: str) -> None:
-        self._tell(tracked.pod, *_REASONS[Event.KIND_NOTICE], text)
+    def warn(self, tracked: TrackedPod, text: str, reason: str = "Notice") -> None:
+        self._tell(tracked.pod, "Warning", reason, text)
 
     def shutting_down(self) -> bool:
         """Whether the kubelet says that the node is."""
@@ -89,17 +90,26 @@ class Reporter:
         wanted = {names.CHECKPOINT_ANSWER: tracked.answer} if tracked.answer else {}
         if tracked.misfit:
             wanted[names.STEERING] = json.dumps({"like": {}, "avoid": [self._node]})
+        if tracked.drained:
+            wanted[names.STEERING] = json.dumps({"drained": [self._node]})
         for run in tracked.runs[-1:]:
             wanted[names.JOB] = run.name
             for newest in run.entry.checkpoints[:1]:
                 wanted[names.CHECKPOINT] = json.dumps(_as_json(newest))
             if run.entry.HasField("init"):
-                wanted[names.STEERING] = json.dumps({"like": self._likeness, "avoid": []})
+                wanted[names.STEERING] = json.dumps(self._advice(tracked.pod, run))
             if run.running:
                 victim = as_victim(run)
                 wanted[names.LOSS] = loss_text(victim.moving_seconds, victim.unsaved_since or None)
                 wanted[names.RUNNING_SINCE] = _running_since(tracked.pod, run)
         return wanted
+
+    def _advice(self, pod: Pod, run: Run) -> Json:
+        advice: Json = {"like": self._likeness, "avoid": []}
+        if found := containers.digest_of(pod, run.entry.container.id):
+            revision = run.entry.request.description.revision
+            advice["image"] = {"name": found[0], "digest": found[1], "revision": revision}
+        return advice
 
     def _tell(self, pod: Pod, kind: str, reason: str, text: str) -> None:
         meta = pod.metadata
@@ -114,7 +124,7 @@ class Reporter:
                 "involvedObject": {**subject, "namespace": meta.namespace},
                 "type": kind,
                 "reason": reason,
-                "message": message[:_LONGEST_MESSAGE],
+                "message": _shortened(message),
                 "firstTimestamp": now,
                 "lastTimestamp": now,
                 "count": 1,
@@ -143,6 +153,12 @@ def _conditions(tracked: TrackedPod) -> list[Condition]:
             Condition(type=names.INTERRUPTED, status="True", reason=reason, message=message)
         )
     return conditions
+
+
+def _shortened(message: str) -> str:
+    """In the middle, since the cure comes last."""
+    half = _LONGEST_MESSAGE // 2
+    return message if len(message) <= 2 * half else f"{message[:half]} ... {message[-half:]}"
 
 
 def _running_since(pod: Pod, run: Run) -> str:

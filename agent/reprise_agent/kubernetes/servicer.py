@@ -6,6 +6,8 @@ from dataclasses import replace
 
 from google.protobuf.message import Message
 
+from reprise_agent.kubernetes import containers
+from reprise_agent.kubernetes.origin import adapt_origin
 from reprise_agent.kubernetes.report import Reporter
 from reprise_agent.kubernetes.tracked_pod import CallerContainer, TrackedPod
 from reprise_agent.runs import victims
@@ -41,28 +43,39 @@ class PodServicer(Servicer):
 
     def Placement(self, request: api.PlacementRequest, context: Context) -> api.PlacementResponse:
         with self._called(request, context) as caller:
-            identity = self._tracked.container_of(caller.process).identity
+            identity = self._tracked.container_of(caller).identity
+            spec = containers.spec_of(self._tracked.pod, caller.container.id)
             response = api.PlacementResponse(
                 name=identity.name,
                 identity=identity.replica,
                 pod=self._tracked.pod.full_name,
                 grace_seconds=self._tracked.grace_seconds,
+                termination_log=spec.termination_message_path if spec else "",
             )
             for run in self._own_runs(caller):
                 if run.running and not run.busy:
                     response.undisturbed_seconds = time.monotonic() - run.state.last_attempt
             return response
 
+    def Register(self, request: api.RegisterRequest, context: Context) -> api.RegisterResponse:
+        with self._called(request, context) as caller:
+            try:
+                return self._registry.register(caller, request)
+            except RepriseError as error:
+                self._reporter.warn(self._tracked, str(error), "Refused")
+                raise
+
     def Vacate(self, request: api.VacateRequest, context: Context) -> api.VacateResponse:
         with self._called(request, context):
             self._tracked.vacated = True
             self._tracked.misfit |= request.misfit
+            self._tracked.drained |= request.drained
             self._reporter.report(self._tracked)
             return api.VacateResponse()
 
     def List(self, request: api.ListRequest, context: Context) -> api.ListResponse:
         with self._called(request, context) as caller:
-            name = self._tracked.container_of(caller.process).identity.name
+            name = self._tracked.container_of(caller).identity.name
             return api.ListResponse(
                 jobs=(j for j in self._registry.running(caller) if j.name == name)
             )
@@ -83,7 +96,7 @@ class PodServicer(Servicer):
         return [run for run in self._tracked.runs if run.entry.container.id == caller.container.id]
 
     def _admit(self, caller: Caller, request: Message) -> Caller:
-        inside = self._tracked.container_of(caller.process)
+        inside = self._tracked.container_of(caller)
         job = api.JobName(name=inside.identity.name, store=self._node.settings.store_location)
         if isinstance(request, api.RegisterRequest):
             request.job.CopyFrom(job)
@@ -112,6 +125,12 @@ class PodServicer(Servicer):
             )
         job = request.description
         job.identity, job.attempt = inside.identity.replica, 0
+        job.revision = inside.identity.revision
+        spec = containers.spec_of(self._tracked.pod, inside.container.id)
+        if job.revision or not spec:  # The name has all that a person has said.
+            request.ClearField("origin")
+        elif request.HasField("origin"):
+            adapt_origin(request.origin, self._tracked.pod, spec)
         job.container.clear()
         job.container.update(inside.facts)
         # The store's budget is shared with other namespaces.

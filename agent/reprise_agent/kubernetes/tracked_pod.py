@@ -3,16 +3,17 @@
 import math
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reprise_agent.kubernetes import containers
 from reprise_agent.kubernetes.identity import Identity, Workload, identify
+from reprise_agent.linux.credentials import User
+from reprise_agent.runs.node import Caller
 from reprise_agent.runs.registry import Registry
 from reprise_agent.runs.run import Run
 from reprise_core.apiserver.client import ApiServer, path_of
-from reprise_core.apiserver.objects import Owner
+from reprise_core.apiserver.objects import Object, Owner
 from reprise_core.apiserver.pod import Pod
-from reprise_core.linux.processes import Process
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.worker_pb2 import Container
 
@@ -35,6 +36,7 @@ class TrackedPod:
         self.uid = pod.metadata.uid
         self.vacated = False
         self.misfit = False
+        self.drained = False
         self.answer = ""
         self.reporting = threading.Lock()
         self._registry = registry
@@ -71,26 +73,26 @@ class TrackedPod:
         left = meta.deletion_timestamp.timestamp() - time.time()
         return time.monotonic() + min(left, meta.deletion_grace_period_seconds or 0)
 
-    def container_of(self, process: Process) -> CallerContainer:
+    def container_of(self, caller: Caller) -> CallerContainer:
         """Waits for the API server, unless the container has a run already."""
-        id_ = containers.container_id(process, self.uid)
+        id_ = containers.container_id(caller.process, self.uid)
         for run in self.runs:
             if run.entry.container.id == id_:
                 job = run.entry.request.description
-                identity = Identity(run.name, job.identity)
+                identity = Identity(run.name, job.identity, revision=job.revision)
                 return CallerContainer(run.entry.container, identity, dict(job.container))
         containers.refuse_unsafe(self.pod)
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
-                return self._from_api_server(process, id_)
+                return self._from_api_server(caller, id_)
             except RepriseError as error:
-                late = time.monotonic() > deadline or not process.alive()
+                late = time.monotonic() > deadline or not caller.process.alive()
                 if error.cause is not Cause.UNAVAILABLE or late:
                     raise
             time.sleep(_RETRY_SECONDS / 10)
 
-    def _from_api_server(self, process: Process, id_: str) -> CallerContainer:
+    def _from_api_server(self, caller: Caller, id_: str) -> CallerContainer:
         with self._changed:
             found = self._changed.wait_for(lambda: containers.listed(self.pod, id_), _RETRY_SECONDS)
         if not found:
@@ -99,14 +101,25 @@ class TrackedPod:
                 "An init container or an ephemeral one cannot be checkpointed.",
                 Cause.UNAVAILABLE,
             )
-        pod, (spec, status) = self.pod, found
+        pod, (spec, status), process = self.pod, found, caller.process
         if spec.name not in self._identities:
-            self._identities[spec.name] = identify(pod, spec.name, self._fetch)
+            self._identities[spec.name] = self._identify(spec.name, caller.user)
         return CallerContainer(
             containers.describe(pod, spec, id_, process),
             self._identities[spec.name],
             containers.facts(pod, spec, status.image_id, process),
         )
+
+    def _identify(self, container: str, user: User) -> Identity:
+        path = path_of("v1", "namespaces", name=self.pod.metadata.namespace)
+        namespace = Object.model_validate(self._api.get(path)).metadata
+        identity, node = identify(self.pod, container, namespace, self._fetch), self._registry.node
+        if identity.former_name:
+            history = node.catalog(node.settings.store_location, user).open(identity.former_name)
+            record = history.read(lambda _: None) if history else None
+            if record and identity.inherits(record, namespace):
+                return replace(identity, name=identity.former_name)
+        return identity
 
     def _fetch(self, owner: Owner) -> Workload:
         plural, namespace = f"{owner.kind.lower()}s", self.pod.metadata.namespace

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 
 from reprise_agent.history.retention import set_aside
-from reprise_core.apiserver.names import NAME
+from reprise_core.apiserver.names import CONTINUE, NAME
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.summaries import as_typed, in_a_line, script_of
 from reprise_proto.v1.agent_pb2 import RegisterRequest, RegisterResponse
@@ -13,6 +13,10 @@ from reprise_proto.v1.record_pb2 import JobDescription, JobRecord
 _CHOOSE = (
     "Add --fresh to drop the checkpoint and start from zero, or --continue to go on with the "
     "program and settings that it had. Another --name keeps both."
+)
+_CHOOSE_IN_A_POD = (
+    f"Create it again with a new value of the annotation {NAME} to start from zero, or with "
+    f'{CONTINUE}: "true" to go on with the program and settings that it had.'
 )
 
 
@@ -68,18 +72,23 @@ def admit(record: JobRecord | None, request: RegisterRequest) -> Admission:
     return Admission(RegisterResponse.PLAN_START, notice, follows_on=restarted)
 
 
+def _choice(job: JobDescription) -> str:
+    return _CHOOSE_IN_A_POD if job.container else _CHOOSE
+
+
 def _another_command(record: JobRecord, job: JobDescription) -> RepriseError:
     what = f"another command: {as_typed(record.job)}"
     if (script := script_of(job)) and as_typed(job) == as_typed(record.job):
         what = f"{script}, but that script has changed since."
     return RepriseError(
-        f'"{record.name}" has a checkpoint of {what}', _CHOOSE, Cause.ALREADY_EXISTS
+        f'"{record.name}" has a checkpoint of {what}', _choice(job), Cause.ALREADY_EXISTS
     )
 
 
 def _check_origin(record: JobRecord, request: RegisterRequest) -> None:
     """A checkpoint goes on with its old code and settings, which its user may not expect."""
-    if not request.HasField("origin"):
+    job = request.description
+    if not request.HasField("origin") or (job.container and job.identity == record.job.identity):
         return
     had, has = record.origin, request.origin
     names = {*had.variables, *has.variables} if record.HasField("origin") else set()
@@ -98,7 +107,7 @@ def _check_origin(record: JobRecord, request: RegisterRequest) -> None:
         lines.append(f"Started in another folder: {os.fsdecode(record.job.directory)}")
     if lines:
         what = f'"{record.name}" has a checkpoint, but was not started as it is now.'
-        raise RepriseError("\n".join([what, *lines]), _CHOOSE, Cause.ALREADY_EXISTS)
+        raise RepriseError("\n".join([what, *lines]), _choice(job), Cause.ALREADY_EXISTS)
 
 
 def check_container(record: JobRecord, job: JobDescription) -> None:

@@ -21,6 +21,7 @@ def as_live_job(run: Run) -> LiveJob:
         began=account.began,
         last_checkpoint=next(iter(run.entry.checkpoints[:1]), None),
         saves_itself=run.saves_itself,
+        obstacle=run.obstacle,
         part=run.part,
         parts=request.group.count,
     )

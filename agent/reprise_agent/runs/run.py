@@ -54,6 +54,8 @@ class Run:
         self.budget = Budget.of(store, entry.request.pacing, node.settings.pacing_site())
         cost_history = CostHistory.of(node.shared_dir, entry.uid, store)
         self.forecaster = Forecaster(cost_history, self.budget.cap)
+        self.obstacle = ""
+        """Why the last checkpoint failed, or a later survey found that one would."""
         self._claim = claim
         self._mailbox: Mailbox | None = None
         self._opening = threading.Lock()  # Its own, so that a store that hangs holds up no other.
@@ -164,7 +166,16 @@ class Run:
             raise RepriseError("it runs with --notify, so it saves its own state.")
         by = min(by or time.monotonic() + self.entry.request.pacing.grace_seconds, self.ends)
         asked = m.Stop(reason, by if reason in m.EVICTIONS else math.inf) if stop else None
-        return self._ask(m.Checkpoint(operation_id, reason, asked, follows), CheckpointResponse)
+        try:
+            taken = self._ask(
+                m.Checkpoint(operation_id, reason, asked, follows), CheckpointResponse
+            )
+        except RepriseError as error:
+            if error.cause not in (Cause.ABORTED, Cause.ALREADY_EXISTS):
+                self.obstacle = printable(error.what)
+            raise
+        self.obstacle = ""
+        return taken
 
     def try_dump(self) -> None:
         """Raises what a checkpoint would."""

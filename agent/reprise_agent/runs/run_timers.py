@@ -28,6 +28,7 @@ from reprise_agent.runs.timers import Timer
 from reprise_core import timing
 from reprise_core.linux import processes, syscalls
 from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.problems import printable
 from reprise_proto.v1.agent_pb2 import ReleaseRequest
 
 _LONGEST_BEAT = 5.0
@@ -221,11 +222,14 @@ class RunTimers:
         self._surveys += 1
         holdings = holdings_of(run := self._run)
         is_calm = self._stop_due - time.monotonic() > _TRIAL_CLEARANCE_SECONDS
-        is_untried = self._surveys > 1 and not holdings <= self._tried
+        is_untried = self._surveys > 1 and (bool(run.obstacle) or not holdings <= self._tried)
         with_trial = is_calm and is_untried and not self._is_suspended()
         if with_trial:
             self._tried |= holdings
-        for obstacle in obstacles_of(run, with_trial=with_trial):
+        found = obstacles_of(run, with_trial=with_trial)
+        if (found or with_trial) and not run.saves_itself:
+            run.obstacle = printable(found[0].what) if found else ""
+        for obstacle in found:
             self._warn("cannot be checkpointed as it is", obstacle)
         return _SURVEY_WAITS[min(self._surveys, len(_SURVEY_WAITS) - 1)]
 

@@ -22,7 +22,7 @@ def as_victim(run: Run) -> Victim:
     victim.pod_uid = run.entry.container.pod_uid
     victim.moving_seconds = min(saving, grace) + saving  # A restore takes about as long.
     victim.seconds_lost = victim.moving_seconds
-    if saving > grace:
+    if saving > grace or run.obstacle:
         victim.unsaved_since = unsaved_since(run)
         victim.seconds_lost += max(0.0, time.time() - victim.unsaved_since)
     return victim

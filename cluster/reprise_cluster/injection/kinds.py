@@ -20,12 +20,13 @@ class Kind:
 
 POD = Kind("pods", "", has_identity=False)
 JOB = Kind("jobs", "", of_jobs=True)
+DEPLOYMENT = Kind("deployments", "spec.template", has_identity=False)
 _KINDS = {
     ("", "Pod"): POD,
     ("batch", "Job"): JOB,
     ("batch", "CronJob"): Kind("cronjobs", "spec.jobTemplate", of_jobs=True),
     ("apps", "StatefulSet"): Kind("statefulsets", "spec.template"),
-    ("apps", "Deployment"): Kind("deployments", "spec.template", has_identity=False),
+    ("apps", "Deployment"): DEPLOYMENT,
     ("jobset.x-k8s.io", "JobSet"): Kind(
         "jobsets", "spec.replicatedJobs.*.template", of_jobs=True, job_mode="Indexed"
     ),

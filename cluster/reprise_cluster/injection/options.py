@@ -13,10 +13,11 @@ from reprise_proto.units import parse_size
 
 _FLAGS = (
     *("every", "mtbf", "max_bandwidth", "notify", "carry", "exclude", "portable", "io_uring"),
-    *("nccl", "total_time", "keep", "pin", "expire", "encrypt"),
+    *("nccl", "total_time", "keep", "pin", "expire", "encrypt", "resume"),
 )
 _FIELDS = {
-    marks.PREFIX + field.replace("_", "-"): field for field in (*_FLAGS, "name", "slice", "min_run")
+    marks.PREFIX + RUN_FLAGS[field][0].removeprefix("--"): field
+    for field in (*_FLAGS, "name", "slice", "min_run")
 }
 OPTIONS = (*_FIELDS, names.CONTAINER, names.PART, marks.GPU_MEMORY, marks.QUEUE)
 _REPORTS = (

@@ -6,6 +6,7 @@ ENABLED = "reprise.dev/enabled"
 # Annotations that people write.
 CONTAINER = "reprise.dev/container"
 NAME = "reprise.dev/name"
+CONTINUE = "reprise.dev/continue"
 PART = "reprise.dev/part"
 """As for --part, and usually with variables. All pods of an owner are then one job."""
 CHECKPOINT_REQUEST = "reprise.dev/checkpoint-request"

@@ -42,6 +42,13 @@ class Metadata(View):
     deletion_grace_period_seconds: int | None = None
 
     @property
+    def revision(self) -> str:
+        """Of the template that a StatefulSet or a Deployment has made this pod from."""
+        return self.labels.get("controller-revision-hash") or self.labels.get(
+            "pod-template-hash", ""
+        )
+
+    @property
     def controller(self) -> Owner | None:
         return next((owner for owner in self.owner_references if owner.controller), None)
 

@@ -4,13 +4,21 @@ import re
 from fractions import Fraction
 from typing import Annotated, Any
 
-from pydantic import Field, PlainValidator
+from pydantic import Field, PlainValidator, model_validator
 
 from reprise_core.apiserver.objects import Object, Status, View
 
 _QUANTITY = re.compile(r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2}|[KMGTPE]i|[numkMGTPE])?")
 _SCALES = {unit: Fraction(1000) ** power for power, unit in enumerate("num kMGTPE", -3)}
 _SCALES |= {f"{unit}i": Fraction(1024**power) for power, unit in enumerate("KMGTPE", 1)}
+_VOLUME_NAMES = {
+    "persistentVolumeClaim": "claimName",
+    "configMap": "name",
+    "secret": "secretName",
+    "hostPath": "path",
+    "nfs": "path",
+    "image": "reference",
+}
 
 
 def parse_quantity(value: object) -> Fraction:
@@ -60,10 +68,41 @@ class Port(View):
 class VolumeMount(Named):
     mount_path: str
     read_only: bool = False
+    sub_path: str = ""
 
 
 class Volume(Named):
     empty_dir: dict[str, Any] | None = None
+    source: str = ""
+    """The kind of volume and the object that it names, if it is of a kind that lasts."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _summarize(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        named = (
+            f"{kind} {given[kind].get(key)}"
+            for kind, key in _VOLUME_NAMES.items()
+            if isinstance(given.get(kind), dict)
+        )
+        return {"source": next(named, "")} | given
+
+
+class Variable(Named):
+    """Without its value, which may be a secret."""
+
+    varies: bool = False
+    """It may differ between two pods of one template."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _summarize(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        source = given.get("valueFrom")
+        of_pod = isinstance(source, dict) and bool({"fieldRef", "resourceFieldRef"} & source.keys())
+        return {"varies": of_pod or "$(" in str(given.get("value"))} | given
 
 
 class Action(View):
@@ -81,7 +120,7 @@ class Probe(View):
 class Container(Named):
     image: str = ""
     command: list[str] = Field([])
-    env: list[Named] = Field([])
+    env: list[Variable] = Field([])
     ports: list[Port] = Field([])
     volume_mounts: list[VolumeMount] = Field([])
     resources: Resources = Field(Resources(), exclude=True)
@@ -89,6 +128,7 @@ class Container(Named):
     liveness_probe: Probe | None = None
     startup_probe: Probe | None = None
     restart_policy: str = ""
+    termination_message_path: str = ""
 
 
 class PodSpec(View):

@@ -29,6 +29,8 @@ agent:
   runtimeClassName: ""
   # For the service account, such as a cloud's workload identity.
   accountAnnotations: {}
+  # For spot-notices: a cloud may keep its metadata service from other pods.
+  hostNetwork: false
   port: 9464
   api:
     # A Secret with a node's folder of certificates. With one, agents listen for schedulers.

@@ -77,6 +77,8 @@ class Image:
     layers: Sequence[Layer]
     entrypoint: Sequence[str] = ()
     search_path: str = "/bin"
+    by_digest: bool = False
+    """It is known by its digest too, as one that was pulled is."""
 
     def write(self, stream: IO[bytes], without: Collection[str] = ()) -> None:
         """As an OCI archive, less the layers with these digests."""
@@ -95,15 +97,17 @@ class Image:
         }
         layers = [_descriptor("layer.v1.tar", x.digest, x.file.stat().st_size) for x in self.layers]
         manifest = {"schemaVersion": 2, "config": described("config", config), "layers": layers}
-        named = {"annotations": {"io.containerd.image.name": self.name}}
-        index = {"schemaVersion": 2, "manifests": [described("manifest", manifest) | named]}
+        entry = described("manifest", manifest)
+        known = [self.name, *[f"{self.name.partition(':')[0]}@{entry['digest']}"] * self.by_digest]
+        named = [entry | {"annotations": {"io.containerd.image.name": name}} for name in known]
+        index = {"schemaVersion": 2, "manifests": named}
         blobs["index.json"] = json.dumps(index).encode()
         blobs["oci-layout"] = b'{"imageLayoutVersion": "1.0.0"}'
         with tarfile.open(fileobj=stream, mode="w|", bufsize=1 << 20) as archive:
             for name, data in blobs.items():
-                entry = tarfile.TarInfo(name)
-                entry.size = len(data)
-                archive.addfile(entry, io.BytesIO(data))
+                member = tarfile.TarInfo(name)
+                member.size = len(data)
+                archive.addfile(member, io.BytesIO(data))
             for layer in self.layers:
                 if layer.digest not in without:
                     archive.add(layer.file, f"blobs/sha256/{layer.file.name}")

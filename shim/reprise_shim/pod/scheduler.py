@@ -1,5 +1,10 @@
 """Kubernetes as a scheduler. The pod has no right to the API server, so the agent speaks for it."""
 
+import contextlib
+import os
+from functools import partial
+from pathlib import Path
+
 from reprise_core.settings import Settings
 from reprise_proto.client import Client
 from reprise_proto.errors import RepriseError
@@ -8,6 +13,9 @@ from reprise_shim.connection import Connection
 from reprise_shim.pod.probes import Probes
 from reprise_shim.reporter import Reporter
 from reprise_shim.scheduler import Allocation, NoScheduler
+
+_ENDINGS = ("error", "stopped", "interrupted", "misfit")
+_LONGEST_MESSAGE = 2000
 
 
 class Kubernetes(NoScheduler):
@@ -18,6 +26,8 @@ class Kubernetes(NoScheduler):
         self._probes = Probes(settings.runtime_dir, client)
         self._agent = Connection(client, settings.agent_wait, say)
         self._place = self._agent.call(client.stub.Placement, api.PlacementRequest())
+        if self._place.termination_log:
+            say.followers.append(partial(_leave_message, Path(self._place.termination_log)))
 
     def settle(self, settings: Settings) -> Settings:
         """With what the agent decides for a pod."""
@@ -34,7 +44,6 @@ class Kubernetes(NoScheduler):
             job_id=place.pod,
             seconds=None,
             spans_nodes=False,
-            by_person=False,
         )
 
     def cancelled(self) -> bool:
@@ -45,11 +54,18 @@ class Kubernetes(NoScheduler):
         raise RepriseError("--slice does not apply to a pod.", "Annotate its Job with a slice.")
 
     def requeue(self, name: str, *, checkpointed: bool = True) -> bool:
-        return self._vacate(misfit=False)
+        return self._vacate()
 
     def move(self, origin: str) -> bool:
-        return self._vacate(misfit=True)
+        return self._vacate(misfit=bool(origin), drained=not origin)
 
-    def _vacate(self, *, misfit: bool) -> bool:
-        self._agent.call(self._agent.stub.Vacate, api.VacateRequest(misfit=misfit))
+    def _vacate(self, *, misfit: bool = False, drained: bool = False) -> bool:
+        self._agent.call(self._agent.stub.Vacate, api.VacateRequest(misfit=misfit, drained=drained))
         return True
+
+
+def _leave_message(termination_log: Path, event: str, text: str) -> None:
+    """`kubectl describe` shows it, and it tells Reprise's endings from the job's own."""
+    if event in _ENDINGS:
+        with contextlib.suppress(OSError):
+            termination_log.write_bytes(os.fsencode(f"reprise: {text[:_LONGEST_MESSAGE]}"))

@@ -64,13 +64,14 @@ spec:
           {{- include "reprise.serviceContainer" . | nindent 10 }}
           args:
             - admission
-            - --port=8443
+            - --port=10250
             - --tls=/tls
             - --image={{ include "reprise.image" . }}
             - --pull-policy={{ .Values.image.pullPolicy }}
             - --gpu-memory={{ .Values.admission.gpuMemory }}
           ports:
-            - {name: https, containerPort: 8443}
+            # A private cluster's control plane may reach no other but 443.
+            - {name: https, containerPort: 10250}
           startupProbe:
             httpGet: {scheme: HTTPS, port: https}
             periodSeconds: 1

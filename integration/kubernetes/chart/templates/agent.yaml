@@ -39,6 +39,10 @@ spec:
       priorityClassName: system-node-critical
       terminationGracePeriodSeconds: {{ $agent.terminationGracePeriodSeconds }}
       hostPID: true
+      {{- if $agent.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       {{- with $agent.runtimeClassName }}
       runtimeClassName: {{ quote . }}
       {{- end }}
