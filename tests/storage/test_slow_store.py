@@ -23,7 +23,7 @@ KEYS = JobKeys.derive(bytes(32))
 TENSOR = floats(1 << 18)
 BFLOAT16 = memoryview(TENSOR).cast("H")[1::2].tobytes()
 TEXT = b"".join(b"line %d\n" % number for number in range(20_000))
-IMAGE = noise(96 * MIB)
+IMAGE = noise(128 * MIB)
 
 
 def encoded(data, delay, encrypt=False):
@@ -153,7 +153,7 @@ def test_an_image_that_fits_the_buffers_shows_its_progress_too(tmp_path):
 
 
 def test_spooled_blocks_are_compressed_on_their_way_back(tmp_path, monkeypatch):
-    image = b"".join(b"%8d" % number * 512 for number in range(24_000))
+    image = b"".join(b"%8d" % number * 512 for number in range(64_000))
     monkeypatch.setattr(Outbox, "delay", lambda _: 60)
     stuck = Stuck(tmp_path, tmp_path, 1 << 30, image=image)
     assert stuck.frozen.wait(120)
