@@ -79,12 +79,12 @@ def local(bench, meter):
 
 def start_up(bench, meter):
     """Of a restore, on a node whose agent was idle."""
-    job = bench.reprised()
+    job, seconds = bench.reprised(), []
     for _ in bench.runs:
         job.stop()
         time.sleep(SETTLE_SECONDS)
-        job.restore()
-    compare("From the command to the first byte read", job.start_ups, [0.2], "s", 1)
+        seconds.append(job.start_up())
+    compare("From the command to the first byte read", seconds, [0.2], "s", 1)
 
 
 def serial(bench, meter):

@@ -118,7 +118,6 @@ class Reprised(Trainer):
 
     def __init__(self, site, host, command, *flags):
         super().__init__(host, "alice", *command)
-        self.start_ups = []
         self._flags = flags
         self._stored = site.store / str(self.desk.folder.stat().st_uid) / self.desk.name
         self._start()
@@ -133,11 +132,16 @@ class Reprised(Trainer):
 
     def restore(self):
         forget(self.files())
-        with first_read(self._stored / "packs") as waited:
-            seconds = timed(self._start)
-        self.start_ups += waited
+        seconds = timed(self._start)
         self._running.wait_to_say("continuing")
         return seconds
+
+    def start_up(self):
+        """Restores it from a directory. The seconds until a pack was first read."""
+        forget(self.files())
+        with first_read(self._stored / "packs") as waited:
+            self._start()
+        return waited[0]
 
     def checkpoint(self):
         """One that lets the job go on. The freeze is as the job saw it."""

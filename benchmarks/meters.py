@@ -71,9 +71,6 @@ class ThreadMeter:
             while wait([running], 0.03).not_done:
                 last |= self._look()
         running.result()
-        print(
-            sorted([(round(u - before.get(t, [0])[0], 2), n) for t, (u, n) in last.items()])[-12:]
-        )  # DBG
         return max(
             (used - before.get(thread, [0])[0], name)
             for thread, (used, name) in last.items()

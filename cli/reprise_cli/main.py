@@ -9,6 +9,8 @@ import sys
 
 from reprise_proto.errors import EXIT_REFUSED, RepriseError
 
+_INTERRUPTED = 130
+
 
 def main() -> None:
     try:
@@ -31,3 +33,7 @@ def main() -> None:
 
         Reporter()(str(error))
         sys.exit(EXIT_REFUSED)
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+    except BrokenPipeError:
+        sys.exit(1)
