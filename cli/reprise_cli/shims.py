@@ -21,7 +21,7 @@ def start(verb: str, words: Sequence[str]) -> int | None:
 
 
 def parse_run(words: Sequence[str]) -> tuple[list[str], dict[str, Any]] | None:
-    """The command and the flags, unless a flag is unknown or lacks its value."""
+    """The command and the flags, unless a flag is unknown or the words end early."""
     valued = {spelling: f for f, (spelling, about) in RUN_FLAGS.items() if about.metavar}
     valued["--config"] = "config"
     switches = {"--json": ("as_json", True)}
@@ -33,6 +33,9 @@ def parse_run(words: Sequence[str]) -> tuple[list[str], dict[str, Any]] | None:
         name, equals, value = word.partition("=")
         if word in switches:
             flags.update([switches[word]])
+        elif word in valued and rest and rest[0].startswith("--"):
+            cure = f"Give it one. If you mean {rest[0]}, write {word}={rest[0]}"
+            raise RepriseError(f"{word} has no value.", cure)
         elif name in valued and (equals or rest):
             field, value = valued[name], value if equals else rest.pop(0)
             repeats = field in RUN_FLAGS and RUN_FLAGS[field][1].repeatable

@@ -74,8 +74,12 @@ def connected(settings: Settings, say: Callable[[str], None]) -> Iterator[Connec
             yield Connection(client, settings.agent_wait, say)
         return
     with contextlib.closing(_OwnAgent(settings)) as agent, Client(agent.folder) as client:
-        agent.start()
-        yield Connection(client, settings.agent_wait, say, agent.start)
+        try:
+            agent.start()
+            yield Connection(client, settings.agent_wait, say, agent.start)
+        except KeyboardInterrupt:
+            agent.tidy_seconds = 1  # It may have a run that only this process's end will release.
+            raise
 
 
 def own_agents(settings: Settings) -> list[Path]:
@@ -92,6 +96,7 @@ class _OwnAgent:
         passed = own.given & {*AGENT_FIELDS, "prefix"}
         self._settings = json.dumps({field: getattr(own, field) for field in passed}, default=str)
         self._process: subprocess.Popen[str] | None = None
+        self.tidy_seconds = _TIDY_SECONDS
         self._closed = False
         self._lock = threading.Lock()
 
@@ -122,7 +127,7 @@ class _OwnAgent:
             with contextlib.suppress(BrokenPipeError):
                 self._process.stdin.close()
             try:
-                self._process.wait(_TIDY_SECONDS)
+                self._process.wait(self.tidy_seconds)
             except subprocess.TimeoutExpired:
                 return  # It finishes by itself.
         shutil.rmtree(self.folder, ignore_errors=True)

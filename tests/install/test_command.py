@@ -1,5 +1,6 @@
 """Help, and completion in real shells."""
 
+import contextlib
 import os
 import pty
 import re
@@ -16,6 +17,7 @@ from typer.testing import CliRunner
 from reprise_cli import shims
 from reprise_cli.verbs import VERBS, app
 from reprise_core.settings import RUN_FLAGS
+from reprise_proto.errors import RepriseError
 from testbed import wait_until
 from tests.desk import PATIENCE, REPRISE, stages
 from tests.slurm.batch import TOOLS
@@ -56,7 +58,10 @@ OTHERS = ["--", "-", "-h", "--help", "--nam", "--name=", "--carry", "python", "a
 @settings(derandomize=True, database=None, deadline=None, max_examples=150)
 @given(st.lists(st.sampled_from(FLAGS) | st.sampled_from(OTHERS), max_size=4))
 def test_a_shim_reads_its_words_as_typer_would(words):
-    if parsed := shims.parse_run(words):
+    parsed = None
+    with contextlib.suppress(RepriseError):
+        parsed = shims.parse_run(words)
+    if parsed:
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(shims, "run", lambda *given: seen.extend(given) or 0)
             seen = []
@@ -65,6 +70,12 @@ def test_a_shim_reads_its_words_as_typer_would(words):
         if "config" in parsed[1]:
             parsed[1]["config"] = Path(parsed[1]["config"])
         assert parsed == (seen[0], flags)
+
+
+@pytest.mark.parametrize("following", ["--", "--fresh"])
+def test_a_flag_whose_value_was_an_empty_variable_takes_no_other_word(following):
+    with pytest.raises(RepriseError, match="--store has no value"):
+        shims.parse_run(["--store", following, "true"])
 
 
 @pytest.mark.parametrize("verb", [verb for verb in VERBS if verb != "sbatch"])
