@@ -14,6 +14,7 @@ from benchmarks.contenders import timed
 from benchmarks.meters import gil_seconds, row
 from reprise_agent.history import Catalog
 from reprise_agent.image.buffers import BUFFER_SIZE, aligned_buffer
+from reprise_agent.image.chunks import Cipher
 from reprise_agent.image.coding import Encoder, name_of
 from reprise_agent.image.compression import Compressor
 from reprise_agent.image.cutting import Cutter
@@ -56,7 +57,7 @@ def compress(data):
 
 
 def encrypt(data):
-    encoder, buffer = Encoder(KEYS, True, lambda: 0), aligned_buffer(BUFFER_SIZE)
+    encoder, buffer = Encoder(KEYS, Cipher.AES_GCM, lambda: 0), aligned_buffer(BUFFER_SIZE)
     for chunk in chunks(data):
         encoder.encode([(bytes(16), chunk)], buffer)
 

@@ -47,6 +47,7 @@ def request_for(
         description=description,
         storage=settings.storage_policy(),
         process=settings.process_policy(),
+        knows_format_2=True,
         fresh=settings.fresh,
         resume=settings.resume,
         origin=origin_of(command, job_env.job_variables()),

@@ -48,7 +48,7 @@ class Installation:
         released = [file.parent for file in last_release().glob("reprise_*/__init__.py")]
         self._installed = self._sources if release else released
         for source in self._installed:
-            shutil.copytree(source, self.packages / source.name)
+            shutil.copytree(source, self.packages / source.name, dirs_exist_ok=True)
         agent = self.packages / "reprise_agent"
         native = agent / "linux/reprise-native"
         for program in (native, *agent.rglob("*.so")):
@@ -58,7 +58,8 @@ class Installation:
     def remove(self):
         self.reprise.unlink()
         for source in self._installed:
-            shutil.rmtree(self.packages / source.name)
+            # A worker that is loading may be writing its bytecode there.
+            shutil.rmtree(self.packages / source.name, ignore_errors=True)
 
     def upgrade(self, release):
         self.remove()

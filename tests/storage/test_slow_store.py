@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reprise_agent.image import coding
-from reprise_agent.image.chunks import GCM_TAG, Codec
+from reprise_agent.image.chunks import GCM_TAG, Cipher, Codec
 from reprise_agent.image.coding import Decoder, Encoder, name_of
 from reprise_agent.image.keys import JobKeys
 from reprise_agent.image.outbox import Outbox
@@ -26,9 +26,9 @@ TEXT = b"".join(b"line %d\n" % number for number in range(20_000))
 IMAGE = noise(128 * MIB)
 
 
-def encoded(data, delay, encrypt=False):
+def encoded(data, delay, cipher=Cipher.NONE):
     buffer, plain = memoryview(bytearray(len(data) + GCM_TAG)), memoryview(bytearray(data))
-    (chunk,) = Encoder(KEYS, encrypt, lambda: delay).encode([(name_of(data, KEYS), plain)], buffer)
+    (chunk,) = Encoder(KEYS, cipher, lambda: delay).encode([(name_of(data, KEYS), plain)], buffer)
     return chunk, buffer[: chunk.stored_length]
 
 
@@ -54,23 +54,25 @@ def test_the_codec_suits_the_data_and_is_used_only_while_the_store_is_behind(dat
 
 
 @quick
-@given(st.sampled_from([TENSOR, TEXT, IMAGE[:MIB]]), st.integers(1, 70_000), st.booleans())
-def test_any_length_round_trips(data, length, encrypt):
-    assert decoded(*encoded(data[:length], 1, encrypt)) == data[:length]
+@given(
+    st.sampled_from([TENSOR, TEXT, IMAGE[:MIB]]), st.integers(1, 70_000), st.sampled_from(Cipher)
+)
+def test_any_length_round_trips(data, length, cipher):
+    assert decoded(*encoded(data[:length], 1, cipher)) == data[:length]
 
 
 @pytest.mark.faults
-@pytest.mark.parametrize("encrypt", [False, True])
-def test_altered_bytes_never_reach_the_decompressor(monkeypatch, encrypt):
+@pytest.mark.parametrize("cipher", Cipher)
+def test_altered_bytes_never_reach_the_decompressor(monkeypatch, cipher):
     monkeypatch.delattr(coding, "Decompressor")
-    chunk, stored = encoded(TENSOR, 1, encrypt)
+    chunk, stored = encoded(TENSOR, 1, cipher)
     stored[5] ^= 1
     assert decoded(chunk, stored) is None
 
 
 def test_no_nonce_is_used_twice_and_a_chunk_opens_under_its_own_id_alone():
     plain, buffer = memoryview(bytearray(TEXT)), memoryview(bytearray(2 * len(TEXT)))
-    encoders = [Encoder(KEYS, True, lambda delay=delay: delay) for delay in (0, 0, 1)]
+    encoders = [Encoder(KEYS, Cipher.AES_GCM, lambda delay=delay: delay) for delay in (0, 0, 1)]
     chunks = [each.encode([(name_of(TEXT, KEYS), plain)], buffer)[0] for each in encoders * 3]
     assert len({chunk.tag[:12] for chunk in chunks}) == 9
     last, stored = chunks[-1], buffer[: chunks[-1].stored_length]

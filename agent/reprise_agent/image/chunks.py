@@ -25,7 +25,7 @@ class Codec(IntEnum):
 class Cipher(IntEnum):
     NONE = 0
     AES_CTR = 1
-    """Read only: format 1 has it."""
+    """Format 1's, which takes a hash as well."""
     AES_GCM = 2
 
 

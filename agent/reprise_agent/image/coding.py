@@ -39,6 +39,14 @@ def _gcm(keys: JobKeys) -> "AESGCM":
     return AESGCM(keys.chunks)
 
 
+def _ctr(keys: JobKeys, tag: bytes, data: memoryview, into: memoryview) -> memoryview:
+    """Either way."""
+    from cryptography.hazmat.primitives import ciphers
+
+    key, mode = ciphers.algorithms.AES(keys.encryption), ciphers.modes.CTR(tag)
+    return into[: ciphers.Cipher(key, mode).encryptor().update_into(data, into)]
+
+
 class Encoder:
     """For one thread. It compresses for as long as the store would not wait for it.
 
@@ -46,9 +54,10 @@ class Encoder:
     taken by the wall clock, so it falls when no core is free.
     """
 
-    def __init__(self, keys: JobKeys, encrypt: bool, store_delay: Callable[[], float]) -> None:
+    def __init__(self, keys: JobKeys, cipher: Cipher, store_delay: Callable[[], float]) -> None:
         self._keys = keys
-        self._gcm = _gcm(keys) if encrypt else None
+        self._cipher = cipher
+        self._gcm = _gcm(keys) if cipher == Cipher.AES_GCM else None
         self._nonces = itertools.count(int.from_bytes(os.urandom(_NONCE)))
         self._decoder = Decoder(keys)
         self._store_delay = store_delay
@@ -86,9 +95,12 @@ class Encoder:
             if len(smaller) < _WORTH_KEEPING * len(plain):
                 codec, data = tried, smaller
         if not self._gcm:
-            copy(data, buffer[offset:])
             tag = name if codec == Codec.PLAIN else name_of(data, self._keys)
-            return Chunk(name, tag, 0, offset, len(data), len(plain), codec)
+            if self._cipher:
+                _ctr(self._keys, tag, data, buffer[offset:])
+            else:
+                copy(data, buffer[offset:])
+            return Chunk(name, tag, 0, offset, len(data), len(plain), codec, self._cipher)
         nonce = next(self._nonces).to_bytes(ID_SIZE, "little")
         size = len(data) + GCM_TAG
         self._gcm.encrypt_into(nonce[:_NONCE], data, name, buffer[offset : offset + size])
@@ -143,10 +155,7 @@ class Decoder:
                 return None
             return data
         if chunk.cipher == Cipher.AES_CTR:
-            from cryptography.hazmat.primitives import ciphers
-
-            key, mode = ciphers.algorithms.AES(self._keys.encryption), ciphers.modes.CTR(chunk.tag)
-            stored = room[: ciphers.Cipher(key, mode).decryptor().update_into(stored, room)]
+            stored = _ctr(self._keys, chunk.tag, stored, room)
         return stored if hmac.compare_digest(name_of(stored, self._keys), chunk.tag) else None
 
     @cached_property

@@ -23,7 +23,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from reprise_agent.image.buffers import BUFFER_SIZE, BufferPool, aligned_buffer
-from reprise_agent.image.chunks import GCM_TAG, Chunk, ChunkTable
+from reprise_agent.image.chunks import GCM_TAG, Chunk, ChunkTable, Cipher
 from reprise_agent.image.coding import Encoder, name_of
 from reprise_agent.image.cutting import PAGE, Cutter
 from reprise_agent.image.folder import JobFolder
@@ -55,6 +55,7 @@ class Method:
     """How one checkpoint is written."""
 
     encrypt: bool = False
+    cipher: Cipher = Cipher.AES_GCM
     pack_size: int = 64 << 20
     encoders: int = 0
     """0 is one for each core."""
@@ -244,7 +245,8 @@ class Packer:
         return [Background(partial(self.guarded, work), name) for _ in range(count)]
 
     def _encode(self) -> None:
-        encoder = Encoder(self._keys, self._method.encrypt, self._store_delay)
+        cipher = self._method.cipher if self._method.encrypt else Cipher.NONE
+        encoder = Encoder(self._keys, cipher, self._store_delay)
         own = aligned_buffer(BUFFER_SIZE)
         while (work := self._batches.get()) and not self.error:
             if isinstance(work, Block):

@@ -7,6 +7,7 @@ from pathlib import Path
 from reprise_agent.group.mailbox import Mailbox
 from reprise_agent.history.catalog import Catalog
 from reprise_agent.history.history import History
+from reprise_agent.image.chunks import Cipher
 from reprise_agent.image.keys import RootKey
 from reprise_agent.image.packer import Method
 from reprise_agent.image.spool import Spool
@@ -46,6 +47,7 @@ def mailbox_of(request: WorkerRequest) -> Mailbox:
 def method_of(request: WorkerRequest) -> Method:
     site, journal = request.storage, Journal(Path(request.folder))
     return Method(
+        cipher=Cipher.AES_GCM if request.run.request.knows_format_2 else Cipher.AES_CTR,
         encoders=site.encoders,
         lanes=site.uploads or Method.lanes,
         spool=Spool(Path(os.fsdecode(site.spool)), site.spool_bytes),
