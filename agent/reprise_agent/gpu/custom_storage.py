@@ -5,6 +5,7 @@ off, so a process whose memory has begun to leave is `exported` until all of it 
 """
 
 import contextlib
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -25,28 +26,17 @@ OLDEST_DRIVER = 615
 _LOOK_SECONDS = 0.25
 
 Start = Callable[[Mapping[str, object]], Transfer]
+Work = Mapping[int, Callable[[], None]]
 Blocks = Callable[[str], Iterator[memoryview]]
 """Of a process's memory on the GPU with that UUID."""
 
 
-class Exporting:
-    """For a checkpoint. `usage` gives a process's bytes by UUID, and `mark` journals its export."""
+class _Diverting(ABC):
+    """A driver that does some processes' calls itself, and passes the others on."""
 
-    def __init__(
-        self,
-        driver: Driver,
-        start: Start,
-        sink: Sink,
-        state: GpuState,
-        spool: Path,
-        usage: Callable[[int], Mapping[str, int]],
-        mark: Callable[[int, bool], None],
-        stack: contextlib.ExitStack,
-    ) -> None:
+    def __init__(self, driver: Driver) -> None:
         self.queries_at_once = driver.queries_at_once
-        self._driver, self._start, self._sink, self._state = driver, start, sink, state
-        self._spool, self._usage, self._mark, self._stack = spool, usage, mark, stack
-        self._copies: dict[int, tuple[dict[str, int], Blocks]] = {}
+        self._driver = driver
 
     def call(
         self,
@@ -57,14 +47,41 @@ class Exporting:
         lock_ms: int = 0,
         moves: Mapping[str, str] | None = None,
     ) -> dict[int, DriverReply]:
-        pids, own = [*pids], {}
-        if call == "checkpoint":
-            own = {pid: self._prepared(pid, used) for pid in pids if (used := self._usage(pid))}
-        elif call == "restore":
-            own = {pid: partial(self._give_back, pid) for pid in pids if pid in self._copies}
-        replies = _at_once(own, deadline)
-        others = [pid for pid in pids if pid not in own]
+        pids = [*pids]
+        replies = _at_once(self._own(call, pids, moves or {}), deadline)
+        others = [pid for pid in pids if pid not in replies]
         return replies | self._driver.call(call, others, deadline, lock_ms=lock_ms, moves=moves)
+
+    @abstractmethod
+    def _own(self, call: Call, pids: list[int], moves: Mapping[str, str]) -> Work: ...
+
+
+class Exporting(_Diverting):
+    """For a checkpoint. `usage` has each process's bytes by UUID, and `mark` journals exports."""
+
+    def __init__(
+        self,
+        driver: Driver,
+        start: Start,
+        sink: Sink,
+        state: GpuState,
+        spool: Path,
+        usage: Callable[[list[int]], Mapping[int, Mapping[str, int]]],
+        mark: Callable[[int, bool], None],
+        stack: contextlib.ExitStack,
+    ) -> None:
+        super().__init__(driver)
+        self._start, self._sink, self._state = start, sink, state
+        self._spool, self._usage, self._mark, self._stack = spool, usage, mark, stack
+        self._copies: dict[int, tuple[dict[str, int], Blocks]] = {}
+
+    def _own(self, call: Call, pids: list[int], moves: Mapping[str, str]) -> Work:
+        if call == "checkpoint":
+            return {
+                pid: self._prepared(pid, used) for pid, used in self._usage(pids).items() if used
+            }
+        copied = [pid for pid in pids if call == "restore" and pid in self._copies]
+        return {pid: partial(self._give_back, pid) for pid in copied}
 
     def _prepared(self, pid: int, used: Mapping[str, int]) -> Callable[[], None]:
         from reprise_agent.gpu.local_copy import LocalCopy
@@ -103,7 +120,7 @@ class Exporting:
         self._mark(pid, False)
 
 
-class Importing:
+class Importing(_Diverting):
     """For a restore. `pids` maps the job's own to the agent's."""
 
     def __init__(
@@ -114,27 +131,15 @@ class Importing:
         state: GpuState,
         pids: Mapping[int, int],
     ) -> None:
-        self.queries_at_once = driver.queries_at_once
-        self._driver, self._start, self._source = driver, start, source
+        super().__init__(driver)
+        self._start, self._source = start, source
         self._exported: dict[int, list[GpuState.Exported]] = {}
         for each in (each for each in state.exported if each.pid in pids):
             self._exported.setdefault(pids[each.pid], []).append(each)
 
-    def call(
-        self,
-        call: Call,
-        pids: Iterable[int],
-        deadline: Deadline,
-        *,
-        lock_ms: int = 0,
-        moves: Mapping[str, str] | None = None,
-    ) -> dict[int, DriverReply]:
-        pids = [*pids]
+    def _own(self, call: Call, pids: list[int], moves: Mapping[str, str]) -> Work:
         exported = [pid for pid in pids if call == "restore" and pid in self._exported]
-        own = {pid: partial(self._restore, pid, moves or {}) for pid in exported}
-        replies = _at_once(own, deadline)
-        others = [pid for pid in pids if pid not in own]
-        return replies | self._driver.call(call, others, deadline, lock_ms=lock_ms, moves=moves)
+        return {pid: partial(self._restore, pid, moves) for pid in exported}
 
     def _restore(self, pid: int, moves: Mapping[str, str]) -> None:
         saved = {moves.get(each.uuid, each.uuid): each for each in self._exported[pid]}
@@ -165,7 +170,7 @@ def _import(
         it.complete(received=False)
 
 
-def _at_once(work: Mapping[int, Callable[[], None]], deadline: Deadline) -> dict[int, DriverReply]:
+def _at_once(work: Work, deadline: Deadline) -> dict[int, DriverReply]:
     """They have time-outs of their own, so the deadline is only kept looking."""
     if not work:
         return {}

@@ -186,8 +186,9 @@ class Gpus:
     def _custom_storage(self, inventory: Inventory) -> Path | None:
         return self._spool if driver_branch(inventory.driver_version) >= OLDEST_DRIVER else None
 
-    def _usage(self, callers: Callers, pid: int) -> dict[str, int]:
-        return allocation.usage(self._inventory(callers).devices, find_holders([pid]))
+    def _usage(self, callers: Callers, pids: list[int]) -> dict[int, dict[str, int]]:
+        devices = self._inventory(callers).devices
+        return {holder.pid: allocation.usage(devices, [holder]) for holder in find_holders(pids)}
 
     def _undo(self, driver: Driver, freeze: Freeze, undo: GpuUndo, resume: bool) -> None:
         try:
