@@ -140,9 +140,10 @@ def test_only_what_a_person_has_set_is_compared():
     assert "secret" not in kept
     links = ["SERVICE_HOST", "SERVICE_PORT", "SERVICE_PORT_HTTP", "PORT", "PORT_80_TCP_ADDR"]
     given = [*(each["name"] for each in env), *(f"MY_DB_{link}" for link in links), "FROM_PORT"]
+    given.append("FROM")  # As from envFrom, and no Service's name.
     origin, pod = Origin(variables=dict.fromkeys(given, b"")), Pod.model_validate_json(kept)
     adapt_origin(origin, pod, pod.spec.containers[0])
-    assert {*origin.variables} == {"LR", "DB_PORT", "KEY", "FROM_PORT"}
+    assert {*origin.variables} == {"LR", "DB_PORT", "KEY", "FROM", "FROM_PORT"}
     assert b"data" in origin.files["the volume at /d"]
 
 

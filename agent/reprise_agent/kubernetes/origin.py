@@ -12,7 +12,8 @@ _SERVICE_LINK = re.compile(r"(\w+?)_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_[0-9
 def adapt_origin(origin: Origin, pod: Pod, container: Container) -> None:
     """Of the shim's, which knows the container's variables and not where they come from."""
     own = {variable.name: variable for variable in container.env}
-    services = {name.removesuffix(_SERVICE) for name in origin.variables.keys() - own.keys()}
+    others = origin.variables.keys() - own.keys()
+    services = {name.removesuffix(_SERVICE) for name in others if name.endswith(_SERVICE)}
     for name in list(origin.variables):
         link = _SERVICE_LINK.fullmatch(name)
         if own[name].varies if name in own else link and link[1] in services:
