@@ -24,18 +24,21 @@ void become(uid_t uid, gid_t gid, const gid_t *groups, int count) {
     syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL);
 }
 
+static void capabilities_call(long number, struct __user_cap_data_struct sets[2]) {
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    if (syscall(number, &header, sets) < 0)
+        die("cannot %s capabilities", number == SYS_capget ? "read" : "limit");
+}
+
 /* Of those held, keeps the given ones, across exec too. */
 void limit_capabilities(uint64_t capabilities) {
-    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
     struct __user_cap_data_struct sets[2];
-    if (syscall(SYS_capget, &header, sets) < 0)
-        die("cannot read capabilities");
+    capabilities_call(SYS_capget, sets);
     capabilities &= sets[0].permitted | (uint64_t)sets[1].permitted << 32;
     for (int half = 0; half < 2; half++)
         sets[half].effective = sets[half].permitted = sets[half].inheritable =
             (uint32_t)(capabilities >> 32 * half);
-    if (syscall(SYS_capset, &header, sets) < 0)
-        die("cannot limit capabilities");
+    capabilities_call(SYS_capset, sets);
     for (int number = 0; number < 64; number++)
         if (capabilities >> number & 1 &&
             prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, number, 0, 0) < 0)
@@ -44,13 +47,10 @@ void limit_capabilities(uint64_t capabilities) {
 
 /* Root needs none to keep its own across exec, and a container's programs have none. */
 void drop_inheritable(void) {
-    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
     struct __user_cap_data_struct sets[2];
-    if (syscall(SYS_capget, &header, sets) < 0)
-        die("cannot read capabilities");
+    capabilities_call(SYS_capget, sets);
     sets[0].inheritable = sets[1].inheritable = 0;
-    if (syscall(SYS_capset, &header, sets) < 0)
-        die("cannot limit capabilities");
+    capabilities_call(SYS_capset, sets);
 }
 
 void limit_bounds(uint64_t bounds) {

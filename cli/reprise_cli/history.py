@@ -6,7 +6,7 @@ from typing import Annotated
 
 from reprise_cli import options, report
 from reprise_core.settings import load_settings
-from reprise_proto.errors import Cause, RepriseError
+from reprise_proto.errors import RepriseError
 
 
 def history(
@@ -25,14 +25,8 @@ def history(
     from reprise_shim.progress import waiting
     from reprise_shim.reporter import Reporter
 
-    if str(html).startswith("--"):
-        raise RepriseError(
-            f"--html needs a file, and {html} is a flag.", cause=Cause.INVALID_ARGUMENT
-        )
-    settings, owner = (
-        load_settings(config, name=name, store=store, as_json=as_json),
-        uid_of(as_user),
-    )
+    settings = load_settings(config, name=name, store=store, as_json=as_json)
+    owner = uid_of(as_user)
     with waiting("reading the store"):
         request = HistoryRequest(job=job_requests.job_name(settings, store))
         request.job.MergeFrom(JobName(owner=owner))

@@ -39,9 +39,9 @@ class Listing:
             stranded_by_driver=settings.stranded_by or "",
             all_users=settings.all_users,
         )
-        found = selection.chosen(agent.call(agent.stub.List, request).jobs)
-        jobs = [job for job in found if not (hides and _is_old(job))]
-        hidden = [job for job in found if hides and _is_old(job)]
+        jobs, hidden = list[Job](), list[Job]()
+        for job in selection.chosen(agent.call(agent.stub.List, request).jobs):
+            (hidden if hides and _is_old(job) else jobs).append(job)
         return cls(request, jobs, report.slurm_states(jobs), hidden, not selection.is_everything)
 
     @property

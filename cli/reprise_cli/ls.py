@@ -48,7 +48,7 @@ def ls(
         raise RepriseError(
             f"there is no store at {settings.store_location}.", "Name it with --store."
         )
-    selection = Selection.of(names, [*(state or ()), *["finished"] * finished], older_than)
+    selection = Selection.of(names, state, finished, older_than)
     hides = selection.is_everything and not (everything or settings.as_json or settings.stranded_by)
     fetch = partial(listing.Listing.fetch, settings, selection, hides)
     if settings.watch:

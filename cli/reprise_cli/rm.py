@@ -33,7 +33,7 @@ def rm(
     from reprise_shim.job_requests import ask
 
     settings = load_settings(config, store=store, as_json=as_json)
-    selection = Selection.of(names, [*(state or ()), *["finished"] * finished], older_than)
+    selection = Selection.of(names, state, finished, older_than)
     if selection.is_everything:
         cure = (
             "Name jobs, or give --state, --finished or --older-than. The pattern '*' is every job."

@@ -4,7 +4,7 @@ import fnmatch
 import pwd
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from reprise_cli.options import STATES
@@ -12,6 +12,7 @@ from reprise_cli.report import is_refused, state_of
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.units import parse_duration
 from reprise_proto.v1.agent_pb2 import Job
+from reprise_shim.job_requests import ids_of
 
 _NOT_ONE_NAME = re.compile(r"[0-9_,]*|.*[*?\[].*")
 
@@ -26,9 +27,14 @@ class Selection:
 
     @classmethod
     def of(
-        cls, words: Sequence[str] | None, states: Iterable[str], older_than: str | None
+        cls,
+        words: Sequence[str] | None,
+        states: Sequence[str] | None,
+        finished: bool,
+        older_than: str | None,
     ) -> "Selection":
-        wanted = [word for text in states for word in text.lower().replace(",", " ").split()]
+        wanted = [word for text in states or () for word in text.lower().replace(",", " ").split()]
+        wanted += ["finished"] * finished
         for word in set(wanted).difference(STATES):
             raise _invalid(f"--state cannot be {word!r}: expected one of {', '.join(STATES)}.")
         if older_than and re.fullmatch(r"[0-9.\s]+", older_than):
@@ -77,10 +83,7 @@ def meant_by(word: str, jobs: Sequence[Job]) -> list[Job]:
     """One that has it for its name comes first."""
 
     def names(job: Job) -> Iterator[str]:
-        account = job.description.scheduling
-        return filter(
-            None, (job.name, account.job_id, account.job_id.partition("_")[0], account.job_name)
-        )
+        return filter(None, (job.name, *ids_of(job), job.description.scheduling.job_name))
 
     patterns = word.split(",") if re.fullmatch("[0-9_,]+", word) else [word]
     return [job for job in jobs if job.name == word] or [

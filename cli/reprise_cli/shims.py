@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from reprise_cli.mistakes import flag_for_a_value
 from reprise_core.settings import RUN_FLAGS, load_settings
 from reprise_proto.errors import EXIT_REFUSED, RepriseError
 from reprise_shim import run as shim
@@ -36,8 +37,7 @@ def parse_run(words: Sequence[str]) -> tuple[list[str], dict[str, Any]] | None:
         if word in switches:
             flags.update([switches[word]])
         elif word in valued and rest and rest[0].startswith("--"):
-            cure = f"Give it one. If you mean {rest[0]}, write {word}={rest[0]}"
-            raise RepriseError(f"{word} has no value.", cure)
+            raise flag_for_a_value(word, rest[0])
         elif name in valued and (equals or rest):
             field, value = valued[name], value if equals else rest.pop(0)
             repeats = field in RUN_FLAGS and RUN_FLAGS[field][1].repeatable

@@ -4,6 +4,7 @@ A verb's module is loaded only once it is chosen, so that `--help` and completio
 """
 
 import importlib
+import itertools
 import sys
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -11,6 +12,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperArgument, TyperCommand, TyperGroup
 
+from reprise_cli.mistakes import flag_for_a_value
 from reprise_proto.errors import EXIT_REFUSED
 
 VERBS = {
@@ -50,9 +52,19 @@ class _Verbs(TyperGroup):
 
 
 class _Verb(TyperCommand):
-    """Spells arguments as the manual does. Typer would add their Python types."""
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Typer would take the flag after an option for its value."""
+        pairs = [pair for pair in itertools.pairwise(args) if pair[1].startswith("--")]
+        rest = super().parse_args(ctx, args)
+        for option in () if ctx.resilient_parsing else self.params:
+            taken = ctx.params.get(option.name or "")
+            values = map(str, taken if isinstance(taken, list | tuple) else [taken])
+            for pair in set(itertools.product(option.opts, values)).intersection(pairs):
+                raise flag_for_a_value(*pair)
+        return rest
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        """As the manual spells them. Typer would add their Python types."""
         return ["[OPTIONS]", *(spelling for spelling, _ in self._arguments())]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
@@ -78,6 +90,8 @@ def load(name: str) -> typer.Typer:
     module = importlib.import_module(f"reprise_cli.{name}")
     loaded = typer.Typer(rich_markup_mode=None)
     if hasattr(module, "app"):
+        for command in module.app.registered_commands:
+            command.cls = _Verb
         loaded.add_typer(module.app, name=name)
     else:
         usual = _TAKES_A_COMMAND if name in ("run", "wrap", "drill") else None

@@ -35,13 +35,15 @@ def job_name(settings: Settings, store_flag: str | None) -> api.JobName:
     return api.JobName(name=name, store=store if store_flag else "", default_store=store)
 
 
+def ids_of(job: api.Job) -> tuple[str, str]:
+    """The scheduler's for it, and for its array."""
+    own = job.description.scheduling.job_id
+    return own, own.partition("_")[0]
+
+
 def name_for(job_id: str, jobs: Sequence[api.Job]) -> str:
     """The job that the scheduler knows by this id. One that has it for a name comes first."""
-    names = [
-        job.name
-        for job in jobs
-        if job_id in (own := job.description.scheduling.job_id, own.partition("_")[0])
-    ]
+    names = [job.name for job in jobs if job_id in ids_of(job)]
     if not names or any(job.name == job_id for job in jobs):
         return job_id
     if len(names) > 1:

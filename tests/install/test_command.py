@@ -78,6 +78,14 @@ def test_a_flag_whose_value_was_an_empty_variable_takes_no_other_word(following)
         shims.parse_run(["--store", following, "true"])
 
 
+@pytest.mark.parametrize(
+    "words", ["history job --html", "rm job --store", "ls --state", "agent init --store"]
+)
+def test_no_verb_takes_a_flag_for_the_value_of_another(words):
+    error = CliRunner().invoke(app, [*words.split(), "--json"]).exception
+    assert error.what == f"{words.split()[-1]} has no value."
+
+
 @pytest.mark.parametrize("verb", [verb for verb in VERBS if verb != "sbatch"])
 def test_each_verb_has_its_own_help(verb):
     shown = CliRunner().invoke(app, [verb, "--help"]).stdout

@@ -53,11 +53,12 @@ class Reporter:
                 for c in _conditions(tracked)
                 if (held := pod.status.holds(c.type)) is None or held.message != c.message
             ]
-            if annotations or conditions or _skips_back_off(tracked):
+            skips_back_off = _skips_back_off(tracked)
+            if annotations or conditions or skips_back_off:
                 meta = pod.metadata
                 # With the UID, so that a new pod of the same name is not written to.
                 body: Json = {"metadata": {"uid": meta.uid, "annotations": dict(annotations)}}
-                if _skips_back_off(tracked):
+                if skips_back_off:
                     body["metadata"]["$deleteFromPrimitiveList/finalizers"] = [_TRACKING]
                 body["status"] = {"conditions": conditions}
                 path = path_of("v1", "pods", meta.namespace, meta.name, "status")
