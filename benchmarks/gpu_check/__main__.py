@@ -18,7 +18,8 @@ from pathlib import Path
 
 LAST_RESORT_SECONDS = 5
 CHECKS = ["questions", "driver", "round-trip", "gate", "ddp-1", "ddp-2", "fsdp-2", "pipeline-4"]
-CHECKS += ["training", "workers", "monitor", "custom-storage", "threads", "times"]
+CHECKS += ["training", "workers", "monitor", "site", "custom-storage", "threads", "times"]
+CHECKS += ["compiled", "expandable", "transformers", "jax", "cupy"]
 
 
 def main():

@@ -10,9 +10,11 @@ from functools import partial
 from pathlib import Path
 
 import collectives
+import libraries
 from machine import Machine, bare_gpus
-from outcomes import LIMIT, Failed, Report
+from outcomes import LIMIT, CannotRun, Failed, Report
 from questions import QUESTIONS
+from site_agent import ordinary_user
 from speeds import threads, times
 from training import Training, on_gpu
 
@@ -26,11 +28,11 @@ TRAININGS = {"training": [], "workers": ["--workers=2"], "monitor": ["--monitor"
 
 
 @contextlib.contextmanager
-def compared(machine, name, *options):
+def compared(machine, name, *options, **more):
     """A job that must print what an uninterrupted one does, from a single start."""
     with (
-        Training(machine, f"{name}-uninterrupted", *options) as reference,
-        Training(machine, name, *options) as job,
+        Training(machine, f"{name}-uninterrupted", *options, **more) as reference,
+        Training(machine, name, *options, **more) as job,
     ):
         reference.start_bare()
 
@@ -86,14 +88,33 @@ def round_trip(machine):
         yield "seconds", seconds
 
 
-def training(machine, name):
+def training(machine, name, *options, **more):
     """A checkpoint that the job outlives, one that ends it, and a restore."""
-    with compared(machine, name, *TRAININGS[name]) as (job, begin):
+    with compared(machine, name, *options, **more) as (job, begin):
         yield "checkpoint", on_gpu(begin(job.start).checkpoint())
         yield "stop", on_gpu(job.reach(2).stop())
         yield "restore", job.restore()
     if name == "monitor":
         yield "NVML's result at each step", job.read("nvml").split()
+
+
+def library(machine, kind):
+    try:
+        machine.run(machine.python, "-c", libraries.PROBES[kind])
+    except Failed as error:
+        raise CannotRun(str(error).splitlines()[-1]) from None
+    yield from training(machine, kind, kind, program="libraries.py")
+
+
+def site(machine):
+    """An ordinary user's job under a site agent, with a trial dump and a drill's copy."""
+    with ordinary_user(machine) as user, compared(user, "site", "--workers=2") as (job, begin):
+        begin(job.start)
+        user.ask("doctor", job.name)
+        yield "checkpoint", on_gpu(job.reach(2).checkpoint())
+        yield "stop", on_gpu(job.reach(3).stop())
+        yield "drill", user.ask("drill", "--stored", job.name)["verdict"]
+        yield "restore", job.restore()
 
 
 def custom_storage(machine, gigabytes):
@@ -141,7 +162,11 @@ def main(work, python, deadline, only, gigabytes, cuts, report, **_):
             report.run(name, check, LIMIT + LIMIT_PER_CUT * cuts, machine.lacks or rootless)
         for name in (name for name in TRAININGS if name in only):
             excuse = machine.lacks or (rootless if name == "workers" else "")
-            report.run(name, training(machine, name), LIMIT, excuse)
+            report.run(name, training(machine, name, *TRAININGS[name]), LIMIT, excuse)
+        if "site" in only:
+            report.run("site", site(machine), LIMIT, machine.lacks)
+        for kind in (kind for kind in libraries.KINDS if kind in only):
+            report.run(kind, library(machine, kind), LIMIT, machine.lacks)
         least = min(gigabytes)
         if (
             "custom-storage" in only

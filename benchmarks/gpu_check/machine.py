@@ -48,6 +48,10 @@ class Machine:
         self.logs.mkdir()
         self.lacks = ""
         """Why CRIU is not expected to work here."""
+        self.identity = {}
+        """Whom commands run as, in the arguments of `Popen`."""
+        self.flags = []
+        """For each verb."""
         self.env = os.environ | {
             "REPRISE_PREFIX": str(work / "criu"),
             "REPRISE_STORE": str(self.store),
@@ -58,13 +62,20 @@ class Machine:
 
     def run(self, *argv):
         """Its stdout. The check's own alarm is the time-out."""
-        done = subprocess.run(argv, env=self.env, text=True, errors="replace", **PIPES)
+        done = subprocess.run(
+            argv, env=self.env, cwd="/", text=True, errors="replace", **PIPES, **self.identity
+        )
         if done.returncode:
-            raise Failed(done.stderr.strip() or f"{argv[0]} exited with {done.returncode}")
+            said = f"{done.stderr}{done.stdout}".strip()
+            raise Failed(said or f"{argv[0]} exited with {done.returncode}")
         return done.stdout
 
     def ask(self, *arguments):
-        return json.loads(self.run(self.reprise, *arguments, "--json"))
+        return json.loads(self.run(self.reprise, *arguments, *self.flags, "--json"))
+
+    def make_folder(self, folder):
+        folder.mkdir()
+        os.chown(folder, self.identity.get("user", -1), -1)
 
     def cuda(self, pid, *calls):
         """Their seconds. They are NVIDIA's program's if there is one, and else the driver's own."""

@@ -16,14 +16,14 @@ STEPS = 4
 
 
 class Training(contextlib.AbstractContextManager):
-    def __init__(self, machine, name, *options):
+    def __init__(self, machine, name, *options, program="job.py"):
         self.name = name
         self.folder = machine.logs / name
-        self.folder.mkdir()
+        machine.make_folder(self.folder)
         self._machine = machine
         self.flags = []
         self.settings = {}
-        self.command = [machine.python, machine.work / "job.py", str(STEPS), *options]
+        self.command = [machine.python, machine.work / program, str(STEPS), *options]
         self.process = None
         self.allow(1)
 
@@ -39,7 +39,7 @@ class Training(contextlib.AbstractContextManager):
         return self._start(self.command, env)
 
     def start(self):
-        flags = ["--json", "--name", self.name, *self.flags]
+        flags = ["--json", "--name", self.name, *self._machine.flags, *self.flags]
         return self._start(
             [self._machine.reprise, "run", *flags, "--", *self.command], self.variables()
         )
@@ -108,6 +108,7 @@ class Training(contextlib.AbstractContextManager):
                 stdout=out,
                 stderr=err,
                 start_new_session=True,
+                **self._machine.identity,
             )
         return self
 
@@ -138,7 +139,8 @@ class Training(contextlib.AbstractContextManager):
         return Failed(f"The job exited with {self.process.returncode}: {self.read('err').strip()}")
 
     def _keep_criu_logs(self):
-        for log in Path(f"/tmp/reprise-{os.geteuid()}").glob("logs/*.log"):
+        own, site = Path(f"/tmp/reprise-{os.geteuid()}"), self._machine.work / "site/run"
+        for log in [*own.glob("logs/*.log"), *site.glob("logs/*.log")]:
             with contextlib.suppress(OSError):
                 shutil.copy(log, self._machine.logs)
 

@@ -61,9 +61,10 @@ def test_every_check_passes_as_root(gpu_check):
     assert named(report, "passed") == [
         *("machine", "traces", "killed-caller", "failed-start", "starting", "busy-threads", "move"),
         *("driver", "round-trip", "gate", "criu", "ddp-1", "ddp-2", "pipeline-4"),
-        *("training", "workers", "monitor", "threads", "reprise-0.1GB", "plain-0.1GB"),
+        *("training", "workers", "monitor", "site", "threads", "reprise-0.1GB", "plain-0.1GB"),
     ]
-    assert named(report, "could not run") == ["fsdp-2"]
+    needing_cuda = ["fsdp-2", "compiled", "expandable", "transformers", "jax", "cupy"]
+    assert named(report, "could not run") == needing_cuda
     assert report["failed-start"]["found"]["the lock killed it"]
     assert {"gpu-checkpoint", "dump"} <= report["reprise-0.1GB"]["found"]["stop"].keys()
     assert {"gpu-checkpoint", "dump"} <= report["plain-0.1GB"]["found"]["stop"].keys()
