@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import shutil
 from pathlib import Path
 
@@ -28,3 +29,4 @@ if __name__ == "__main__":
     parser.add_argument("--relocated", metavar="FOLDER", help="where its files believe they are")
     options = parser.parse_args()
     asyncio.run(create(options.folder.absolute(), options.specs, options.relocated))
+    os._exit(0)  # Rattler's threads cannot be ended, and crash a Python that shuts down under them.

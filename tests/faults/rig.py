@@ -138,16 +138,17 @@ class Rig:
         return sum(map(is_job, self.processes()))
 
     def run_ahead(self, seconds):
-        """Lets it take a stage that nobody has asked for, if it can."""
+        """Lets it take a stage, if it can. Only the stage after shows that it was taken once."""
         log = self.folder / "large"
         before = log.stat().st_size
-        self.allow(ahead=1)
+        self.stage += 1
+        self.allow()
         with contextlib.suppress(TimeoutError):
             wait_until(lambda: log.stat().st_size > before, seconds)
 
-    def allow(self, ahead=0):
+    def allow(self):
         self._control.touch()
-        os.truncate(self._control, self.stage + ahead)
+        os.truncate(self._control, self.stage)
 
     def let_finish(self):
         self._control.unlink(missing_ok=True)

@@ -176,7 +176,7 @@ def test_the_agents_account_can_place_jobs_and_no_more(agents, space):
     for name, change in (
         ("plain", {"spec": {"suspend": False}}),
         ("a", {"spec": {"activeDeadlineSeconds": 1}}),
-        ("a", {"metadata": {"annotations": {names.NAME: "other"}}}),
+        ("a", {"metadata": {"annotations": {"example.com/note": "other"}}}),
     ):
         with pytest.raises(RepriseError, match="may only"):
             agent.patch(space.path("jobs", name), change)
