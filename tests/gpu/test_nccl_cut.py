@@ -124,6 +124,28 @@ def test_no_cut_in_time_names_who_is_behind(new_ranks, node, gpus_on, assert_unh
     assert_unharmed(job)
 
 
+def test_no_communicator_is_suspended_that_some_ranks_have_destroyed(
+    new_ranks, node, gpus_on, assert_unharmed
+):
+    job = new_ranks("--ranks=3", "--oddity=keeper", env=SUSPENDS).go_on()
+    behind = "rank1 .* is behind: as rank 1 of 3 it has yet to destroy a communicator"
+    with pytest.raises(RepriseError, match=behind), job.suspended(gpus_on(node, cut=1)):
+        pytest.fail("it was suspended")
+    (job.folder / "go").touch()
+    with job.suspended(gpus_on(node)) as suspension:
+        assert len(suspension.state.cuda_pids) == 3
+    assert_unharmed(job)
+
+
+def test_over_sockets_such_a_communicator_is_no_hindrance(
+    new_ranks, node, gpus_on, assert_unharmed
+):
+    job = new_ranks("--ranks=3", "--oddity=keeper").go_on()
+    with job.suspended(gpus_on(node)) as suspension:
+        assert len(suspension.state.cuda_pids) == 3
+    assert_unharmed(job)
+
+
 @pytest.mark.parametrize("env", [{}, SUSPENDS], ids=["sockets", "suspends"])
 @pytest.mark.parametrize("moment", ["closing", "cut", "copied"])
 def test_a_dead_worker_leaves_no_gate_shut(new_ranks, node, gpus_on, assert_unharmed, env, moment):

@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from reprise_agent.gpu.gate import Gate, Member, State
+from reprise_agent.gpu.gate import Gate, Member, Mode, State
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.units import format_duration
 from reprise_proto.v1.gpu_pb2 import NcclReading
@@ -36,7 +36,11 @@ class Counts:
         self.processes = processes
         self._highest: dict[tuple[int, ...], int] = defaultdict(int)
         self._ranks: dict[int, set[int]] = defaultdict(set)
+        self._destroyed: set[int] = set()
+        """By any rank."""
         for member in (member for process in processes for member in process.members):
+            if member.ended:
+                self._destroyed.add(member.communicator)
             self._ranks[member.communicator].add(member.rank)
             for key, count in zip(_keys(member), member.counts, strict=True):
                 self._highest[key] = max(self._highest[key], count)
@@ -50,7 +54,7 @@ class Counts:
             f"{process.label} is behind: {lag}"
             for process in self.processes
             for member in process.members
-            if not member.ended and (lag := self._lag(member))
+            if not member.ended and (lag := self._lag(member, process.mode))
         ]
         return [*behind, *(f"{p.label} is in a call of NCCL" for p in self.processes if p.busy)]
 
@@ -70,7 +74,7 @@ class Counts:
                         "Start all ranks under one `reprise run`, or as the parts of one job.",
                     )
 
-    def _lag(self, member: Member) -> str:
+    def _lag(self, member: Member, mode: int) -> str:
         for counter, (count, target) in enumerate(
             zip(member.counts, self.targets(member), strict=True)
         ):
@@ -81,6 +85,9 @@ class Counts:
                     f"as rank {member.rank} of {member.size} it has issued {count} of {target} "
                     f"{what if counter else 'collectives'}"
                 )
+        if mode == Mode.SUSPENDS and member.communicator in self._destroyed:
+            # To suspend it is a collective, which would wait for a rank that has left it.
+            return f"as rank {member.rank} of {member.size} it has yet to destroy a communicator"
         return ""
 
 

@@ -26,7 +26,7 @@ def main():
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--here", type=int, nargs="+", help="the ranks on this node")
     parser.add_argument("--steps", type=int, default=1 << 30)
-    parser.add_argument("--oddity", choices=["graph", "window", "idler", "remake"])
+    parser.add_argument("--oddity", choices=["graph", "window", "idler", "remake", "keeper"])
     options = parser.parse_args()
     for number in options.here or range(options.ranks):
         if not os.fork():
@@ -135,6 +135,11 @@ class Rank:
             (self.options.folder / "idling").touch()
             while not (self.options.folder / "go").exists():
                 time.sleep(0.01)
+        if oddity == "keeper":  # Rank 1 destroys a communicator long after the others.
+            self.kept = self.nccl.split(world, 0, self.number) if step == 1 else self.kept
+            if self.kept and (self.number != 1 or (self.options.folder / "go").exists()):
+                self.nccl("CommDestroy", self.kept)
+                self.kept = None
         if oddity == "remake" and step % 20 == 0:
             for _, comm in self.comms[2:]:
                 if comm:
