@@ -89,5 +89,7 @@ TOOLS_gpu := gpu-bundle $(TESTBED)/apptainer/ready $(TESTBED)/gpu-machine/ready 
 test: test-tools $(foreach word,$(subst ",,$(subst ',,$(ARGS))),$(TOOLS_$(word)))
 	$(PYTEST) -m 'not slow' $(ARGS)
 
+# Beside other tests, emulated machines are so slow that systemd gives up on their boot.
 test-all: test-tools slow-test-tools
-	$(PYTEST) $(ARGS)
+	$(PYTEST) --ignore=tests/site $(ARGS)
+	$(if $(ARGS),,$(PYTEST) tests/site)
