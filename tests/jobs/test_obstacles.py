@@ -1,10 +1,13 @@
 """What cannot be checkpointed is named, with its cure, and the job runs on."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from reprise_agent.preflight import obstacles
 from testbed import Site
 from tests.desk import OBSTACLE, REPRISE
 
@@ -122,3 +125,20 @@ def test_a_connection_that_is_accepted_late_is_waited_for(desk, elsewhere):
     desk.reach(desk.start(job), 0).evict()
     elsewhere.finish(job)
     assert desk.read("starts") == "x"
+
+
+EXITS_WITH_THREADS = """
+import os, threading, time
+memory = b"x" * (64 << 20)
+for _ in range(16):
+    threading.Thread(target=time.sleep, args=[600]).start()
+os._exit(0)
+"""
+
+
+def test_a_process_that_is_exiting_has_not_outlived_its_main_thread():
+    """Its main thread is often the first to go, and the last has its memory to give back."""
+    for _ in range(5):
+        with subprocess.Popen([sys.executable, "-S", "-c", EXITS_WITH_THREADS]) as process:
+            while process.poll() is None:
+                assert [*obstacles._leader(process.pid)] == []

@@ -89,7 +89,8 @@ def _watches(pid: int) -> Iterator[Finding]:
 
 
 def _leader(pid: int) -> Iterator[Finding]:
-    if (found := processes.stat(pid)) and found.state == "Z" and len(processes.threads(pid)) > 1:
+    has_ended = (found := processes.stat(pid)) and found.state == "Z"
+    if has_ended and not all(map(processes.is_dying, processes.threads(pid))):
         yield (
             "runs on although its main thread has ended",
             "Have that thread wait for the others instead of calling `pthread_exit`.",

@@ -18,7 +18,8 @@ _NO_LOGIN = 2**32 - 1
 
 # Columns of /proc/PID/stat, counted from the one after the name.
 _STATE, _FLAGS, _STARTED, _STACK = 0, 6, 19, 25
-_PF_EXITING = 4
+_PF_EXITING, _PF_SIGNALED = 4, 0x400
+_SIGKILL = 1 << 8
 
 
 class Stat(NamedTuple):
@@ -111,6 +112,13 @@ def status(pid: int) -> dict[str, list[str]]:
         return {}
     lines = (line.partition(":") for line in text.split("\n"))
     return {name: value.split() for name, _, value in lines if name}
+
+
+def is_dying(thread: int) -> bool:
+    """Or gone. The steps of its death are looked at in the order in which they come."""
+    is_killed = int(status(thread).get("SigPnd", ["0"])[0], 16) & _SIGKILL
+    found = stat(thread)
+    return bool(is_killed or not found or found.flags & (_PF_SIGNALED | _PF_EXITING))
 
 
 def inner_pid(pid: int) -> int:
