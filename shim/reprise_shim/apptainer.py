@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from reprise_core.linux.native import NATIVE, NCCL_GATE
+from reprise_core.linux.syscalls import memory_file
 from reprise_proto.client import Client
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.agent_pb2 import OpenContainerRequest, OpenContainerResponse
@@ -109,7 +110,7 @@ def _with_env_files(options: Sequence[str]) -> Iterator[str]:
 
 
 def _in_memory(path: re.Match[str]) -> str:
-    with contextlib.suppress(OSError), open(os.memfd_create("env"), "wb") as copy:
+    with contextlib.suppress(OSError), open(memory_file("env"), "wb") as copy:
         copy.write(Path(path[0]).read_bytes())
         os.dup2(copy.fileno(), int(path[1]))
     return f"/proc/{os.getpid()}/fd/{path[1]}"
