@@ -156,6 +156,8 @@ def test_pytorch_on_two_nodes_is_cut_at_a_hundred_moments(standin, pytestconfig)
         job.ends(restarts=CUTS // CUTS_TO_A_REQUEUE)
         plain.write("last", str(job.read("out").count("step ")))
         uninterrupted = batch.submit(cluster, TRAINING, desk=plain)
+        for step in range(1, job.read("out").count("step "), 100):  # Too many for one wait.
+            uninterrupted.wait_for(f"step {step}:")
         uninterrupted.ends()
         assert job.read("out") == uninterrupted.read("out") != ""
         assert sorted(job.read("starts").split()) == ["0", "1"]
