@@ -26,6 +26,15 @@ CLIENT = """
     pause(0)
     print(tracker.recv(99), socket.create_connection(("c", 7100)).recv(99).decode())
 """
+WATCHER = """
+import fcntl, os, socket, struct
+SIOCGIFFLAGS, IFF_RUNNING, seen, asker = 0x8913, 0x40, set(), socket.socket()
+print("watching", flush=True)
+while not os.path.exists("go"):
+    answer = fcntl.ioctl(asker, SIOCGIFFLAGS, struct.pack("40s", b"job0"))
+    seen.add(bool(struct.unpack_from("H", answer, 16)[0] & IFF_RUNNING))
+print(seen)
+"""
 
 
 def test_two_jobs_with_the_same_addresses_never_meet_and_the_node_cannot_join(
@@ -57,6 +66,23 @@ def test_it_reaches_the_outside_from_whichever_node_it_is_on(group, hosts):
     group.desk.write("go")
     group.expect(0)
     assert group.desk.read("out-0") == "192.0.2.1\nb'' 192.0.2.2\n"
+
+
+def test_its_interface_never_seems_unplugged(group, hosts):
+    """A library that chose its interface at such a moment would keep to the loopback for good."""
+
+    def start(*where):
+        command = [PYTHON, "-c", WATCHER]
+        group.parts = [group.start_part(h, n, command=command) for n, h in enumerate(where)]
+
+    start(*hosts[:2])
+    for part in group.parts:
+        part.wait_for("watching")
+    group.evict()
+    start(*hosts[1::-1])
+    group.desk.write("go")
+    group.expect(0)
+    assert [group.desk.read(f"out-{n}") for n in (0, 1)] == ["watching\n{True}\n"] * 2
 
 
 def test_nothing_is_left_on_a_node_when_all_of_reprise_is_killed(group, hosts):

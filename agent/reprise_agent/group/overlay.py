@@ -1,7 +1,11 @@
 """The devices of a job's network, which all vanish with its namespace.
 
     job0 (a bridge, with the part's address) -- wire0 (VXLAN) == the node's network
+     '-- carrier0 -- carrier1 (a veth pair, which leads nowhere)
     tap0 (the default route) -- slirp4netns, except in a pod
+
+A bridge without a port has no carrier, and a library that chose its interface while the link was
+cut would pass job0 over for good. So it keeps one.
 
 Nothing is learnt or flooded: each part is told every other's hardware address. Those and the VXLAN
 id are secrets of the run, so no other job can send a frame that is accepted, or get one.
@@ -10,6 +14,7 @@ id are secrets of the run, so no other job can send a frame that is accepted, or
 import contextlib
 import os
 import socket
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from ipaddress import ip_address
 from pathlib import Path
@@ -24,16 +29,16 @@ from reprise_proto.v1.group_pb2 import GroupNote, GroupSite
 EGRESS_MTU = 65520
 
 _BRIDGE, _WIRE, _TAP = "job0", "wire0", "tap0"
+_CARRIERS = ("carrier0", "carrier1")
+_DEVICES = (*_CARRIERS, _BRIDGE, _WIRE)
+_CARRIER_SECONDS = 5
 _VXLAN_BYTES = 50
-_NO_ARP, _ON_LINK, _PERMANENT = 0x80, 4, 0x80
+_RUNNING, _NO_ARP, _ON_LINK, _PERMANENT = 0x40, 0x80, 4, 0x80
 _SETTINGS = {
     # By default a connection is given up after 15 minutes, which a large checkpoint can take.
     "ipv4/tcp_retries2": "255",
-    f"ipv4/conf/{_BRIDGE}/drop_unicast_in_l2_multicast": "1",
-    f"ipv4/conf/{_WIRE}/drop_unicast_in_l2_multicast": "1",
-    "ipv4/conf/all/ignore_routes_with_linkdown": "0",
-    f"ipv4/conf/{_BRIDGE}/ignore_routes_with_linkdown": "0",
-    **{f"ipv6/conf/{device}/disable_ipv6": "1" for device in (_BRIDGE, _WIRE)},
+    **{f"ipv4/conf/{device}/drop_unicast_in_l2_multicast": "1" for device in _DEVICES},
+    **{f"ipv6/conf/{device}/disable_ipv6": "1" for device in _DEVICES},
 }
 
 
@@ -88,10 +93,12 @@ def wire(
     def furnish() -> None:
         with _netlink() as links:
             links.link("add", ifname=_BRIDGE, kind="bridge", address=hardware(index))
+            bridge, vxlan = map(socket.if_nametoindex, (_BRIDGE, _WIRE))
+            port, end = _CARRIERS
+            links.link("add", ifname=port, kind="veth", peer=end, mtu=mtu, master=bridge)
             _configure(_SETTINGS)
-            loopback, bridge, vxlan = map(socket.if_nametoindex, ("lo", _BRIDGE, _WIRE))
             links.link("set", index=bridge, mtu=mtu, flags=_NO_ARP, change=_NO_ARP)
-            for device in (loopback, bridge, vxlan):
+            for device in map(socket.if_nametoindex, ("lo", *_DEVICES)):
                 links.link("set", index=device, state="up")
             own = str(addresses.address_of(index))
             links.addr("add", index=bridge, address=own, prefixlen=addresses.NETWORK.prefixlen)
@@ -99,6 +106,11 @@ def wire(
                 theirs, mac = str(addresses.address_of(part)), hardware(part)
                 links.neigh("add", ifindex=bridge, dst=theirs, lladdr=mac, state=_PERMANENT)
                 links.fdb("add", ifindex=vxlan, dst=places[part].address, lladdr=mac)
+            deadline = time.monotonic() + _CARRIER_SECONDS  # Some kernels take a second to say so.
+            while (
+                not links.get_links(bridge)[0]["flags"] & _RUNNING and time.monotonic() < deadline
+            ):
+                time.sleep(0.01)
 
     namespaces.inside(node, make_wire)
     namespaces.inside(job, furnish)
@@ -137,8 +149,9 @@ def unwire(job: int) -> None:
 
     def remove() -> None:
         with _netlink() as links:
-            for device in (*links.link_lookup(ifname=_WIRE), *links.link_lookup(ifname=_BRIDGE)):
-                links.link("del", index=device)
+            for name in reversed(_DEVICES):
+                for device in links.link_lookup(ifname=name):
+                    links.link("del", index=device)
 
     namespaces.inside(job, remove)
 
@@ -164,7 +177,7 @@ def _netlink() -> Iterator[Any]:
     except NetlinkError as error:
         raise RepriseError(
             f"cannot make the job's network: {os.strerror(error.code)}.",
-            "The kernel needs the modules vxlan, bridge and tun, and group-port must be free.",
+            "The kernel needs the modules vxlan, bridge, veth and tun, and group-port must be free.",
         ) from None
 
 
