@@ -117,6 +117,9 @@ def site(machine):
         yield "restore", job.restore()
 
 
+OTHER_JOBS = {"site": site} | {kind: partial(library, kind=kind) for kind in libraries.KINDS}
+
+
 def custom_storage(machine, gigabytes):
     """The same as `training`, with no copy of GPU memory in the job's RAM."""
     machine.require_room(size := gigabytes * 1e9)
@@ -163,10 +166,8 @@ def main(work, python, deadline, only, gigabytes, cuts, report, **_):
         for name in (name for name in TRAININGS if name in only):
             excuse = machine.lacks or (rootless if name == "workers" else "")
             report.run(name, training(machine, name, *TRAININGS[name]), LIMIT, excuse)
-        if "site" in only:
-            report.run("site", site(machine), LIMIT, machine.lacks)
-        for kind in (kind for kind in libraries.KINDS if kind in only):
-            report.run(kind, library(machine, kind), LIMIT, machine.lacks)
+        for name in (name for name in OTHER_JOBS if name in only):
+            report.run(name, OTHER_JOBS[name](machine), LIMIT, machine.lacks)
         least = min(gigabytes)
         if (
             "custom-storage" in only

@@ -177,7 +177,7 @@ def _netlink() -> Iterator[Any]:
     except NetlinkError as error:
         raise RepriseError(
             f"cannot make the job's network: {os.strerror(error.code)}.",
-            "The kernel needs the modules vxlan, bridge, veth and tun, and group-port must be free.",
+            "The kernel needs vxlan, bridge, veth and tun, and group-port must be free.",
         ) from None
 
 
