@@ -143,6 +143,18 @@ def without_criu(only, cuts):
     yield from ((name, check) for name, check in checks.items() if name in only)
 
 
+def run_jobs(machine, report, only, cuts):
+    rootless = "Without root, CRIU cannot save what processes share." if os.geteuid() else ""
+    for name in (name for name in collectives.JOBS if name in only):
+        check = collectives.under_reprise(machine, name, cuts)
+        report.run(name, check, LIMIT + LIMIT_PER_CUT * cuts, machine.lacks or rootless)
+    for name in (name for name in TRAININGS if name in only):
+        excuse = machine.lacks or (rootless if name == "workers" else "")
+        report.run(name, training(machine, name, *TRAININGS[name]), LIMIT, excuse)
+    for name in (name for name in OTHER_JOBS if name in only):
+        report.run(name, OTHER_JOBS[name](machine), LIMIT, machine.lacks)
+
+
 def main(work, python, deadline, only, gigabytes, cuts, report, **_):
     machine, folder = Machine(Path(work), python), Path(report).absolute()
     try:
@@ -159,15 +171,7 @@ def main(work, python, deadline, only, gigabytes, cuts, report, **_):
             report.run("criu", machine.set_up_criu(), 60)
         if machine.lacks:
             report.run("doctor", machine.consult_doctor(), 30)
-        rootless = "Without root, CRIU cannot save what processes share." if os.geteuid() else ""
-        for name in (name for name in collectives.JOBS if name in only):
-            check = collectives.under_reprise(machine, name, cuts)
-            report.run(name, check, LIMIT + LIMIT_PER_CUT * cuts, machine.lacks or rootless)
-        for name in (name for name in TRAININGS if name in only):
-            excuse = machine.lacks or (rootless if name == "workers" else "")
-            report.run(name, training(machine, name, *TRAININGS[name]), LIMIT, excuse)
-        for name in (name for name in OTHER_JOBS if name in only):
-            report.run(name, OTHER_JOBS[name](machine), LIMIT, machine.lacks)
+        run_jobs(machine, report, only, cuts)
         least = min(gigabytes)
         if (
             "custom-storage" in only
