@@ -31,7 +31,7 @@ EGRESS_MTU = 65520
 _BRIDGE, _WIRE, _TAP = "job0", "wire0", "tap0"
 _CARRIERS = ("carrier0", "carrier1")
 _DEVICES = (*_CARRIERS, _BRIDGE, _WIRE)
-_CARRIER_SECONDS = 5
+_CARRIER_SECONDS = 30
 _VXLAN_BYTES = 50
 _RUNNING, _NO_ARP, _ON_LINK, _PERMANENT = 0x40, 0x80, 4, 0x80
 _SETTINGS = {
@@ -107,9 +107,9 @@ def wire(
                 links.neigh("add", ifindex=bridge, dst=theirs, lladdr=mac, state=_PERMANENT)
                 links.fdb("add", ifindex=vxlan, dst=places[part].address, lladdr=mac)
             deadline = time.monotonic() + _CARRIER_SECONDS  # Some kernels take a second to say so.
-            while (
-                not links.get_links(bridge)[0]["flags"] & _RUNNING and time.monotonic() < deadline
-            ):
+            while not links.get_links(bridge)[0]["flags"] & _RUNNING:
+                if time.monotonic() > deadline:
+                    raise RepriseError(f"cannot make the job's network: {_BRIDGE} has no carrier.")
                 time.sleep(0.01)
 
     namespaces.inside(node, make_wire)
