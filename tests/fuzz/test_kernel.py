@@ -13,7 +13,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from reprise_agent.compat.identity import identify
-from reprise_agent.gpu.holders import Holder, is_ending, runs_nccl
+from reprise_agent.gpu.holders import Holder, runs_nccl
 from reprise_agent.linux.cgroups import cgroups_of
 from reprise_agent.service.peer_auth import PeerAuth
 from reprise_core.linux import maps, processes
@@ -35,7 +35,7 @@ def test_a_process_cannot_pass_for_another_by_its_name(name):
     def look():
         ctypes.CDLL(None).prctl(_PR_SET_NAME, name)
         own = threading.get_native_id()
-        seen.extend([processes.status(own), Process.find(own), is_ending(own)])
+        seen.extend([processes.status(own), Process.find(own), processes.is_dying(own)])
 
     (thread := threading.Thread(target=look)).start()
     thread.join()

@@ -13,9 +13,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from reprise_agent.gpu.errors import WRECK_CURE, Wrecked
-from reprise_agent.gpu.holders import Holder, find_holders, is_ending
+from reprise_agent.gpu.holders import Holder, find_holders
 from reprise_agent.linux.clocks import read_clocks
-from reprise_core.linux.processes import GONE
+from reprise_core.linux.processes import GONE, is_dying
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.problems import printable
 from reprise_proto.v1.gpu_pb2 import NcclReading
@@ -168,7 +168,7 @@ def open_gates(pids: Iterable[int], seconds: float) -> None:
 
     _await(gates, is_over, seconds)
     for gate in gates:
-        if (table := gate.table).resumed != table.ordered and not is_ending(gate.holder.pid):
+        if (table := gate.table).resumed != table.ordered and not is_dying(gate.holder.pid):
             raise Wrecked(f"NCCL could not resume the communicators of {gate.holder}.", WRECK_CURE)
 
 

@@ -81,12 +81,6 @@ def library_version(regions: Iterable[maps.Region]) -> str:
     return next((name[1].decode() for name in found if name), "")
 
 
-def is_ending(pid: int) -> bool:
-    """Or has ended. Giving back its memory can take a process seconds after its last answer."""
-    stat = processes.stat(pid)
-    return stat is None or stat.is_exiting
-
-
 def runs_nccl(holder: Holder) -> bool:
     """Whether it has a live communicator. Having loaded the library, as PyTorch does, is fine."""
     if holder.shares_with_nccl:

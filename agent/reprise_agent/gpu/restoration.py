@@ -9,10 +9,10 @@ from reprise_agent.gpu.custom_storage import Importing, Start
 from reprise_agent.gpu.driver import CudaState, Driver, DriverReply, Patience
 from reprise_agent.gpu.errors import RetryRestore, Wrecked
 from reprise_agent.gpu.gate import open_gates
-from reprise_agent.gpu.holders import is_ending
 from reprise_agent.gpu.streams import Source
 from reprise_agent.gpu.suspension import Phase
 from reprise_agent.linux.freezer import frozen
+from reprise_core.linux.processes import is_dying
 from reprise_proto.v1.gpu_pb2 import GpuState
 
 _CURE = "The checkpoint is unharmed. Check with nvidia-smi that the job's GPUs are free."
@@ -80,13 +80,11 @@ class Restoration:
 def _check(verb: str, replies: Mapping[int, DriverReply]) -> None:
     # Once unlocked, a process can run to its end before it has answered.
     failed = [(pid, reply) for pid, reply in replies.items() if not reply.ok]
-    if said := [
-        f"pid {pid}: {r}" for pid, r in failed if not (verb == "unlock" and is_ending(pid))
-    ]:
+    if said := [f"pid {pid}: {r}" for pid, r in failed if not (verb == "unlock" and is_dying(pid))]:
         raise RetryRestore(f"CUDA could not {verb} {'; '.join(said)}.", _CURE)
 
 
 def _confirm(done: str, doubtful: Iterable[int]) -> None:
     for pid in doubtful:
-        if not is_ending(pid):
+        if not is_dying(pid):
             raise RetryRestore(f"CUDA reported that it had {done} pid {pid}, and has not.", _CURE)

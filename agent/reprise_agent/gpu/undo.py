@@ -14,8 +14,7 @@ from reprise_agent.gpu.children import Deadline
 from reprise_agent.gpu.copying import Freeze, Ranges, copying, is_overrun, on_gpu, states
 from reprise_agent.gpu.driver import Code, CudaState, Driver, DriverReply, Patience
 from reprise_agent.gpu.errors import WRECK_CURE, Wrecked
-from reprise_agent.gpu.holders import is_ending
-from reprise_core.linux.processes import Process
+from reprise_core.linux.processes import Process, is_dying
 
 _DID_NOTHING = "it reported success, and did nothing"
 _NO_COPY = "its GPU memory did not come back from custom storage"
@@ -39,7 +38,7 @@ class Target:
 
     @property
     def alive(self) -> bool:
-        return Process(self.pid, self.started).alive() and not is_ending(self.pid)
+        return Process(self.pid, self.started).alive() and not is_dying(self.pid)
 
 
 @dataclass

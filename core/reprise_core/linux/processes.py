@@ -115,7 +115,10 @@ def status(pid: int) -> dict[str, list[str]]:
 
 
 def is_dying(thread: int) -> bool:
-    """Or gone. The steps of its death are looked at in the order in which they come."""
+    """Or gone. Giving back its memory can take a process seconds after its last answer.
+
+    The steps of its death are looked at in the order in which they come.
+    """
     is_killed = int(status(thread).get("SigPnd", ["0"])[0], 16) & _SIGKILL
     found = stat(thread)
     return bool(is_killed or not found or found.flags & (_PF_SIGNALED | _PF_EXITING))
