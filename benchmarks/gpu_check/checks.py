@@ -100,7 +100,7 @@ def training(machine, name, *options, **more):
 
 def library(machine, kind):
     try:
-        machine.run(machine.python, "-c", libraries.PROBES[kind])
+        machine.run(machine.python, "-c", libraries.KINDS[kind][1])
     except Failed as error:
         raise CannotRun(str(error).splitlines()[-1]) from None
     yield from training(machine, kind, kind, program="libraries.py")

@@ -94,20 +94,19 @@ def cupy():
         yield state[0].tolist()
 
 
-KINDS = {kind.__name__: kind for kind in (compiled, expandable, transformers, jax, cupy)}
-PROBES = {
-    "compiled": "import triton, torch; torch.cuda.init()",
-    "expandable": "import torch; torch.cuda.init()",
-    "transformers": "import transformers, torch; torch.cuda.init()",
-    "jax": "import jax; jax.devices('gpu')",
-    "cupy": "import cupy; cupy.cuda.Device().use()",
+KINDS = {
+    "compiled": (compiled, "import triton, torch; torch.cuda.init()"),
+    "expandable": (expandable, "import torch; torch.cuda.init()"),
+    "transformers": (transformers, "import transformers, torch; torch.cuda.init()"),
+    "jax": (jax, "import jax; jax.devices('gpu')"),
+    "cupy": (cupy, "import cupy; cupy.cuda.Device().use()"),
 }
-"""What fails where a kind cannot run."""
+"""Each with a program that fails where it cannot run."""
 
 if __name__ == "__main__":
     with open("starts", "a") as starts:
         starts.write("started\n")
-    states = KINDS[sys.argv[2]]()
+    states = KINDS[sys.argv[2]][0]()
     for step in range(1, int(sys.argv[1]) + 1):
         while int(Path("allowed").read_text()) < step:
             time.sleep(0.02)

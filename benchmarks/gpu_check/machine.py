@@ -44,6 +44,7 @@ class Machine:
         """The one that has PyTorch."""
         self.reprise = work / "venv/bin/reprise"
         self.store = work / "store"
+        self.runtime_dir = Path(f"/tmp/reprise-{os.geteuid()}")
         self.logs = work / "logs"
         self.logs.mkdir()
         self.lacks = ""

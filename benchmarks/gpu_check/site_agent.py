@@ -4,10 +4,10 @@ import contextlib
 import copy
 import os
 import pwd
-import subprocess
-import time
 
 from outcomes import CannotRun, Failed
+
+from reprise_agent.doctor.trial import running_agent
 
 
 @contextlib.contextmanager
@@ -19,7 +19,7 @@ def ordinary_user(machine):
     folder.mkdir()
     config, sockets = folder / "reprise.toml", folder / "run"
     user = copy.copy(machine)
-    user.store = folder / "store"
+    user.store, user.runtime_dir = folder / "store", sockets
     user.identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
     user.env = machine.env | {"REPRISE_STORE": str(user.store), "HOME": str(folder / "home")}
     user.flags = [f"--config={config}"]
@@ -31,15 +31,5 @@ def ordinary_user(machine):
     keys = {"runtime-dir": sockets, "store": user.store, "prefix": machine.work / "criu"}
     config.write_text("".join(f'{key} = "{path}"\n' for key, path in keys.items()))
     machine.run(machine.reprise, "agent", "init", *user.flags, f"--store={user.store}")
-    with (machine.logs / "agent.log").open("w") as log:
-        argv = [machine.reprise, "agent", *user.flags]
-        agent = subprocess.Popen(argv, env=machine.env, stdout=log, stderr=log)
-    try:
-        while not any(path.is_socket() for path in sockets.glob("*")):
-            if agent.poll() is not None:
-                raise Failed(f"The agent exited with {agent.returncode}; see agent.log.")
-            time.sleep(0.05)
+    with running_agent(config, sockets, machine.logs / "agent.log", machine.env):
         yield user
-    finally:
-        agent.terminate()
-        agent.wait()

@@ -139,8 +139,7 @@ class Training(contextlib.AbstractContextManager):
         return Failed(f"The job exited with {self.process.returncode}: {self.read('err').strip()}")
 
     def _keep_criu_logs(self):
-        own, site = Path(f"/tmp/reprise-{os.geteuid()}"), self._machine.work / "site/run"
-        for log in [*own.glob("logs/*.log"), *site.glob("logs/*.log")]:
+        for log in self._machine.runtime_dir.glob("logs/*.log"):
             with contextlib.suppress(OSError):
                 shutil.copy(log, self._machine.logs)
 

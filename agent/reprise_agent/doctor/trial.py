@@ -14,7 +14,7 @@ import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -114,20 +114,28 @@ def _site(settings: Settings, folder: Path) -> Iterator[Path]:
     (config := folder / "reprise.toml").write_text("".join(lines))
     config.chmod(0o644)
     RootKey.create(settings.key_file)
+    with running_agent(config, folder / "run", folder / "agent.log"):
+        yield config
+
+
+@contextlib.contextmanager
+def running_agent(
+    config: Path, runtime_dir: Path, log: Path, env: Mapping[str, str] | None = None
+) -> Iterator[None]:
+    """A site agent, from when it takes calls."""
     command = [str(_reprise()), "agent", f"--config={config}"]
-    with tempfile.TemporaryFile("w+") as log:
-        agent = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-        try:
-            deadline = time.monotonic() + _STEP_SECONDS
-            while not (folder / "run/door").exists():
-                if agent.poll() is not None or time.monotonic() > deadline:
-                    log.seek(0)
-                    raise RepriseError(f"an agent did not start:\n{log.read().strip()}")
-                time.sleep(0.05)
-            yield config
-        finally:
-            agent.kill()
-            agent.wait()
+    with open(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as out:
+        agent = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=out, stderr=out, env=env)
+    try:
+        deadline = time.monotonic() + _STEP_SECONDS
+        while not (runtime_dir / "door").exists():
+            if agent.poll() is not None or time.monotonic() > deadline:
+                raise RepriseError(f"an agent did not start:\n{log.read_text().strip()}")
+            time.sleep(0.05)
+        yield
+    finally:
+        agent.kill()
+        agent.wait()
 
 
 class _Trial:
