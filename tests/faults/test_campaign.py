@@ -1,5 +1,6 @@
 """A seeded sample of `make faults`, and proof that its checks can fail."""
 
+import contextlib
 import random
 from collections import Counter
 
@@ -12,6 +13,7 @@ from tests.faults.campaign import held
 from tests.faults.faults import RIVAL
 from tests.faults.rig import Rig
 from tests.faults.runs import Case, carry_out, rehearse
+from tests.faults.watcher import Watcher
 
 pytestmark = [pytest.mark.faults, pytest.mark.xdist_group("campaign")]
 
@@ -79,6 +81,16 @@ def test_a_seeded_sample(rig, operation):
 )
 def test_a_case_that_once_failed(rig, case):
     assert carry_out(rig, Case(*case))
+
+
+def test_a_trial_dump_is_not_taken_for_the_operation(rig):
+    """The agent begins one by the clock, and so at any moment of a case."""
+    rig.new_job()
+    with contextlib.closing(Watcher(rig.host, lambda *_: None)) as watcher:
+        rig.host.run([desk.REPRISE, "doctor", rig.name], user="alice")
+        assert [step for step in watcher.steps if step.startswith("worker")] == []
+        rig.checkpoint()
+        assert "worker: begin dump #1" in watcher.steps
 
 
 @pytest.mark.parametrize(

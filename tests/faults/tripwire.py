@@ -30,6 +30,8 @@ _KINDS = {
     "undo": "a stretch",
 }
 _thread = threading.local()
+_in_trial = threading.Event()
+"""In a worker. The agent begins a trial dump by the clock, and its steps are not the case's."""
 
 
 @functools.cache  # Python reads a virtual environment's .pth files twice.
@@ -44,6 +46,8 @@ def install():
 
 
 def trip(step):
+    if _in_trial.is_set():
+        return
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link:
         try:
             link.connect(SOCKET)
@@ -138,6 +142,11 @@ def _wire_operations():
     def cuda(when):
         return lambda _, call, pids, *rest: pids and f"CUDA: {when} {call}"
 
+    def begin(_, request, *rest):
+        if request.HasField("trial"):
+            _in_trial.set()
+
+    _wire(Task, "__init__", begin)
     _wire(Task, "phase", lambda _, name: f"begin {name}")
     _wire(Journal, "_write", lambda _, name, data: name in ("outcome", "run") and f"note {name}")
     _wire(stream, "receive_pipe", image)

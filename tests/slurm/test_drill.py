@@ -94,7 +94,8 @@ def test_it_gives_up_on_a_drained_node_and_on_a_busy_one(cluster, desk):
 def test_a_store_that_the_nodes_do_not_share_fails(cluster, desk):
     report, cells = drilled(desk, "--nodes=n2,n3", "--store=/tmp/store", status=1)
     assert report["verdict"] == "failed"
-    assert [cell["verdict"] for cell in cells.values()] == ["passed", "failed", "failed", "passed"]
+    verdicts = [cell["verdict"] for cell in cells.values()]
+    assert verdicts == ["passed", "failed", "failed", "passed"], json.dumps(cells)
     assert "store" in cells["n2n3"]["why"]
 
 
