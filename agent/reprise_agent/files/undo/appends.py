@@ -1,7 +1,7 @@
 """Finding a job's own appends in a file to which others may have appended too.
 
 A record has the size that the file had just before, so the bytes are there or a little later. They
-are earlier only if another job's lines have been taken out since.
+are earlier only if another job's lines have been taken out since, or a file server has lost some.
 """
 
 import bisect
@@ -26,6 +26,8 @@ class Append(NamedTuple):
     size: int
     head: bytes
     crc: int | None
+    failed: bool = False
+    """NFS fails a write that it has taken, to tell of an earlier one. So it may be there."""
 
 
 def appends_of(records: Iterable[Record]) -> list[Append]:
@@ -36,7 +38,8 @@ def appends_of(records: Iterable[Record]) -> list[Append]:
         elif record.kind == Kind.SHORTENED:
             places = (n for n in reversed(range(len(found))) if found[n].offset == record.offset)
             if (n := next(places, None)) is not None:
-                found[n] = Append(record.offset, record.size, found[n].head[: record.size], None)
+                part = Append(record.offset, record.size, found[n].head[: record.size], None)
+                found[n] = part if part.size else found[n]._replace(failed=True)
     return [append for append in found if append.size]
 
 
@@ -46,36 +49,55 @@ def locate(
     """Their ranges, in order. `base` is where they begin at the earliest, if nothing before that
     has moved. None if they cannot be told.
     """
-    taken: list[tuple[int, int]] = []
-    drift = missing = 0
+    found = _Found(read, size, base or 0)
+    failed: list[tuple[Append, list[int]]] = []
+    drift = missing = lost = 0
+    for append in appends:
+        expected = append.offset + drift
+        if append.failed:
+            failed.append((append, [expected, expected - lost]))
+            continue
+        lost += append.size
+        if base is not None and expected >= size:
+            continue  # It never reached the disk.
+        places = _candidates(append.head, expected, read, size)
+        if (at := found.take(append, places, expected)) is None:
+            missing += 1
+            if base is None or missing > _MOST_MISSING:
+                return None
+            continue
+        drift, lost = min(0, at - append.offset), 0
+    for append, either in failed:  # Last, since the job may have written the same again.
+        found.take(append, either, either[0])
+    return found.ranges
 
-    def is_there(append: Append, at: int, expected: int) -> bool:
-        index = bisect.bisect(taken, (at, size + 1))
+
+class _Found:
+    def __init__(self, read: Read, size: int, base: int) -> None:
+        self.ranges: list[tuple[int, int]] = []
+        self._read, self._size, self._base = read, size, base
+
+    def take(self, append: Append, places: Iterable[int], expected: int) -> int | None:
+        """At the first of the places where it is."""
+        at = next((at for at in places if self._is_there(append, at, expected)), None)
+        if at is not None:
+            bisect.insort(self.ranges, (at, min(self._size, at + append.size)))
+        return at
+
+    def _is_there(self, append: Append, at: int, expected: int) -> bool:
+        taken = self.ranges
+        index = bisect.bisect(taken, (at, self._size + 1))
         overlaps = index and taken[index - 1][1] > at
         if overlaps or (index < len(taken) and taken[index][0] < at + append.size):
             return False
-        if not (base or 0) <= at < size:
+        if not self._base <= at < self._size:
             return False
-        data = read(at, min(append.size, _CHECKED_BYTES))
+        data = self._read(at, min(append.size, _CHECKED_BYTES))
         if at == expected and _is_unwritten(data, at, append.head):
             return True
         torn = len(data) < min(append.size, _CHECKED_BYTES)  # By a power cut.
         begins = data[: len(append.head)] == append.head[: len(data)]
         return begins and (torn or append.crc in (None, zlib.crc32(data)))
-
-    for append in appends:
-        expected = append.offset + drift
-        if base is not None and expected >= size:
-            continue  # It never reached the disk.
-        places = _candidates(append.head, expected, read, size)
-        if (at := next((at for at in places if is_there(append, at, expected)), None)) is None:
-            missing += 1
-            if base is None or missing > _MOST_MISSING:
-                return None
-            continue
-        bisect.insort(taken, (at, min(size, at + append.size)))
-        drift = min(0, at - append.offset)
-    return taken
 
 
 def _is_unwritten(data: bytes, at: int, head: bytes) -> bool:
