@@ -1,12 +1,16 @@
 """Only one copy of a job can commit."""
 
+import itertools
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from reprise_agent.history import Superseded
+from reprise_agent.linux.credentials import User
+from reprise_agent.store.location import open_store
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.image_pb2 import Part
 from reprise_proto.v1.record_pb2 import JobRecord
@@ -148,6 +152,36 @@ def test_a_store_that_vanishes_does_not_end_the_job(scene, tmp_path):
         claim.beat()
     shutil.move(tmp_path / "away", scene.root)
     claim.beat()
+
+
+@pytest.mark.faults
+@pytest.mark.parametrize("operation", ["beat", "collect"])
+@pytest.mark.parametrize("is_inherited", [False, True])
+@pytest.mark.parametrize(("first", "length"), list(itertools.product(range(6), (1, 3, 4))))
+def test_nor_does_one_that_comes_back_between_any_two_calls(
+    tmp_path, operation, is_inherited, first, length
+):
+    calls, away = itertools.count(), ()
+    empty = open_store(str(tmp_path / "mount point"), User.current(), tmp_path / "buckets.toml")
+
+    def call(name, store, *arguments):
+        return getattr(empty if next(calls) in away else store, name)(*arguments)
+
+    altered = {name: partial(call, name) for name in ("get", "list", "put", "create", "delete")}
+    scene = Scene(tmp_path, wrap=lambda store: Altered(store, **altered))
+    checkpoint(scene.claim(node="earlier"), pages=b"kept")
+    claim = scene.claim()
+    claim = scene.catalog.open("job").held(claim.id) if is_inherited else claim
+    calls, away = itertools.count(), range(first, first + length)
+    try:
+        getattr(claim, operation)()
+    except Superseded:
+        raise
+    except RepriseError:
+        pass
+    away = ()
+    claim.beat()
+    assert scene.contents(1) == {"pages": b"kept"}
 
 
 @pytest.mark.faults

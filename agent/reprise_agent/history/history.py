@@ -242,19 +242,22 @@ class History:
             )
 
     def _was_removed(self) -> bool:
-        """A store that is unmounted looks empty too, and that must not end a job."""
+        """A store that is unmounted looks empty too, and that must not end a job.
+
+        It can come or go between two calls, so the key must be missing before and after it is seen.
+        """
         folder = self.folder
-        try:
-            key = read_whole(folder.store, folder.key(KEY), LARGEST_KEY)
-        except Missing:
-            if f"{folder.owner}/" in folder.store.list(""):
-                return True
-            raise RepriseError(
-                f"the store {folder.store.location} has vanished, or been emptied.",
-                "Check that its file system is mounted.",
-                Cause.UNAVAILABLE,
-            ) from None
-        return job_key_id(key) != job_key_id(self._wrapped_key)
+        for _ in range(2):
+            with suppress(Missing):
+                key = read_whole(folder.store, folder.key(KEY), LARGEST_KEY)
+                return job_key_id(key) != job_key_id(self._wrapped_key)
+            if f"{folder.owner}/" not in folder.store.list(""):
+                raise RepriseError(
+                    f"the store {folder.store.location} has vanished, or been emptied.",
+                    "Check that its file system is mounted.",
+                    Cause.UNAVAILABLE,
+                )
+        return True
 
     def _drop_output(self) -> None:
         delete_all(self.folder.store, self.folder.key(OUTPUT), self.folder.list(OUTPUT))

@@ -7,6 +7,7 @@ in creating one: it has won only if its number is also the highest.
 import re
 import time
 from collections.abc import Callable
+from functools import partial
 
 from reprise_agent.history.retention import retained
 from reprise_agent.image.folder import JobFolder
@@ -37,7 +38,7 @@ def newest(folder: JobFolder, say: Callable[[str], None] = lambda _: None) -> Jo
     trouble = f"{folder.shown(RECORDS)} is empty, though there are checkpoints."
     for number in found[: 4 * _KEPT]:
         try:
-            record = folder.get(f"{RECORDS}{number}", JobRecord, _LARGEST)
+            record = _listed(folder, number)
         except RepriseError as error:
             if isinstance(error, Missing) and numbers(folder) != found:
                 return newest(folder, say)  # It was pruned meanwhile.
@@ -55,6 +56,17 @@ def newest(folder: JobFolder, say: Callable[[str], None] = lambda _: None) -> Jo
         "Restore the job's folder from a backup, or drop the job with `reprise rm`.",
         Cause.DATA_LOSS,
     )
+
+
+def _listed(folder: JobFolder, number: int) -> JobRecord:
+    """One that is missing and still listed is no damage yet: the store may have been unmounted."""
+    read = partial(folder.get, f"{RECORDS}{number}", JobRecord, _LARGEST)
+    try:
+        return read()
+    except Missing:
+        if number not in numbers(folder):
+            raise
+    return read()
 
 
 def adopt_checkpoints(folder: JobFolder, record: JobRecord) -> None:
