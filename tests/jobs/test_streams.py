@@ -114,7 +114,7 @@ def test_signals_reach_the_job(desk, restored):
         running = desk.start(job).wait_to_say("continuing")
     for number in (signal.SIGUSR1, signal.SIGHUP):
         running.process.send_signal(number)
-        running.wait_for(f"got {number:d}")
+        running.wait_for(f"got {number:d}\n")
     running.process.send_signal(signal.SIGINT)
     assert "KeyboardInterrupt" in running.expect(130).said
     assert desk.show()["state"] == "interrupted"
