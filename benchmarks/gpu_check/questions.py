@@ -8,10 +8,10 @@ from pathlib import Path
 from machine import bare_gpus, no_phase, spawn
 from outcomes import Failed
 
+from reprise_agent.gpu.addresses import devices, exposed, occupied, without
 from reprise_agent.gpu.bindings import Bindings
 from reprise_agent.gpu.callers import Callers
 from reprise_agent.gpu.children import Deadline
-from reprise_agent.gpu.copying import is_reserved
 from reprise_agent.gpu.driver import CudaState
 from reprise_agent.gpu.errors import Wrecked
 from reprise_agent.gpu.holders import find_holders
@@ -61,16 +61,34 @@ def calling():
 def traces(machine):
     """What a process keeps once it is checkpointed."""
     with Subject(machine, "plain") as subject:
-        (before,) = find_holders([subject.pid])
         machine.cuda(subject.pid, "lock", "checkpoint")
         own = {name[8:-1] for name in processes.descriptors(subject.pid).values()}
         rows = map(str.split, Path("/proc/net/unix").read_text().splitlines())
         yield "sockets", [row[-1] for row in rows if row[6] in own]
         yield "shared memory", " ".join(processes.status(subject.pid)["RssShmem"])
         yield "devices", [*(each.descriptors for each in find_holders([subject.pid]))]
-        if not is_reserved(subject.pid, before.ranges):
-            raise Failed("The driver does not reserve the addresses at which its devices were.")
         machine.cuda(subject.pid, "restore", "unlock")
+        subject.expect_whole()
+
+
+def reservations(machine):
+    """Which addresses of its devices the driver leaves free, and whether it comes back to them."""
+    with Subject(machine, "plain") as subject:
+        for number in range(1, 4):
+            before = devices(subject.pid)
+            machine.cuda(subject.pid, "lock", "checkpoint")
+            left = exposed(subject.pid, before, frozen=False)
+            used = occupied(subject.pid, left)
+            machine.cuda(subject.pid, "restore", "unlock")
+            found = {
+                "of devices": before,
+                "not reserved": left,
+                "of those, used by the driver": used,
+                "of those, without a device after the restore": without(left, devices(subject.pid)),
+            }
+            sizes = {what: sum(b - a for a, b in ranges) for what, ranges in found.items()}
+            yield f"bytes at checkpoint {number}", sizes
+            yield f"not reserved at checkpoint {number}", [f"{a:x}-{b:x}" for a, b in left]
         subject.expect_whole()
 
 
@@ -126,9 +144,9 @@ def busy_threads(machine):
     overrun = 0
     for _ in range(ROUND_TRIPS // 2):
         with Subject(machine, "busy") as subject:
-            (before,) = find_holders([subject.pid])
+            before = devices(subject.pid)
             machine.cuda(subject.pid, "lock", "checkpoint")
-            overrun += not is_reserved(subject.pid, before.ranges)
+            overrun += bool(occupied(subject.pid, before))
     yield "a thread took an address when none was frozen", f"{overrun} of {ROUND_TRIPS // 2} times"
 
 
@@ -150,6 +168,7 @@ def bus_after_a_move(machine):
 
 QUESTIONS = {
     "traces": traces,
+    "reservations": reservations,
     "killed-caller": killed_caller,
     "failed-start": failed_start,
     "starting": starting,

@@ -59,7 +59,8 @@ def named(report, status):
 def test_every_check_passes_as_root(gpu_check):
     report = gpu_check("root", "--gigabytes 0.1 --cuts 3 --seconds 1400")
     assert named(report, "passed") == [
-        *("machine", "traces", "killed-caller", "failed-start", "starting", "busy-threads", "move"),
+        *("machine", "traces", "reservations", "killed-caller", "failed-start", "starting"),
+        *("busy-threads", "move"),
         *("driver", "round-trip", "gate", "criu", "ddp-1", "ddp-2", "pipeline-4"),
         *("training", "workers", "monitor", "site", "threads", "reprise-0.1GB", "plain-0.1GB"),
     ]

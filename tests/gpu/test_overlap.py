@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reprise_agent.gpu.staging import without
+from reprise_agent.gpu.addresses import without
 from testbed import wait_until
 from tests.gpu.bench import Streams, both_back_ends
 

@@ -5,9 +5,12 @@ import os
 
 import pytest
 
+from reprise_agent.gpu.addresses import occupied
 from reprise_agent.gpu.errors import RetryRestore, Wrecked
 from reprise_agent.linux.freezer import frozen
+from reprise_core.linux import processes
 from reprise_proto.errors import RepriseError
+from testbed import wait_until
 from tests.gpu.bench import both_back_ends, no_phase
 
 pytestmark = pytest.mark.gpu
@@ -98,21 +101,90 @@ def test_no_thread_maps_memory_where_the_gpu_was(start, node, gpus_on, undisturb
     assert job.finish() == undisturbed()
 
 
-def test_one_that_has_is_never_restored_over(start, node, gpus_on):
+def fills(job, state):
+    """Waits until its thread has mapped memory where the driver reserved nothing."""
+    ranges = [(each.start, each.end) for each in state.exposed]
+    assert ranges
+    wait_until(lambda: occupied(job.pid_of("rank0"), ranges), 60, "a page at such an address")
+
+
+def is_stopped(job):
+    return wait_until(lambda: processes.stat(job.pid_of("rank0")).state == "T", 30, "its stop")
+
+
+def test_one_that_has_is_not_dumped_and_never_runs_on_damaged(start, node, gpus_on):
     job = start(node, "--thread=maps")
     node.fault("checkpoint", "gap", 500)
     suspended = gpus_on(node).suspended(job.pids, print, no_phase, freeze=never_frozen)
-    with pytest.raises(Wrecked, match="has mapped memory where"), suspended:
+    with pytest.raises(Wrecked, match="over memory of rank0"), suspended:
         pytest.fail("it was suspended")
-    assert "restore" not in [call.name for call in node.calls()]
+    assert is_stopped(job)
 
 
-def test_a_driver_that_reserves_nothing_is_refused_in_time(start, node, gpus_on, undisturbed):
+@pytest.mark.parametrize("freeze", [frozen, never_frozen])
+def test_a_restored_process_is_checkpointed_again(start, node, gpus_on, undisturbed, freeze):
+    job, gpus, exposed = start(node), gpus_on(node), []
+    for _ in range(3):
+        with gpus.suspended(job.pids, print, no_phase, freeze=freeze) as suspension:
+            exposed.append(len(suspension.state.exposed))
+    assert exposed == [0, 1, 1]
+    assert job.finish() == undisturbed()
+
+
+def test_a_thread_may_take_an_address_that_the_driver_has_left(start, node, gpus_on, undisturbed):
+    job, gpus = start(node, "--thread=maps"), gpus_on(node)
+    with job.suspended(gpus):
+        pass
+    with job.suspended(gpus) as suspension:
+        fills(job, suspension.state)
+    with job.suspended(gpus) as suspension:
+        fills(job, suspension.state)
+        assert job.dump(node, suspension.criu_arguments) is None
+        suspension.job_ended()
+    job.restore(gpus, node, suspension.state, {})
+    assert job.finish() == undisturbed()
+
+
+def test_the_driver_may_use_such_an_address_itself(start, node, gpus_on, undisturbed):
+    job, gpus = start(node, "--thread=maps"), gpus_on(node)
+    node.fault("checkpoint", "reuses")
+    for _ in range(2):
+        with job.suspended(gpus):
+            pass
+    job.restore(gpus, node, job.evict(gpus, node), {})
+    assert job.finish() == undisturbed()
+
+
+def test_a_driver_that_reserves_nothing_harms_no_quiet_job(start, node, gpus_on, undisturbed):
+    job = start(node)
+    node.fault("checkpoint", "holes")
+    with job.suspended(gpus_on(node)) as suspension:
+        assert suspension.state.exposed
+    assert job.finish() == undisturbed()
+
+
+def test_a_job_whose_memory_it_overwrites_never_runs_on(start, node, gpus_on):
     job = start(node, "--thread=maps")
     node.fault("checkpoint", "holes")
-    with pytest.raises(RepriseError, match="free for other uses"), job.suspended(gpus_on(node)):
-        pytest.fail("it was suspended")
-    assert job.finish() == undisturbed()
+    wrecked = pytest.raises(Wrecked, match="over memory of rank0")
+    with wrecked, job.suspended(gpus_on(node)) as suspension:
+        fills(job, suspension.state)
+    assert is_stopped(job)
+    assert "unlock" not in [call.name for call in node.calls()]
+
+
+def test_nor_does_one_that_is_restored_from_such_an_image(start, node, gpus_on):
+    job, gpus = start(node, "--thread=maps"), gpus_on(node)
+    node.fault("checkpoint", "holes")
+    with job.suspended(gpus) as suspension:
+        fills(job, suspension.state)
+        assert job.dump(node, suspension.criu_arguments) is None
+        suspension.job_ended()
+    with pytest.raises(RepriseError, match="over memory of pid") as refusal:
+        job.restore(gpus, node, suspension.state, {})
+    assert not isinstance(refusal.value, RetryRestore)
+    assert is_stopped(job)
+    assert "unlock" not in [call.name for call in node.calls()]
 
 
 def test_a_frozen_thread_holds_a_lock_that_the_driver_needs(start, node, gpus_on, undisturbed):

@@ -18,11 +18,10 @@ from reprise_agent.gpu.children import Deadline
 from reprise_agent.gpu.driver import Code, CudaState, Driver, DriverReply
 from reprise_agent.gpu.holders import find_holders
 from reprise_agent.linux.freezer import Frozen
-from reprise_core.linux import maps, processes
+from reprise_core.linux import processes
 
 Freeze = Callable[[Sequence[int], Set[int]], AbstractContextManager[Frozen]]
 """Of the threads of those processes, but for some."""
-Ranges = Sequence[Sequence[int]]
 
 _QUESTIONS = 4
 """Enough to catch up with the callers that one checkpoint can kill."""
@@ -56,27 +55,6 @@ def states(
 def on_gpu(pids: Iterable[int]) -> set[int]:
     """Those that have a device mapped, as every CUDA process has unless it is checkpointed."""
     return {holder.pid for holder in find_holders(pids) if holder.mapped_bytes}
-
-
-def is_reserved(pid: int, ranges: Ranges) -> bool:
-    """Whether nothing can be mapped where the devices were."""
-    return _bytes_in(pid, ranges, reserved=True) == sum(end - start for start, end in ranges)
-
-
-def is_overrun(pid: int, ranges: Ranges) -> bool:
-    """Whether something has been."""
-    devices = [each for holder in find_holders([pid]) for each in holder.ranges]
-    return _bytes_in(pid, ranges, reserved=False) > _overlap(devices, ranges)
-
-
-def _bytes_in(pid: int, ranges: Ranges, *, reserved: bool) -> int:
-    with contextlib.suppress(*processes.GONE):
-        return _overlap([(a, b) for a, b, kind in maps.layout(pid) if kind == reserved], ranges)
-    return 0
-
-
-def _overlap(some: Ranges, others: Ranges) -> int:
-    return sum(max(0, min(b, d) - max(a, c)) for a, b in some for c, d in others)
 
 
 class _Watch:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from reprise_agent.gpu.addresses import Ranges, guarded
 from reprise_agent.gpu.children import Deadline
 from reprise_agent.gpu.copying import Freeze, copying, on_gpu, states
 from reprise_agent.gpu.custom_storage import Importing, Start
@@ -13,6 +14,7 @@ from reprise_agent.gpu.streams import Source
 from reprise_agent.gpu.suspension import Phase
 from reprise_agent.linux.freezer import frozen
 from reprise_core.linux.processes import is_dying
+from reprise_proto.errors import RepriseError
 from reprise_proto.v1.gpu_pb2 import GpuState
 
 _CURE = "The checkpoint is unharmed. Check with nvidia-smi that the job's GPUs are free."
@@ -50,7 +52,10 @@ class Restoration:
         with phase("gpu-restore"):
             _check("find", found := driver.call("thread", targets, Deadline(self.patience.query)))
             threads = {pid: reply.value for pid, reply in found.items()}
-            with copying(freeze, threads, seconds) as (threads_held, deadline):
+            with (
+                copying(freeze, threads, seconds) as (threads_held, deadline),
+                guarded(self._exposed(pids)) as damaged,
+            ):
 
                 def filled() -> Iterator[int]:
                     for pid in self.state.cuda_pids:
@@ -65,9 +70,18 @@ class Restoration:
                 _check("restore", driver.call("restore", filled(), deadline, moves=self.moves))
                 doubtful = states(driver, targets, CudaState.LOCKED, deadline)
                 _confirm("restored", {*doubtful} | {*targets} - on_gpu(targets))
+            if damaged:  # It would happen again, so there is no second try.
+                raise RepriseError(f"the driver put the GPU back over memory of pid {damaged[0]}.")
             _check("unlock", driver.call("unlock", targets, Deadline(self.patience.query)))
             running = Deadline(self.patience.query)
             _confirm("unlocked", states(driver, targets, CudaState.RUNNING, running))
+
+    def _exposed(self, pids: Mapping[int, int]) -> dict[int, Ranges]:
+        return {
+            pids[pid]: [(each.start, each.end) for each in self.state.exposed if each.pid == pid]
+            for pid in self.state.cuda_pids
+            if pid in pids
+        }
 
     def open_gates(self) -> None:
         """Once the job's parts can reach each other."""

@@ -13,7 +13,8 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from reprise_agent.gpu.copying import Ranges, on_gpu
+from reprise_agent.gpu.addresses import Ranges, without
+from reprise_agent.gpu.copying import on_gpu
 from reprise_agent.gpu.holders import Holder
 from reprise_agent.gpu.streams import Sink
 from reprise_core.linux import maps, processes
@@ -71,23 +72,6 @@ def _anonymous(pid: int) -> Ranges:
 
 def _grown(pid: int, before: Ranges) -> Ranges:
     return [(a, b) for a, b in without(_anonymous(pid), before) if b - a >= _LEAST]
-
-
-def without(ranges: Ranges, others: Ranges) -> Iterator[tuple[int, int]]:
-    """Both are in order."""
-    cuts = iter(others)
-    cut = next(cuts, None)
-    for start, end in ranges:
-        at = start
-        while cut and cut[0] < end:
-            if at < cut[0]:
-                yield at, cut[0]
-            at = max(at, cut[1])
-            if cut[1] > end:
-                break
-            cut = next(cuts, None)
-        if at < end:
-            yield at, end
 
 
 def _pieces(pid: int, ranges: Iterable[Sequence[int]]) -> Iterator[tuple[int, int]]:

@@ -5,9 +5,10 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from reprise_agent.gpu import allocation, room
+from reprise_agent.gpu.addresses import Ranges, devices, exposed, occupied
 from reprise_agent.gpu.census import Census
 from reprise_agent.gpu.children import Deadline
-from reprise_agent.gpu.copying import Freeze, Ranges, copying, is_reserved, on_gpu, states
+from reprise_agent.gpu.copying import Freeze, copying, on_gpu, states
 from reprise_agent.gpu.cut import Exchange, reach_cut
 from reprise_agent.gpu.driver import Code, CudaState, Driver, DriverReply, Patience
 from reprise_agent.gpu.gate import Gate, find_gates, suspend_communicators
@@ -140,9 +141,8 @@ class Suspender:
         threads = {target.pid: target.thread for target in targets}
         seconds = self.patience.to_copy(self.undo.gpu_bytes)
         with copying(self.freeze, threads, seconds) as (frozen, deadline):
-            ranges = {holder.pid: holder.ranges for holder in find_holders(pids)}
             for target in targets:
-                target.copied, target.ranges = True, ranges.get(target.pid, ())
+                target.copied, target.ranges = True, devices(target.pid)
             self._record()
             with self._overlapping(processes) as staged:
                 _check("checkpoint", targets, self.driver.call("checkpoint", pids, deadline))
@@ -154,17 +154,18 @@ class Suspender:
             for target in (each for each in targets if each.alive):
                 if target.pid in doubtful or on_gpu([target.pid]):
                     raise _still_on_gpu(target)
-            exposed = [t for t in targets if t.alive and not is_reserved(t.pid, t.ranges)]
-            if exposed and frozen.held:  # Nothing has used them yet.
-                self.driver.call("restore", [target.pid for target in exposed], deadline)
             for target in targets:
-                target.ranges = target.ranges if target in exposed and not frozen.held else ()
+                target.ranges = exposed(target.pid, target.ranges, frozen=frozen.held)
             self._record()
-        if exposed:
-            raise RepriseError(
-                f"the driver left the GPU's addresses in {exposed[0].label} free for other uses.",
-                "The job's memory would not be safe. This needs Linux 4.17, and no gVisor.",
-            )
+            if taken := [target for target in targets if occupied(target.pid, target.ranges)]:
+                raise RepriseError(
+                    f"{taken[0].label} mapped memory where its GPU had just been.",
+                    "Its threads could not be kept frozen while the driver copied. Try again.",
+                )
+        inner_pids = {process.pid: process.inner_pid for process in processes}
+        for target in targets:
+            for start, end in target.ranges:
+                state.exposed.add(pid=inner_pids[target.pid], start=start, end=end)
 
     def _overlapping(
         self, holders: Sequence[Holder]

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+from reprise_agent.gpu.addresses import Ranges, guarded
 from reprise_agent.gpu.children import Deadline
-from reprise_agent.gpu.copying import Freeze, Ranges, copying, is_overrun, on_gpu, states
+from reprise_agent.gpu.copying import Freeze, copying, on_gpu, states
 from reprise_agent.gpu.driver import Code, CudaState, Driver, DriverReply, Patience
 from reprise_agent.gpu.errors import WRECK_CURE, Wrecked
 from reprise_core.linux.processes import Process, is_dying
@@ -34,7 +35,7 @@ class Target:
     thread: int = 0
     """Its restore thread."""
     ranges: Ranges = ()
-    """Of its devices, for as long as a thread may have mapped something there."""
+    """Of its devices, where a thread may have mapped something since."""
 
     @property
     def alive(self) -> bool:
@@ -97,14 +98,13 @@ def _restore(
     if not targets:
         return {}
     threads = {target.pid: target.thread for target in targets}
-    with copying(freeze, threads, seconds) as (_, deadline):
-        for target in targets:
-            if is_overrun(target.pid, target.ranges):
-                what = f"{target.label} has mapped memory where the driver must put its GPU back."
-                raise Wrecked(what, WRECK_CURE)
+    ranges = {target.pid: target.ranges for target in targets}
+    with copying(freeze, threads, seconds) as (_, deadline), guarded(ranges) as damaged:
         replies = driver.call("restore", [*threads], deadline)
         states(driver, {*threads} - on_gpu(threads), CudaState.LOCKED, deadline)  # Awaits its end.
-        return replies
+    if who := ", ".join(target.label for target in targets if target.pid in damaged):
+        raise Wrecked(f"the driver put the GPU back over memory of {who}.", WRECK_CURE)
+    return replies
 
 
 def _runs(target: Target, unlock: DriverReply, state: DriverReply) -> bool:

@@ -35,7 +35,7 @@ static pthread_mutex_t heap = PTHREAD_MUTEX_INITIALIZER;
 static Node node; /* Only the GPUs that could be opened. */
 static int control, unified, descriptors[MAX_GPUS];
 static int ordinals[MAX_GPUS], ordinal_count, current = -1;
-static char *context_pages, *driver_page;
+static char *context_pages, *driver_page, *later_page;
 static Allocation allocations[16];
 static int allocation_count;
 
@@ -329,6 +329,12 @@ static int checkpoint(bool copies) {
     if (context_pages)
         unmap(context_pages, 4 * BLOCK);
     unmap(driver_page, getpagesize());
+    if (later_page) /* Never reserved. */
+        munmap(later_page, getpagesize());
+    if (later_page && fault("checkpoint", getpid(), "reuses", NULL))
+        mprotect(map(later_page, getpagesize(), -1, 0), getpagesize(), PROT_READ | PROT_WRITE);
+    else
+        later_page = NULL;
     close(control), control = -1;
     close(unified);
     for (int i = 0; i < node.count; i++)
@@ -391,6 +397,7 @@ static int restore(const Request *request) {
             memcpy(allocation->address, allocation->copy, allocation->size);
         free(allocation->copy);
     }
+    later_page = map(later_page, getpagesize(), control, MAX_GPUS * GPU_BYTES);
     spoiled = false;
     return SUCCESS;
 }
