@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import re
 import statistics
 import time
 
@@ -12,6 +13,7 @@ from training import Training
 
 from reprise_core.linux.native import NCCL_GATE
 from reprise_core.linux.processes import Process
+from reprise_proto.errors import RepriseError
 
 JOBS = {
     "ddp-1": ("ddp", 1, []),
@@ -21,6 +23,21 @@ JOBS = {
 }
 CUTS_TO_A_STOP = 3
 TIMEOUT = 10
+UNCUT_STEPS = 20
+"""A job that dies after these was not killed by its set-up, or by the gate's mere presence."""
+
+SOCKETS = {"NCCL_NET": "Socket", "NCCL_NET_PLUGIN": "none", "NCCL_SOCKET_IFNAME": "lo"}
+SOCKETS |= {f"NCCL_{name}_DISABLE": "1" for name in ("IB", "P2P", "SHM")}
+SOCKETS |= {f"NCCL_{name}_ENABLE": "0" for name in ("RAS", "NVLS", "CUMEM", "CUMEM_HOST")}
+CONTROLS = {
+    "NCCL": ("nccl", SOCKETS),
+    "long kernels and no NCCL": ("gloo", SOCKETS | {"GLOO_SOCKET_IFNAME": "lo"}),
+    "NCCL without Hopper's launch attributes": (
+        "nccl",
+        SOCKETS | {"NCCL_CGA_CLUSTER_SIZE": "0", "NCCL_MEM_SYNC_DOMAIN": "0"},
+    ),
+}
+ERROR = re.compile(r"^.*(?:Error: |exception: |NCCL WARN |failed \(exitcode).*", re.MULTILINE)
 
 
 class Ranks(Training):
@@ -28,6 +45,8 @@ class Ranks(Training):
         super().__init__(machine, name)
         torchrun = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={count}"]
         self.command = [machine.python, *torchrun, machine.work / "ranks.py", kind, *options]
+        self.cuts = []
+        """The step at which each began."""
         self.end_after(1 << 23)
 
     def end_after(self, step):
@@ -42,6 +61,30 @@ class Ranks(Training):
         self.reach(len(self.lines) + 2)
         time.sleep(random.uniform(0, 0.1))
 
+    def begin(self):
+        """Yields its versions, and lets it take its first steps."""
+        said = re.compile(r"versions: (.*)\n")
+        self._wait_for(lambda: said.search(self.read("out")))
+        yield "versions", said.search(self.read("out"))[1]
+        self.reach(UNCUT_STEPS)
+
+    def note_cut(self):
+        self.cuts.append(len(self.lines))
+
+    @contextlib.contextmanager
+    def telling_progress(self):
+        try:
+            yield
+        except (Failed, RepriseError) as error:
+            cuts = f"cut {len(self.cuts)}, begun at step {self.cuts[-1]}" if self.cuts else "no cut"
+            raise Failed(f"After {len(self.lines)} steps and {cuts}: {error}") from None
+
+    def _ended(self):
+        """The cause is in the middle of torchrun's output, which a report leaves out."""
+        if not (error := ERROR.search(self.read("err"))):
+            return super()._ended()
+        return Failed(f"The job exited with {self.process.returncode}: {error[0]}")
+
 
 @contextlib.contextmanager
 def compared(machine, name, kind, count, *options):
@@ -50,9 +93,10 @@ def compared(machine, name, kind, count, *options):
         Ranks(machine, f"{name}-uninterrupted", kind, count) as reference,
         Ranks(machine, name, kind, count, *options) as job,
     ):
-        yield job
-        job.end_after(len(job.lines) + 2)
-        job.expect(0)
+        with job.telling_progress():
+            yield job
+            job.end_after(len(job.lines) + 2)
+            job.expect(0)
         reference.end_after(len(job.lines))
         reference.start_bare().expect(0)
         for found, expected in zip(job.lines, reference.lines, strict=True):
@@ -63,11 +107,42 @@ def compared(machine, name, kind, count, *options):
 
 
 def gate(machine, cuts):
+    """If it fails, the controls say whether the driver does so without Reprise."""
+    try:
+        yield from cut_without_criu(machine, cuts)
+    except Failed as error:
+        yield "failure", str(error)  # In case the time runs out in a control.
+        with contextlib.suppress(Failed, OSError):
+            yield "the GPU's faults", re.findall(r"Xid.*", machine.run("dmesg"))[-4:]
+        for number, (label, how) in enumerate(CONTROLS.items(), 1):
+            yield f"the driver alone, with {label}", control(machine, f"control-{number}", *how)
+        raise
+
+
+def control(machine, name, backend, env):
+    """Two ranks that rest between steps go off the GPU and back, with nothing of Reprise."""
+    with Ranks(machine, name, "ddp", 2, "--paced", f"--backend={backend}") as job:
+        try:
+            with job.telling_progress():
+                job.start_bare(env).reach(UNCUT_STEPS).note_cut()
+                for calls in (["lock"], ["checkpoint"], ["restore", "unlock"]):
+                    for rank in range(2):
+                        machine.cuda(job.read(f"pid-{rank}"), *calls)
+                job.reach(2 * UNCUT_STEPS)
+        except Failed as error:
+            return str(error)
+    return "it went on"
+
+
+def cut_without_criu(machine, cuts):
     """Two ranks off the GPU and back without CRIU, once for longer than PyTorch's time-out."""
     with compared(machine, "gate", "ddp", 2, f"--timeout={TIMEOUT}") as job:
         job.start_bare({"LD_PRELOAD": str(NCCL_GATE), "_REPRISE_NCCL": "1"})
+        yield from job.begin()
         for number in range(cuts):
             job.go_on()
+            yield "cuts", number
+            job.note_cut()
             pids = Process.find(job.process.pid).tree
             with bare_gpus().suspended(pids, lambda text: None, no_phase) as suspension:
                 if len(suspension.state.cuda_pids) < 2:
@@ -84,9 +159,11 @@ def under_reprise(machine, name, cuts):
     seconds = []
     with compared(machine, name, kind, count) as job:
         job.flags = flags
-        job.start()
+        yield from job.start().begin()
         for number in range(1, cuts + 1):
             job.go_on()
+            yield "cuts", number - 1
+            job.note_cut()
             stops = number % CUTS_TO_A_STOP == 0
             seconds.append((job.stop() if stops else job.checkpoint())["phases"]["gpu-nccl"])
             if stops:
