@@ -5,10 +5,10 @@ import os
 
 import pytest
 
-from reprise_agent.gpu.addresses import occupied
+from reprise_agent.gpu.addresses import guarded, occupied
 from reprise_agent.gpu.errors import RetryRestore, Wrecked
 from reprise_agent.linux.freezer import frozen
-from reprise_core.linux import processes
+from reprise_core.linux import maps, processes
 from reprise_proto.errors import RepriseError
 from testbed import wait_until
 from tests.gpu.bench import both_back_ends, no_phase
@@ -112,13 +112,13 @@ def is_stopped(job):
     return wait_until(lambda: processes.stat(job.pid_of("rank0")).state == "T", 30, "its stop")
 
 
-def test_one_that_has_is_not_dumped_and_never_runs_on_damaged(start, node, gpus_on):
+def test_one_that_has_is_never_restored_over_while_it_runs(start, node, gpus_on):
     job = start(node, "--thread=maps")
     node.fault("checkpoint", "gap", 500)
     suspended = gpus_on(node).suspended(job.pids, print, no_phase, freeze=never_frozen)
-    with pytest.raises(Wrecked, match="over memory of rank0"), suspended:
+    with pytest.raises(Wrecked, match="has mapped memory where"), suspended:
         pytest.fail("it was suspended")
-    assert is_stopped(job)
+    assert "restore" not in [call.name for call in node.calls()]
 
 
 @pytest.mark.parametrize("freeze", [frozen, never_frozen])
@@ -166,21 +166,36 @@ def test_a_driver_that_reserves_nothing_harms_no_quiet_job(start, node, gpus_on,
 def test_a_job_whose_memory_it_overwrites_never_runs_on(start, node, gpus_on):
     job = start(node, "--thread=maps")
     node.fault("checkpoint", "holes")
-    wrecked = pytest.raises(Wrecked, match="over memory of rank0")
+    wrecked = pytest.raises(Wrecked, match=r"rank0 .* has mapped memory where")
     with wrecked, job.suspended(gpus_on(node)) as suspension:
         fills(job, suspension.state)
     assert is_stopped(job)
     assert "unlock" not in [call.name for call in node.calls()]
 
 
-def test_nor_does_one_that_is_restored_from_such_an_image(start, node, gpus_on):
+def test_one_that_dies_as_its_threads_are_let_go_is_wrecked(start, node):
+    job = start(node)
+    pid = job.pid_of("rank0")
+
+    def restore(threads):
+        with guarded({pid: maps.anonymous(pid)}, threads, lambda pid: Wrecked(f"pid {pid}")):
+            threads.thaw()
+            job.kill()
+
+    with frozen([pid], set()) as threads:
+        assert threads.held
+        with pytest.raises(Wrecked, match=f"pid {pid}"):
+            restore(threads)
+
+
+def test_an_image_whose_memory_it_overwrites_never_runs(start, node, gpus_on):
     job, gpus = start(node, "--thread=maps"), gpus_on(node)
     node.fault("checkpoint", "holes")
     with job.suspended(gpus) as suspension:
         fills(job, suspension.state)
         assert job.dump(node, suspension.criu_arguments) is None
         suspension.job_ended()
-    with pytest.raises(RepriseError, match="over memory of pid") as refusal:
+    with pytest.raises(RepriseError, match="has mapped memory where") as refusal:
         job.restore(gpus, node, suspension.state, {})
     assert not isinstance(refusal.value, RetryRestore)
     assert is_stopped(job)

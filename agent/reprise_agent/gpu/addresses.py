@@ -8,10 +8,12 @@ before the restore, and looked for after it.
 import contextlib
 import os
 import signal
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from reprise_agent.gpu.holders import find_holders
+from reprise_agent.linux.freezer import Frozen
 from reprise_core.linux import maps, processes
+from reprise_proto.errors import RepriseError
 
 Ranges = Sequence[Sequence[int]]
 """Starts and ends, in order."""
@@ -52,20 +54,26 @@ def occupied(pid: int, ranges: Ranges) -> Ranges:
 
 
 @contextlib.contextmanager
-def guarded(ranges: Mapping[int, Ranges]) -> Iterator[list[int]]:
-    """Wraps a restore, while the threads are frozen.
-
-    Afterwards the result has the pids whose memory it overwrote. Those are stopped, to be ended.
-    """
+def guarded(
+    ranges: Mapping[int, Ranges], threads: Frozen, error: Callable[[int], RepriseError]
+) -> Iterator[None]:
+    """Wraps a restore. Raises the `error` of a pid whose memory it overwrote, or well may have."""
     before = {pid: found for pid in ranges if (found := occupied(pid, ranges[pid]))}
-    damaged: list[int] = []
+    if before and not threads.held:  # They would use it before anybody could look.
+        raise error(min(before))
     try:
-        yield damaged
+        yield
     finally:
-        damaged += (pid for pid in before if _within(before[pid], devices(pid)))
-        for pid in damaged:
+        damaged = [
+            pid
+            for pid in before
+            if _within(before[pid], devices(pid)) or (not threads.held and processes.is_dying(pid))
+        ]
+        for pid in damaged:  # Until it is ended.
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGSTOP)
+        if damaged:
+            raise error(damaged[0])
 
 
 def _within(ranges: Ranges, others: Ranges) -> Ranges:

@@ -54,7 +54,7 @@ class Restoration:
             threads = {pid: reply.value for pid, reply in found.items()}
             with (
                 copying(freeze, threads, seconds) as (threads_held, deadline),
-                guarded(self._exposed(pids)) as damaged,
+                guarded(self._exposed(pids), threads_held, _overrun),
             ):
 
                 def filled() -> Iterator[int]:
@@ -70,8 +70,6 @@ class Restoration:
                 _check("restore", driver.call("restore", filled(), deadline, moves=self.moves))
                 doubtful = states(driver, targets, CudaState.LOCKED, deadline)
                 _confirm("restored", {*doubtful} | {*targets} - on_gpu(targets))
-            if damaged:  # It would happen again, so there is no second try.
-                raise RepriseError(f"the driver put the GPU back over memory of pid {damaged[0]}.")
             _check("unlock", driver.call("unlock", targets, Deadline(self.patience.query)))
             running = Deadline(self.patience.query)
             _confirm("unlocked", states(driver, targets, CudaState.RUNNING, running))
@@ -89,6 +87,11 @@ class Restoration:
             open_gates(self._restored, self.patience.peers)
         except Wrecked as error:
             raise RetryRestore(error.what, _CURE) from None
+
+
+def _overrun(pid: int) -> RepriseError:
+    """The image has that memory, so a second try is no use."""
+    return RepriseError(f"pid {pid} has mapped memory where its GPU was.")
 
 
 def _check(verb: str, replies: Mapping[int, DriverReply]) -> None:

@@ -99,12 +99,15 @@ def _restore(
         return {}
     threads = {target.pid: target.thread for target in targets}
     ranges = {target.pid: target.ranges for target in targets}
-    with copying(freeze, threads, seconds) as (_, deadline), guarded(ranges) as damaged:
+    labels = {target.pid: target.label for target in targets}
+
+    def overrun(pid: int) -> Wrecked:
+        return Wrecked(f"{labels[pid]} has mapped memory where its GPU was.", WRECK_CURE)
+
+    with copying(freeze, threads, seconds) as (held, deadline), guarded(ranges, held, overrun):
         replies = driver.call("restore", [*threads], deadline)
         states(driver, {*threads} - on_gpu(threads), CudaState.LOCKED, deadline)  # Awaits its end.
-    if who := ", ".join(target.label for target in targets if target.pid in damaged):
-        raise Wrecked(f"the driver put the GPU back over memory of {who}.", WRECK_CURE)
-    return replies
+        return replies
 
 
 def _runs(target: Target, unlock: DriverReply, state: DriverReply) -> bool:
