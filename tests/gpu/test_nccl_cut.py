@@ -87,6 +87,7 @@ def test_stopping_each_rank_at_its_next_call_hangs(
     def stop_at_next_call(find, exchange, seconds):
         for gate in (gates := find()):
             gate.set_state(State.SEALED)
+        (job.folder / "go").touch()  # Any sooner, and the idler could catch up.
         return gates
 
     job = new_ranks("--ranks=2", "--oddity=idler")
@@ -94,18 +95,17 @@ def test_stopping_each_rank_at_its_next_call_hangs(
 
     def idler_is_behind():
         counts = cut.Counts([gate.read() for gate in find_gates(find_holders(job.pids()))])
+        if any(process.busy for process in counts.processes):  # Counted, but not yet on the GPU.
+            return False
         return any(said.startswith("rank1") and "behind" in said for said in counts.hindrances())
 
     wait_until(idler_is_behind)
-
-    def journal(text):
-        (job.folder / "go").touch()
 
     with monkeypatch.context() as patch:
         patch.setattr("reprise_agent.gpu.suspension.reach_cut", stop_at_next_call)
         with (
             pytest.raises(RepriseError, match="NOT_READY"),
-            job.suspended(gpus_on(node, lock=1), journal),
+            job.suspended(gpus_on(node, lock=1)),
         ):
             pytest.fail("it was suspended")
     assert_unharmed(job)
