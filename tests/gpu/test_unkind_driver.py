@@ -116,8 +116,9 @@ def test_one_that_has_is_never_restored_over_while_it_runs(start, node, gpus_on)
     job = start(node, "--thread=maps")
     node.fault("checkpoint", "gap", 500)
     suspended = gpus_on(node).suspended(job.pids, print, no_phase, freeze=never_frozen)
-    with pytest.raises(Wrecked, match="has mapped memory where"), suspended:
+    with pytest.raises(Wrecked, match="has mapped memory where") as wreck, suspended:
         pytest.fail("it was suspended")
+    assert "where its GPU had just been" in str(wreck.value.__context__)
     assert "restore" not in [call.name for call in node.calls()]
 
 
