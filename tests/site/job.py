@@ -98,6 +98,11 @@ class Job:
         guest.run(f"setsid -f {under} {alice} bash -c {shlex.quote(script)} &>/dev/null </dev/null")
         return self
 
+    def kill(self, node):
+        """Its shim, which `start` ran there."""
+        node.run(f"pkill -KILL --oldest --uid alice --full '_reprise run --name {self.name}'")
+        wait_for(lambda: self.show(node)["state"] == "interrupted", "its release")
+
     def ends(self):
         """Returns Slurm's state, or the exit status of a run without it."""
         return wait_for(self._has_ended, f"{self.name} to end")

@@ -2,7 +2,6 @@
 
 import pytest
 
-from testbed.vm.guest import wait_for
 from tests.multinode.group import PROGRAMS
 from tests.site.job import MARKS
 
@@ -99,8 +98,7 @@ def test_a_file_server_whose_clock_differs(vms, new_job, seconds):
         job.start(node).reach(0)
         job.checkpoint(node)
         job.reach(1)
-        node.run(f"pkill -KILL --oldest --uid alice --full '_reprise run --name {job.name}'")
-        wait_for(lambda: job.show(node)["state"] == "interrupted", "its release")
+        job.kill(node)
         if seconds > 0:
             job.shell(vms.head, "sleep 3; echo other >>log")
         job.start(node).finishes()

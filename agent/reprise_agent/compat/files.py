@@ -6,7 +6,8 @@ from pathlib import Path
 
 from reprise_agent.compat.identity import identify, opened
 from reprise_agent.compat.misfit import Misfit
-from reprise_agent.linux.credentials import User, acting_as
+from reprise_agent.linux.attribute_cache import Revalidator
+from reprise_agent.linux.credentials import User, acting_as, confined_to
 from reprise_proto.v1.node_pb2 import Fingerprint, MappedFile
 
 REASONS = {
@@ -18,6 +19,10 @@ REASONS = {
 def file_misfits(saved: Fingerprint, owner: User, root: Path = Path("/")) -> list[Misfit]:
     """For a job that will have mounts of its own, `root` is /proc/PID/root of a process there."""
     with opened(bytes(root), os.O_PATH) as folder, acting_as(owner):
+        cache = Revalidator(folder)
+        with confined_to(folder):
+            for file in saved.mapped_files:
+                cache.revalidate(file.path.lstrip(b"/"))
         return [
             Misfit(rule, f"{_printable(file.path)} {difference}", REASONS[rule])
             for file in saved.mapped_files

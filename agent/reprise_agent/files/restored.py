@@ -241,7 +241,7 @@ def _taken_out(saved: SavedFiles, roots: list[bytes]) -> list[SavedFile]:
 def rolled_back(
     job: Job, folders: Folders, reader: Reader, stretches: Stretches, before: LastRun
 ) -> Iterator[RestoredFiles]:
-    with view_of(job.place.pid, job.user) as view:
+    with view_of(job.place.pid, job.user, arriving=True) as view:
         folders.prepare_restore(view, reader)
         files = RestoredFiles(job, folders, reader, view, stretches)
         with files.rolled_back(before):

@@ -17,6 +17,7 @@ from functools import partial
 from typing import ParamSpec, TypeVar
 
 from reprise_agent.files.skew import Skew
+from reprise_agent.linux.attribute_cache import Revalidator
 from reprise_agent.linux.credentials import User, acting_as, rooted_at
 from reprise_agent.linux.entry import privileged
 from reprise_core.linux import processes
@@ -31,8 +32,11 @@ _MOST_NAMED = 10
 
 
 class View:
-    def __init__(self, root: int, user: User, apart: bool) -> None:
-        """`apart` says that the tree below `root` is not the agent's."""
+    def __init__(self, root: int, user: User, apart: bool, arriving: bool) -> None:
+        """`apart` says that the tree below `root` is not the agent's.
+
+        `arriving` says that the job may have changed its files on another node just now.
+        """
         self.user = user
         self.moved: dict[bytes, bytes] = {}
         """Folders that the job will see at another path than they have here, by that path."""
@@ -40,6 +44,7 @@ class View:
         """Descriptors of files that have no path, by one that stands in for it."""
         self._skews: dict[int, Skew] = {}
         self._probed: set[bytes] = set()
+        self._revalidate = Revalidator().revalidate if arriving else lambda path: None
         self._inside = partial(rooted_at, root) if apart else contextlib.nullcontext
         self._prefix = b"" if apart else b"/proc/self/fd/%d" % root
 
@@ -60,9 +65,13 @@ class View:
         if path in self.nameless:
             return self.do(os.fstat, self.nameless[path])
         try:
-            return self.do(os.lstat, self.at(path))
+            return self.do(self._lstat, self.at(path))
         except (FileNotFoundError, NotADirectoryError):
             return None
+
+    def _lstat(self, place: bytes) -> os.stat_result:
+        self._revalidate(place)
+        return os.lstat(place)
 
     def entries(
         self, folder: bytes, deadline: float = math.inf
@@ -70,13 +79,12 @@ class View:
         """Empty if it cannot be read."""
         found = []
         with contextlib.suppress(OSError), acting_as(self.user), self._inside():
+            self._revalidate(self.at(folder))
             for entry in os.scandir(self.at(folder)):
                 if time.monotonic() > deadline:
                     break
                 with contextlib.suppress(OSError):  # Another process has just removed it.
-                    found.append(
-                        (os.path.join(folder, entry.name), entry.stat(follow_symlinks=False))
-                    )
+                    found.append((os.path.join(folder, entry.name), self._lstat(entry.path)))
         return sorted(found, key=lambda item: item[0])
 
     def may_write(self, folder: bytes) -> bool:
@@ -225,11 +233,11 @@ class View:
 
 
 @contextlib.contextmanager
-def view_of(pid: int, user: User) -> Iterator[View]:
+def view_of(pid: int, user: User, *, arriving: bool = False) -> Iterator[View]:
     root = os.open(f"/proc/{pid}/root", os.O_PATH | os.O_DIRECTORY)
     try:
         foreign = privileged() and processes.file_tree(pid) != processes.file_tree(os.getpid())
-        yield View(root, user, user.confined or foreign)
+        yield View(root, user, user.confined or foreign, arriving)
     finally:
         os.close(root)
 

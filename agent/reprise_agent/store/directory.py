@@ -15,6 +15,7 @@ from reprise_agent.linux.credentials import User, acting_as
 from reprise_agent.store.failures import explain
 from reprise_agent.store.protocol import UNFINISHED, Buffer, Missing, damaged, steps_of
 from reprise_agent.store.transfer import transfer
+from reprise_core.linux import syscalls
 from reprise_proto.errors import Cause, RepriseError
 
 _MOST_NAMES = 1_000_000
@@ -178,10 +179,11 @@ def _descend(parent: int, name: str, access: int, mode: int | None) -> int:
         child = os.open(name, flags, dir_fd=parent)
     except FileNotFoundError:
         if mode is None:
-            raise
-        with suppress(FileExistsError):
-            os.mkdir(name, mode, dir_fd=parent)
-        _sync_folder(parent)
+            syscalls.revalidate(parent)  # NFS may only remember that it was missing.
+        else:
+            with suppress(FileExistsError):
+                os.mkdir(name, mode, dir_fd=parent)
+            _sync_folder(parent)
         child = os.open(name, flags, dir_fd=parent)
     os.close(parent)
     return child

@@ -29,7 +29,7 @@ _SET_FLAGS, _UP = 0x8914, 1
 _SET_TUN, _BARE_TAP = 0x400454CA, 0x1002
 _ADD_PORT, _REMOVE_PORT = 0x89A2, 0x89A3
 _MMAP_THRESHOLD = -3
-_OPEN_TREE, _MOVE_MOUNT, _HERE = 428, 429, -100
+_OPEN_TREE, _MOVE_MOUNT, HERE = 428, 429, -100
 _WHOLE_CLONE, _BY_DESCRIPTORS, _LAZILY = 0x8001, 0x44, 2
 _PUNCH_HOLE = 3
 _SEMAPHORE_PID = 11
@@ -39,11 +39,19 @@ _VECTOR, _ONE = struct.Struct("NN"), ctypes.c_size_t(1)
 _PTRACE_SEIZE, _PTRACE_INTERRUPT = 0x4206, 0x4207
 _KCMP = {"x86_64": 312, "aarch64": 272, "ppc64le": 354}
 _KCMP_EPOLL_MEMBER = 7
+_STATX = {"x86_64": 332, "aarch64": 291, "ppc64le": 383}
+_FORCE_SYNC, _NO_FOLLOW, _EMPTY_PATH, _BASIC_STATS = 0x2000, 0x100, 0x1000, 0x7FF
 KCMP_DESCRIPTORS, KCMP_FOLDERS = 2, 3
 
 
 def sync_file_system(fd: int) -> None:
     _checked(_libc.syncfs(fd))
+
+
+def revalidate(folder: int, path: bytes = b"") -> None:
+    """Renews what a network file system has cached of it. Its errors are left to the next call."""
+    flags, status = _FORCE_SYNC | _NO_FOLLOW | _EMPTY_PATH, ctypes.create_string_buffer(256)
+    _libc.syscall(_STATX[platform.machine()], folder, path, flags, _BASIC_STATS, status)
 
 
 def punch_hole(fd: int, offset: int, size: int) -> None:
@@ -251,7 +259,7 @@ def make_bindable(path: str) -> None:
 
 def clone_tree(path: str) -> int:
     """The mounts at and below a path, attached nowhere. They get the originals' changes."""
-    return _checked(_libc.syscall(_OPEN_TREE, _HERE, path.encode(), _WHOLE_CLONE | os.O_CLOEXEC))
+    return _checked(_libc.syscall(_OPEN_TREE, HERE, path.encode(), _WHOLE_CLONE | os.O_CLOEXEC))
 
 
 def attach_tree(tree: int, target: bytes) -> None:

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import mmap
 import multiprocessing
 import os
 import random
@@ -56,6 +57,15 @@ def ballast():
 def log():
     file = open("log", "a", buffering=1)  # noqa: SIM115
     return lambda: file.write("line\n")
+
+
+def compiled():
+    os.makedirs("cache/kernel")
+    with open("cache/kernel/code", "w") as file:
+        file.write("code")
+    with open("cache/kernel/code") as file:
+        code = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ)
+    return lambda: code[:]
 
 
 def main():
