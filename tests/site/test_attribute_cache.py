@@ -1,4 +1,7 @@
-"""A job comes to a node whose NFS client remembers its files as they were."""
+"""A job comes to a node whose NFS client remembers its files as they were.
+
+They are kept away from the job's own folder, each change to which has its entries looked up again.
+"""
 
 import contextlib
 
@@ -19,35 +22,36 @@ def nodes(vms):
         yield vms.nodes
 
 
-def looks_at(job, node, *paths):
-    job.shell(node, f"stat {' '.join(paths)}", check=False)
+def looks_at(job, node, path):
+    job.shell(node, f"stat --dereference {path}", check=False)
 
 
 def test_its_store_was_made_since(vms, nodes, new_job):
     job = new_job("holder.py", "log")
-    job.shell(vms.head, "mkdir stores")
-    store = f"--store=/home/alice/{job.name}/stores/new"
-    looks_at(job, nodes[1], "stores/new")
+    job.shell(vms.head, "mkdir -p far/stores")
+    store = f"--store=/home/alice/{job.name}/far/stores/new"
+    looks_at(job, nodes[1], "far/stores/new")
     job.start(nodes[0], store).reach(0)
     job.checkpoint(nodes[0], "--stop", store)
     assert job.ends() == "85"
     job.start(nodes[1], store).finishes()
 
 
-def test_its_log_has_grown_since(nodes, new_job):
+def test_its_log_has_grown_since(vms, nodes, new_job):
     job = new_job("holder.py", "log")
+    job.shell(vms.head, "mkdir -p far/logs; ln -s far/logs/log")
     job.start(nodes[0]).reach(0)
     job.checkpoint(nodes[0])
     looks_at(job, nodes[1], "log")
     job.reach(2)
     job.kill(nodes[0])
     job.start(nodes[1]).finishes()
-    assert job.read("log") == "line\n" * 4
+    assert job.read("far/logs/log") == "line\n" * 4
 
 
 def test_what_it_has_mapped_was_made_since(vms, nodes, new_job):
     job = new_job("holder.py", "compiled")
-    job.shell(vms.head, "mkdir cache")
+    job.shell(vms.head, "mkdir -p far/cache; ln -s far/cache")
     looks_at(job, nodes[1], "cache/kernel/code")
     job.start(nodes[0]).reach(0)
     job.checkpoint(nodes[0], "--stop")
