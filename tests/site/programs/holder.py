@@ -1,15 +1,15 @@
 """Usage: holder.py [FEATURE...]. At each of four steps it prints all that its features hold."""
 
+import ctypes
 import fcntl
 import hashlib
-import mmap
 import multiprocessing
 import os
 import random
 import sys
 import tempfile
 
-from steps import pause, started
+from steps import HOME, pause, started
 
 
 def holding(file, text):
@@ -59,13 +59,9 @@ def log():
     return lambda: file.write("line\n")
 
 
-def compiled():
-    os.makedirs("cache/kernel")
-    with open("cache/kernel/code", "w") as file:
-        file.write("code")
-    with open("cache/kernel/code") as file:
-        code = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ)
-    return lambda: code[:]
+def library():
+    loaded = ctypes.CDLL(f"{HOME}/lib/new.so")
+    return lambda: loaded.crc32(0, b"text", 4)
 
 
 def main():
