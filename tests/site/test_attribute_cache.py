@@ -51,9 +51,9 @@ def test_its_log_has_grown_since(vms, nodes, new_job):
 
 def test_its_library_was_installed_since(vms, nodes, new_job):
     job = new_job("holder.py", "library")
-    job.shell(vms.head, f"mkdir -p ../{job.name}-env/lib; ln -s ../{job.name}-env/lib")
-    looks_at(job, nodes[1], "lib/new.so")
-    job.shell(vms.head, "cp /usr/lib/*/libz.so.1 lib/new.so")
+    job.shell(vms.head, "mkdir -p ~/env/lib")
+    looks_at(job, nodes[1], "~/env/lib/new.so")
+    job.shell(vms.head, "cp /usr/lib/*/libz.so.1 ~/env/lib/new.so")
     job.start(nodes[0]).reach(0)
     job.checkpoint(nodes[0], "--stop")
     assert job.ends() == "85"

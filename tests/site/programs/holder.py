@@ -9,7 +9,7 @@ import random
 import sys
 import tempfile
 
-from steps import HOME, pause, started
+from steps import pause, started
 
 
 def holding(file, text):
@@ -60,7 +60,7 @@ def log():
 
 
 def library():
-    loaded = ctypes.CDLL(f"{HOME}/lib/new.so")
+    loaded = ctypes.CDLL(os.path.expanduser("~/env/lib/new.so"))
     return lambda: loaded.crc32(0, b"text", 4)
 
 
