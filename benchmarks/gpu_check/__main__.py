@@ -19,7 +19,8 @@ from pathlib import Path
 import libraries
 
 LAST_RESORT_SECONDS = 5
-CHECKS = ["questions", "driver", "round-trip", "gate", "ddp-1", "ddp-2", "fsdp-2", "pipeline-4"]
+CHECKS = ["questions", "driver", "round-trip", "gate", "shared-gpu"]
+CHECKS += ["ddp-1", "ddp-2", "fsdp-2", "pipeline-4"]
 CHECKS += ["training", "workers", "monitor", "site", "custom-storage", "threads", "times"]
 CHECKS += libraries.KINDS
 

@@ -145,6 +145,8 @@ def without_criu(only, cuts):
 
 def run_jobs(machine, report, only, cuts):
     rootless = "Without root, CRIU cannot save what processes share." if os.geteuid() else ""
+    if "shared-gpu" in only:
+        report.run("shared-gpu", collectives.shared_gpu(machine), LIMIT, machine.lacks or rootless)
     for name in (name for name in collectives.JOBS if name in only):
         check = collectives.under_reprise(machine, name, cuts)
         report.run(name, check, LIMIT + LIMIT_PER_CUT * cuts, machine.lacks or rootless)

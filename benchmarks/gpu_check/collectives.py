@@ -26,17 +26,6 @@ TIMEOUT = 10
 UNCUT_STEPS = 20
 """A job that dies after these was not killed by its set-up, or by the gate's mere presence."""
 
-SOCKETS = {"NCCL_NET": "Socket", "NCCL_NET_PLUGIN": "none", "NCCL_SOCKET_IFNAME": "lo"}
-SOCKETS |= {f"NCCL_{name}_DISABLE": "1" for name in ("IB", "P2P", "SHM")}
-SOCKETS |= {f"NCCL_{name}_ENABLE": "0" for name in ("RAS", "NVLS", "CUMEM", "CUMEM_HOST")}
-CONTROLS = {
-    "NCCL": ("nccl", SOCKETS),
-    "long kernels and no NCCL": ("gloo", SOCKETS | {"GLOO_SOCKET_IFNAME": "lo"}),
-    "NCCL without Hopper's launch attributes": (
-        "nccl",
-        SOCKETS | {"NCCL_CGA_CLUSTER_SIZE": "0", "NCCL_MEM_SYNC_DOMAIN": "0"},
-    ),
-}
 ERROR = re.compile(r"^.*(?:Error: |exception: |NCCL WARN |failed \(exitcode).*", re.MULTILINE)
 
 
@@ -87,11 +76,14 @@ class Ranks(Training):
 
 
 @contextlib.contextmanager
-def compared(machine, name, kind, count, *options):
+def compared(machine, name, kind, count, *options, one_gpu=False):
     """Its losses must be those of a run without Reprise, from a single start."""
+    if len(machine.inventory.devices) < (needed := 1 if one_gpu else count):
+        raise CannotRun(f"It needs {needed} GPU{'s' * (needed > 1)}.")
+    shared = ["--one-gpu"] * one_gpu
     with (
-        Ranks(machine, f"{name}-uninterrupted", kind, count) as reference,
-        Ranks(machine, name, kind, count, *options) as job,
+        Ranks(machine, f"{name}-uninterrupted", kind, count, *shared) as reference,
+        Ranks(machine, name, kind, count, *shared, *options) as job,
     ):
         with job.telling_progress():
             yield job
@@ -107,41 +99,12 @@ def compared(machine, name, kind, count, *options):
 
 
 def gate(machine, cuts):
-    """If it fails, the controls say whether the driver does so without Reprise."""
-    try:
-        yield from cut_without_criu(machine, cuts)
-    except Failed as error:
-        yield "failure", str(error)  # In case the time runs out in a control.
-        with contextlib.suppress(Failed, OSError):
-            yield "the GPU's faults", re.findall(r"Xid.*", machine.run("dmesg"))[-4:]
-        for number, (label, how) in enumerate(CONTROLS.items(), 1):
-            yield f"the driver alone, with {label}", control(machine, f"control-{number}", *how)
-        raise
-
-
-def control(machine, name, backend, env):
-    """Two ranks that rest between steps go off the GPU and back, with nothing of Reprise."""
-    with Ranks(machine, name, "ddp", 2, "--paced", f"--backend={backend}") as job:
-        try:
-            with job.telling_progress():
-                job.start_bare(env).reach(UNCUT_STEPS).note_cut()
-                for calls in (["lock"], ["checkpoint"], ["restore", "unlock"]):
-                    for rank in range(2):
-                        machine.cuda(job.read(f"pid-{rank}"), *calls)
-                job.reach(2 * UNCUT_STEPS)
-        except Failed as error:
-            return str(error)
-    return "it went on"
-
-
-def cut_without_criu(machine, cuts):
     """Two ranks off the GPU and back without CRIU, once for longer than PyTorch's time-out."""
     with compared(machine, "gate", "ddp", 2, f"--timeout={TIMEOUT}") as job:
         job.start_bare({"LD_PRELOAD": str(NCCL_GATE), "_REPRISE_NCCL": "1"})
         yield from job.begin()
         for number in range(cuts):
             job.go_on()
-            yield "cuts", number
             job.note_cut()
             pids = Process.find(job.process.pid).tree
             with bare_gpus().suspended(pids, lambda text: None, no_phase) as suspension:
@@ -149,6 +112,22 @@ def cut_without_criu(machine, cuts):
                     raise Failed("Reprise did not see that both ranks use CUDA.")
                 time.sleep(1.5 * TIMEOUT * (number == 1))
     yield "cuts", cuts
+    yield "steps", len(job.lines)
+
+
+def shared_gpu(machine):
+    """Two ranks on one GPU are refused a checkpoint, and go on."""
+    with compared(machine, "shared-gpu", "ddp", 2, one_gpu=True) as job:
+        job.flags = ["--nccl"]
+        yield from job.start().begin()
+        try:
+            job.checkpoint()
+        except Failed as refusal:
+            if "share 1 GPU" not in str(refusal):
+                raise
+        else:
+            raise Failed("Reprise did not see that the ranks share a GPU.")
+        job.go_on()
     yield "steps", len(job.lines)
 
 
@@ -162,7 +141,6 @@ def under_reprise(machine, name, cuts):
         yield from job.start().begin()
         for number in range(1, cuts + 1):
             job.go_on()
-            yield "cuts", number - 1
             job.note_cut()
             stops = number % CUTS_TO_A_STOP == 0
             seconds.append((job.stop() if stops else job.checkpoint())["phases"]["gpu-nccl"])

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from machine import bare_gpus, no_phase, spawn
 from outcomes import Failed
+from preemption import preemption
 
 from reprise_agent.gpu.addresses import devices, exposed, occupied, without
 from reprise_agent.gpu.bindings import Bindings
@@ -173,5 +174,6 @@ QUESTIONS = {
     "failed-start": failed_start,
     "starting": starting,
     "busy-threads": busy_threads,
+    "preemption": preemption,
     "move": bus_after_a_move,
 }

@@ -1,7 +1,6 @@
-"""Deterministic distributed training under torchrun. Its ranks may share a GPU.
+"""Deterministic distributed training under torchrun.
 
 It ends after the step that the file `last` names. Rank 0 prints every rank's loss at each step.
-It never pauses, unless it is `--paced`: then it takes step N once `allowed` holds N or more.
 """
 
 import argparse
@@ -10,7 +9,6 @@ import ctypes
 import datetime
 import importlib
 import os
-import time
 from pathlib import Path
 
 os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
@@ -22,8 +20,6 @@ from torch.distributed.fsdp import fully_shard
 
 RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 WIDTH = 256
-LONG_KERNEL_CYCLES = 40_000_000
-"""About 20 ms, which is several of the turns that processes take on one GPU."""
 
 
 def versions():
@@ -33,18 +29,16 @@ def versions():
     return f"PyTorch {torch.__version__}, NCCL {nccl.value or 'unknown'}"
 
 
-def join(backend, timeout):
+def join(timeout, one_gpu):
     """Returns the device. Without CUDA, GPU_CHECK_BACKEND names a module that plays NCCL."""
+    if one_gpu:  # NCCL refuses two ranks of one host on one GPU.
+        os.environ["NCCL_HOSTID"] = f"rank-{RANK}"
     if not torch.cuda.is_available():
         importlib.import_module(os.environ["GPU_CHECK_BACKEND"])
         dist.init_process_group("standin", timeout=timeout)
         return torch.device("cpu")
-    if torch.cuda.device_count() < SIZE:  # NCCL refuses two ranks of one host on one GPU.
-        os.environ["NCCL_HOSTID"] = f"rank-{RANK}"
-    torch.cuda.set_device(device := torch.device("cuda", RANK % torch.cuda.device_count()))
-    dist.init_process_group(
-        backend, timeout=timeout, device_id=device if backend == "nccl" else None
-    )
+    torch.cuda.set_device(device := torch.device("cuda", 0 if one_gpu else RANK))
+    dist.init_process_group("nccl", timeout=timeout, device_id=device)
     return device
 
 
@@ -61,18 +55,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=["ddp", "fsdp", "pipeline"])
     parser.add_argument("--timeout", type=float, default=600)
-    parser.add_argument("--backend", choices=["nccl", "gloo"], default="nccl")
-    parser.add_argument("--paced", action="store_true")
+    parser.add_argument("--one-gpu", action="store_true")
     options = parser.parse_args()
     with open("starts", "a") as starts:
         starts.write(f"{RANK}\n")
-    if options.paced:
-        Path(f"pid-{RANK}").write_text(str(os.getpid()))
     if RANK == 0:
         print("versions:", versions(), flush=True)
     torch.set_num_threads(1)
     torch.use_deterministic_algorithms(True)
-    device, group = join(options.backend, datetime.timedelta(seconds=options.timeout)), None
+    device, group = join(datetime.timedelta(seconds=options.timeout), options.one_gpu), None
     if options.kind == "pipeline":
         group, _ = dist.new_subgroups(SIZE // 2)
     torch.manual_seed(0)
@@ -89,10 +80,6 @@ def main():
     step, last = 0, 1
     while step < last:
         step += 1
-        while options.paced and int(Path("allowed").read_text()) < step:
-            time.sleep(0.02)
-        if options.backend == "gloo" and device.type == "cuda":
-            torch.cuda._sleep(LONG_KERNEL_CYCLES)  # As NCCL's do, it outlasts its turn.
         features = torch.randn(16, WIDTH, device=device)
         features = pass_on(features) if options.kind == "pipeline" else features
         optimizer.zero_grad()

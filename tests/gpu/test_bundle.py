@@ -23,7 +23,7 @@ def machine():
     with Site() as site:
         host = site.add_host("a")
         host.run(["mount", "-t", "tmpfs", "no-criu", "/opt/reprise"])
-        with contextlib.closing(GpuNode(host.pid, 2)) as node:
+        with contextlib.closing(GpuNode(host.pid, 4)) as node:
             yield host, node
 
 
@@ -61,10 +61,10 @@ def test_every_check_passes_as_root(gpu_check):
     assert named(report, "passed") == [
         *("machine", "traces", "reservations", "killed-caller", "failed-start", "starting"),
         *("busy-threads", "move"),
-        *("driver", "round-trip", "gate", "criu", "ddp-1", "ddp-2", "pipeline-4"),
+        *("driver", "round-trip", "gate", "criu", "shared-gpu", "ddp-1", "ddp-2", "pipeline-4"),
         *("training", "workers", "monitor", "site", "threads", "reprise-0.1GB", "plain-0.1GB"),
     ]
-    needing_cuda = ["fsdp-2", "compiled", "expandable", "transformers", "jax", "cupy"]
+    needing_cuda = ["preemption", "fsdp-2", "compiled", "expandable", "transformers", "jax", "cupy"]
     assert named(report, "could not run") == needing_cuda
     assert report["failed-start"]["found"]["the lock killed it"]
     assert {"gpu-checkpoint", "dump"} <= report["reprise-0.1GB"]["found"]["stop"].keys()

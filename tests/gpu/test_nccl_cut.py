@@ -1,5 +1,6 @@
 """The gate and the cut, on random programs of the stand-in NCCL."""
 
+import contextlib
 import os
 import random
 import time
@@ -16,6 +17,11 @@ from tests.gpu.bench import no_phase
 from tests.gpu.ranks import SUSPENDS, Ranks, steps_in
 
 pytestmark = [pytest.mark.gpu, pytest.mark.nccl]
+
+
+@pytest.fixture
+def node(new_node):
+    return new_node(8)
 
 
 @pytest.fixture
@@ -218,6 +224,8 @@ REFUSED = {
     ),
     "no-parts": (["--ranks=2"], {"WORLD_SIZE": "4", "LOCAL_WORLD_SIZE": "2"}, "as parts"),
     "unseen": (["--ranks=2"], {"LD_PRELOAD": ""}, "whose calls Reprise does not see"),
+    "one-gpu": (["--ranks=2", "--gpus", "0", "0"], {}, "2 processes share 1 GPU,"),
+    "two-gpus": (["--ranks=3", "--gpus", "0", "1", "1"], {}, "processes share . GPU"),
     "graph": (["--ranks=2", "--oddity=graph"], {}, "collectives in a CUDA graph"),
     "window": (["--ranks=2", "--oddity=window"], {}, "symmetric memory"),
 }
@@ -231,8 +239,24 @@ def test_what_stays_refused(new_ranks, node, gpus_on, assert_unharmed, options, 
     with pytest.raises(RepriseError, match=f"(?s){said}"), job.suspended(gpus_on(node)):
         pytest.fail("it was suspended")
     assert node.calls() == []
-    assert (job.folder / "p2p-disabled").exists() == ("--oddity" in options[-1])
+    assert (job.folder / "p2p-disabled").exists() == (not env)
     assert_unharmed(job)
+
+
+@pytest.mark.parametrize("offset", [0, 1 << 20], ids=["node", "container"])
+def test_idle_contexts_on_the_first_gpu_are_no_obstacle(new_ranks, node, gpus_on, offset):
+    job = new_ranks("--ranks=3", "--stray").go_on()
+    node.fault("nvml", "pid-offset", offset)
+    assert gpus_on(node).obstacles(job.pids()) == []
+
+
+def test_ranks_that_share_a_gpu_would_die_of_a_checkpoint(new_ranks, node, gpus_on, monkeypatch):
+    job = new_ranks("--ranks=2", "--gpus", "0", "0").go_on()
+    for module in ("cut", "obstacles"):
+        monkeypatch.setattr(f"reprise_agent.gpu.{module}.shared_gpu", lambda processes: None)
+    with contextlib.suppress(Wrecked), job.suspended(gpus_on(node)):  # It may die that soon.
+        pass
+    wait_until(lambda: "unspecified launch failure" in job.output())
 
 
 def test_a_rank_outside_the_job_is_named(new_ranks, node, gpus_on, assert_unharmed):

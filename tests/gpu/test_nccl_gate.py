@@ -69,7 +69,7 @@ def test_the_gate_and_the_stand_in_agree_with_the_real_header(tmp_path):
 WATCHDOG = """
 import ctypes, sys
 from nccl import Nccl
-nccl = Nccl()
+nccl = Nccl(0)
 nccl.join(nccl.unique_id(), 0, 1)
 ctypes.CDLL(sys.argv[1])
 for _ in sys.stdin:

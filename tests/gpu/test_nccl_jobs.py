@@ -21,7 +21,7 @@ def hosts(standin):
     """Each with an address of its own."""
     with Site(REPRISE, agent_env=standin.env) as site:
         hosts = [site.add_host(name, own_network=True) for name in "ab"]
-        with with_gpus(hosts):
+        with with_gpus(hosts, 8):
             yield hosts
 
 
@@ -111,6 +111,21 @@ def test_a_random_program_on_two_nodes(desk, hosts, standin, new_desk, seed, cou
     desk.write("last")
     group.expect(0)
     assert_continued(desk, new_desk, command, count, "out-0")
+
+
+@at_the_site
+def test_parts_whose_ranks_share_a_gpu_are_left_alone(desk, hosts, standin, new_desk):
+    group, command = Group(desk), ranks(standin, "--ranks=2")
+    group.parts = [
+        group.start_part(hosts[0], index, "--nccl", command=[*command, f"--here={index}"])
+        for index in range(2)
+    ]
+    go_on(group.parts[0])
+    assert "2 processes share 1 GPU" in desk.refused("checkpoint", desk.name)
+    go_on(group.parts[0])
+    desk.write("last")
+    group.expect(0)
+    assert_continued(desk, new_desk, command, 2, "out-0")
 
 
 TRAINING = """#!/bin/bash

@@ -127,8 +127,9 @@ def test_a_restored_process_is_checkpointed_again(start, node, gpus_on, undistur
     job, gpus, exposed = start(node), gpus_on(node), []
     for _ in range(3):
         with gpus.suspended(job.pids, print, no_phase, freeze=freeze) as suspension:
-            exposed.append(len(suspension.state.exposed))
-    assert exposed == [0, 1, 1]
+            exposed.append([(each.start, each.end) for each in suspension.state.exposed])
+    assert [*map(len, exposed)] == [0, 2, 2]
+    assert exposed[1][0] == exposed[2][0] == (0x200600000, 0x200800000)
     assert job.finish() == undisturbed()
 
 

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from reprise_agent.gpu.gate import Gate, Member, Mode, State
+from reprise_agent.gpu.sharing import shared_gpu
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.units import format_duration
 from reprise_proto.v1.gpu_pb2 import NcclReading
@@ -65,6 +66,8 @@ class Counts:
                 "the job's processes have set NCCL up in different ways.",
                 "Give all of them --nccl, the same NCCL and the same NCCL_P2P_DISABLE.",
             )
+        if refusal := shared_gpu(self.processes):  # Between parts it shows no sooner.
+            raise refusal
         for process in self.processes:
             for member in (member for member in process.members if not member.ended):
                 if absent := {*range(member.size)} - self._ranks[member.communicator]:

@@ -12,8 +12,10 @@ import struct
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from reprise_agent.gpu.allocation import usage
 from reprise_agent.gpu.errors import WRECK_CURE, Wrecked
 from reprise_agent.gpu.holders import Holder, find_holders
+from reprise_agent.gpu.inventory import Device
 from reprise_agent.linux.clocks import read_clocks
 from reprise_core.linux.processes import GONE, is_dying
 from reprise_proto.errors import Cause, RepriseError
@@ -54,8 +56,9 @@ class _Table(ctypes.Structure):
 class Gate:
     """Once its process has ended, it reads as open and empty."""
 
-    def __init__(self, holder: Holder) -> None:
+    def __init__(self, holder: Holder, devices: Sequence[Device]) -> None:
         self.holder = holder
+        self._gpus = [*usage(devices, [holder])]
         self._targets: list[int] = []
         """The place of those of each member in the last reading."""
 
@@ -71,7 +74,7 @@ class Gate:
     def read(self) -> NcclReading.Process:
         table, at, start = self.table, 0, ctypes.sizeof(_Table)
         found = NcclReading.Process(
-            label=f"{self.holder} on {os.uname().nodename}", mode=table.mode
+            label=f"{self.holder} on {os.uname().nodename}", mode=table.mode, gpus=self._gpus
         )
         data = self._read(start, min(table.used, _TABLE_BYTES - start))
         found.busy = bool(table.busy or self.table.busy)
@@ -137,8 +140,9 @@ class Gate:
             yield memory
 
 
-def find_gates(holders: Iterable[Holder]) -> list[Gate]:
-    gates = (Gate(holder) for holder in holders if holder.gate)
+def find_gates(holders: Iterable[Holder], devices: Sequence[Device] = ()) -> list[Gate]:
+    """Their readings say which of the `devices` each uses."""
+    gates = (Gate(holder, devices) for holder in holders if holder.gate)
     return [gate for gate in gates if gate.table.pid == gate.holder.inner_pid]
 
 

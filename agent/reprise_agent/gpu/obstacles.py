@@ -10,6 +10,7 @@ from reprise_agent.gpu import allocation
 from reprise_agent.gpu.gate import Mode, find_gates
 from reprise_agent.gpu.holders import Holder, runs_nccl
 from reprise_agent.gpu.inventory import Inventory, driver_branch
+from reprise_agent.gpu.sharing import shared_gpu
 from reprise_proto.errors import RepriseError
 from reprise_proto.units import format_size
 
@@ -27,6 +28,8 @@ def find_obstacles(
     found = [*_driver(inventory, processes), *_mig(inventory, processes, visible)]
     for process in processes:
         found += _of_process(inventory, process)
+    if shared := shared_gpu(gate.read() for gate in find_gates(processes, inventory.devices)):
+        found.append(shared)
     return found
 
 

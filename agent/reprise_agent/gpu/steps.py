@@ -111,7 +111,7 @@ class Gpus:
                 )
                 if exchange or any(process.gate for process in processes):
                     with phase("gpu-nccl"):
-                        suspender.hold_nccl(list_pids, exchange or alone)
+                        suspender.hold_nccl(list_pids, exchange or alone, inventory)
                 with phase("gpu-lock"):
                     locked = suspender.lock_all()
                     if exchange:  # A rank's last bytes may have yet to reach a peer's kernel.

@@ -59,9 +59,11 @@ class Suspender:
     in_ram: bool
     """That is where the driver puts GPU memory."""
 
-    def hold_nccl(self, list_pids: Callable[[], list[int]], exchange: Exchange) -> None:
+    def hold_nccl(
+        self, list_pids: Callable[[], list[int]], exchange: Exchange, inventory: Inventory
+    ) -> None:
         def find() -> list[Gate]:
-            gates = find_gates(find_holders(list_pids()))
+            gates = find_gates(find_holders(list_pids()), inventory.devices)
             known = ([gate.holder.pid, gate.holder.started] for gate in gates)
             if new := [process for process in known if process not in self.undo.gates]:
                 self.undo.gates += new

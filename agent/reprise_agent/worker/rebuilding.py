@@ -41,7 +41,7 @@ def held(
     files: RestoredFiles,
     network: JobNetwork | None,
     for_gpus: list[str],
-    staged: Iterable[GpuState.Staged],
+    staged: Iterable[GpuState.Range],
 ) -> Iterator[tuple[Restored, Filling]]:
     job, state = task.job, reader.manifest.parts[0].process
 

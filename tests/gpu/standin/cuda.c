@@ -28,7 +28,7 @@ unsigned retained;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t unlocked = PTHREAD_COND_INITIALIZER;
 static int state = RUNNING;
-static bool spoiled, has_managed, locking;
+static bool spoiled, has_managed, locking, restored;
 static int kernels, shared; /* Launched and not finished; buffers that another GPU has mapped. */
 static pthread_mutex_t heap = PTHREAD_MUTEX_INITIALIZER;
 
@@ -158,8 +158,17 @@ EXPORT int cuStreamIsCapturing(long stream, int *capturing) {
     return SUCCESS;
 }
 
+/* Once restored, a kernel that waits for a peer cannot be preempted to let that one run. */
+static void die_on_a_shared_gpu(void) {
+    off_t base = node.gpus[current].minor * GPU_BYTES;
+    struct flock another = {.l_type = F_WRLCK, .l_start = base, .l_len = GPU_BYTES};
+    if (restored && !fcntl(descriptors[current], F_GETLK, &another) && another.l_type != F_UNLCK)
+        fputs("CUDA error: unspecified launch failure\n", stderr), _exit(1);
+}
+
 void standin_launch(void) {
     enter();
+    die_on_a_shared_gpu();
     leave(++kernels);
 }
 
@@ -194,7 +203,7 @@ EXPORT int cuDevicePrimaryCtxRetain(long *context, int ordinal) {
     if (ordinal >= ordinal_count)
         return leave(INVALID_VALUE);
     if (!context_pages) {
-        context_pages = map(NULL, 4 * BLOCK, -1, 0);
+        context_pages = map(CONTEXT_ADDRESS, 4 * BLOCK, -1, 0);
         map_context();
         memset(mmap(NULL, BLOCK, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0), 1, BLOCK);
     }
@@ -328,6 +337,8 @@ static int checkpoint(bool copies) {
         unmap(allocation->address, allocation->size);
     if (context_pages)
         unmap(context_pages, 4 * BLOCK);
+    if (context_pages && restored) /* Its block of nvidia-uvm is reserved only the first time. */
+        munmap(context_pages + BLOCK, BLOCK);
     unmap(driver_page, getpagesize());
     if (later_page) /* Never reserved. */
         munmap(later_page, getpagesize());
@@ -398,7 +409,7 @@ static int restore(const Request *request) {
         free(allocation->copy);
     }
     later_page = map(later_page, getpagesize(), control, MAX_GPUS * GPU_BYTES);
-    spoiled = false;
+    spoiled = false, restored = true;
     return SUCCESS;
 }
 

@@ -13,11 +13,17 @@ class UniqueId(ctypes.Structure):
 
 
 class Nccl:
-    def __init__(self):
-        self._cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
-        if self._cuda.cuInit(0) or self._cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0):
-            sys.exit("CUDA does not start")
-        self._cuda.cuCtxSetCurrent(context)
+    def __init__(self, own, idle=()):
+        """It takes memory on its own GPU, and on those where it has an idle context."""
+        self._cuda, context, memory = ctypes.CDLL("libcuda.so.1"), ctypes.c_long(), ctypes.c_long()
+        for gpu in (*idle, own):
+            if (
+                self._cuda.cuInit(0)
+                or self._cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), gpu)
+                or self._cuda.cuCtxSetCurrent(context)
+                or self._cuda.cuMemAlloc_v2(ctypes.byref(memory), ctypes.c_size_t(1))
+            ):
+                sys.exit(f"CUDA does not start on GPU {gpu}")
         self.own = ctypes.CDLL("libnccl.so.2")  # Privately, as Python's modules load it.
         self._preloaded = ctypes.CDLL(None)
 

@@ -100,9 +100,9 @@ class GpuNode:
 
 
 @contextlib.contextmanager
-def with_gpus(hosts):
+def with_gpus(hosts, count=2):
     with contextlib.ExitStack() as stack:
-        yield [stack.enter_context(contextlib.closing(GpuNode(host.pid))) for host in hosts]
+        yield [stack.enter_context(contextlib.closing(GpuNode(host.pid, count))) for host in hosts]
 
 
 def _loop_device(size: int) -> int:

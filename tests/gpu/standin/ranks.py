@@ -25,21 +25,25 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--here", type=int, nargs="+", help="the ranks on this node")
+    parser.add_argument("--gpus", type=int, nargs="+", help="of those; by default one each")
+    parser.add_argument("--stray", action="store_true", help="each has a context on GPU 0 too")
     parser.add_argument("--steps", type=int, default=1 << 30)
     parser.add_argument("--oddity", choices=["graph", "window", "idler", "remake", "keeper"])
     options = parser.parse_args()
-    for number in options.here or range(options.ranks):
+    here = options.here or range(options.ranks)
+    for number, gpu in zip(here, options.gpus or range(len(here)), strict=True):
         if not os.fork():
             ctypes.CDLL(None).prctl(PR_SET_NAME, b"rank%d" % number)
-            return Rank(options, number).work()
-    sys.exit(any(os.wait()[1] for _ in options.here or range(options.ranks)))
+            return Rank(options, number, gpu).work()
+    sys.exit(any(os.wait()[1] for _ in here))
 
 
 class Rank:
-    def __init__(self, options, number):
+    def __init__(self, options, number, gpu):
         with (options.folder / "starts").open("a") as starts:
             starts.write("x")
-        self.options, self.number, self.nccl = options, number, Nccl()
+        self.options, self.number = options, number
+        self.nccl = Nccl(gpu, idle=[0] * options.stray)
         self.draw, self.own_draw = random.Random(options.seed), random.Random()
         self.digest, self.buffers = hashlib.sha256(b"%d" % number), []
         everyone = [*range(options.ranks)]

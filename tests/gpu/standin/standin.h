@@ -10,6 +10,7 @@
 #define MAX_GPUS 8
 #define GPU_BYTES (256L << 20)
 #define BLOCK (2L << 20)
+#define CONTEXT_ADDRESS ((char *)0x200400000)
 #define CAPTURING_STREAM 0xCA
 
 enum {

@@ -1,6 +1,7 @@
 """The back end "standin" for PyTorch without CUDA, which has no NCCL back end of its own."""
 
 import ctypes
+import os
 
 import torch
 import torch.distributed as dist
@@ -11,7 +12,7 @@ from torch._C._distributed_c10d import _create_work_from_future
 class Group(dist.ProcessGroup):
     def __init__(self, store, rank, size, timeout):
         super().__init__(rank, size)
-        self._nccl = Nccl()
+        self._nccl = Nccl(0 if "NCCL_HOSTID" in os.environ else int(os.environ["LOCAL_RANK"]))
         if rank == 0:
             store.set("id", self._nccl.unique_id())
         self._comm = self._nccl.join(store.get("id"), rank, size)
