@@ -19,7 +19,8 @@ from reprise_core.linux.processes import GONE, Process
 from reprise_proto.errors import Cause, RepriseError
 from reprise_proto.v1.gpu_pb2 import GpuState
 
-_MOST_CORES = 32
+_MOST_CORES = 8
+"""With more, a restore was seen to slow down: see docs/performance.md."""
 _THREADS_PER_CORE = 2
 """One waits for the store while the other works."""
 
