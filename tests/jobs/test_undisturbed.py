@@ -139,6 +139,7 @@ def test_a_suspension_in_mid_checkpoint_outlasts_crius_time_outs(desk):
         assert not wait([checkpoint], timeout=STALL_SECONDS + 80).done
         desk.host.run(resume)
         checkpoint.result()
+        assert desk.checkpoint()["predicted_seconds"] < STALL_SECONDS  # The store was not slow.
 
 
 def test_a_last_line_that_cannot_be_written_is_no_success(desk):

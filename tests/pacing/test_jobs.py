@@ -27,6 +27,13 @@ def store(site):
     return folder
 
 
+@pytest.fixture
+def desk(desk, store):
+    """A node's forecasts follow the store's past checkpoints, which other tests hold up."""
+    desk.env["REPRISE_STORE"] = str(store)
+    return desk
+
+
 def wait_for_leases(store, count):
     def owners():
         try:

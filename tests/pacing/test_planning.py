@@ -32,8 +32,12 @@ class Job:
         self.now += 60
         summary = CheckpointSummary(logical_bytes=int(size), written_bytes=int(written))
         summary.phases.extend(Phase(name=name, seconds=s) for name, s in phases.items())
-        self.forecaster.learn(summary, self.now, held)
+        self.learn(summary, held)
         return self
+
+    def learn(self, summary, held=0.0):
+        self.forecaster.learn_change(summary, self.now)
+        self.forecaster.learn_speeds(summary, held)
 
     def next(self, size, after=60):
         return self.forecaster.forecast(int(size), self.now + after)
@@ -80,7 +84,7 @@ def test_gpu_memory_is_copied_out_and_then_written(tmp_path):
     job.next(GB)
     phases = [Phase(name="gpu-checkpoint", seconds=18), Phase(name="dump", seconds=10)]
     summary = CheckpointSummary(logical_bytes=10 * GB, written_bytes=10 * GB, phases=phases)
-    job.forecaster.learn(summary, job.now, 0)
+    job.learn(summary)
     other = Job(tmp_path)
     other.forecaster.gpu_bytes = 18 * GB
     assert other.next(2 * GB).likely.seconds == pytest.approx(1 + 36 + 20)
@@ -93,7 +97,7 @@ def test_an_overlap_is_learnt_for_its_job_and_misleads_no_other(tmp_path):
     phases = [Phase(name="gpu-checkpoint", seconds=19, overlapped_seconds=18)]
     phases.append(Phase(name="dump", seconds=2))
     summary = CheckpointSummary(logical_bytes=10 * GB, written_bytes=10 * GB, phases=phases)
-    job.forecaster.learn(summary, job.now, 0)
+    job.learn(summary)
     assert job.next(GB).likely.seconds == pytest.approx(1 + 1 + 20)
     assert other.next(GB).likely.seconds == pytest.approx(1 + 4.5 + 20)
 

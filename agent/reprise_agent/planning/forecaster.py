@@ -63,22 +63,24 @@ class Forecaster:
             mostly_changes=change is not None and change.written > 0.8 * change.size,
         )
 
-    def learn(self, checkpoint: CheckpointSummary, began: float, held_seconds: float) -> None:
+    def learn_change(self, checkpoint: CheckpointSummary, began: float) -> None:
         size, written = checkpoint.logical_bytes, checkpoint.written_bytes
-        total = sum(phase.seconds for phase in checkpoint.phases)
-        of_gpus = (phase for phase in checkpoint.phases if phase.name.startswith("gpu"))
-        gpu = sum(phase.seconds - phase.overlapped_seconds for phase in of_gpus)
         self._overlaps = _overlaps(checkpoint)
         self._change = Change(size, written, began - self._saved_at)
         self._saved_at = began
         self._checkpoints += 1
         # Deleted files, and open ones on shared storage, are in the image but were not foreseen.
         self._extra_bytes = max(0, size - self._last_size)
+
+    def learn_speeds(self, checkpoint: CheckpointSummary, held_seconds: float) -> None:
+        total = sum(phase.seconds for phase in checkpoint.phases)
+        of_gpus = (phase for phase in checkpoint.phases if phase.name.startswith("gpu"))
+        gpu = sum(phase.seconds - phase.overlapped_seconds for phase in of_gpus)
         self._freeze = frozen_seconds(checkpoint)
         with self._cost_history.changing() as experience:
             experience.samples.add(
-                logical_bytes=size,
-                written_bytes=written,
+                logical_bytes=checkpoint.logical_bytes,
+                written_bytes=checkpoint.written_bytes,
                 seconds=total - gpu,
                 held=held_seconds > (total - gpu) / 5,
                 gpu_bytes=self.gpu_bytes,

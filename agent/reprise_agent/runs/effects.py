@@ -10,6 +10,7 @@ from functools import partial
 import structlog
 
 from reprise_agent.history.claim import Superseded
+from reprise_agent.planning.suspensions import watched_for_suspension
 from reprise_agent.runs import containers, final_output, membership, undo_log
 from reprise_agent.runs import messages as m
 from reprise_agent.runs.observer import ending_of
@@ -140,11 +141,14 @@ class Effects:
         work.checkpoint.predicted_seconds = likely.seconds
         work.checkpoint.setup_seconds = likely.setup
         work.checkpoint.expected_bytes = likely.bytes
-        outcome = self._carry_out(work, [lock])
+        with watched_for_suspension(run.init.pid) as suspended:
+            outcome = self._carry_out(work, [lock])
         if outcome.HasField("checkpoint"):
             own = outcome.own_part if run.in_group else outcome.checkpoint
-            with contextlib.suppress(OSError):  # The outcome matters more.
-                run.forecaster.learn(own, began, held_seconds(run.journal, request.id))
+            run.forecaster.learn_change(own, began)
+            if not suspended.is_set():
+                with contextlib.suppress(OSError):  # The outcome matters more.
+                    run.forecaster.learn_speeds(own, held_seconds(run.journal, request.id))
         return outcome
 
     def _await_worker(self) -> m.WorkerEnded:
