@@ -158,9 +158,9 @@ class Node:
         select.select([init], [], [], 60)
         os.close(init)
         (self._folder / "pid").unlink()
-        if cgroups.only_v2():  # No process can join one that has passed its controllers on.
-            wait_until(lambda: cgroups.remove(f"{self.state.name}/{self.name}"), 60, "its cgroups")
-            (self._folder / "cgroups").unlink()
+        # A kubelet spends 3 s on each dead container's, and gives up its start after half a minute.
+        wait_until(lambda: cgroups.remove(f"{self.state.name}/{self.name}"), 60, "its cgroups")
+        (self._folder / "cgroups").unlink()
 
     def announce_shutdown(self) -> None:
         """Tells the kubelet what logind does when the machine is asked to power off."""
