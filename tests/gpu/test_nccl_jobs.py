@@ -113,19 +113,26 @@ def test_a_random_program_on_two_nodes(desk, hosts, standin, new_desk, seed, cou
     assert_continued(desk, new_desk, command, count, "out-0")
 
 
-@at_the_site
-def test_parts_whose_ranks_share_a_gpu_are_left_alone(desk, hosts, standin, new_desk):
-    group, command = Group(desk), ranks(standin, "--ranks=2")
-    group.parts = [
-        group.start_part(hosts[0], index, "--nccl", command=[*command, f"--here={index}"])
-        for index in range(2)
-    ]
-    go_on(group.parts[0])
-    assert "2 processes share 1 GPU" in desk.refused("checkpoint", desk.name)
-    go_on(group.parts[0])
-    desk.write("last")
-    group.expect(0)
-    assert_continued(desk, new_desk, command, 2, "out-0")
+def test_parts_whose_ranks_share_a_gpu_are_left_alone(standin, new_desk):
+    """As two pods do that were given turns on one."""
+    with Site(REPRISE, agent_env=standin.env) as site:
+        hosts = [site.add_host(name, own_network=True) for name in "ab"]
+        with with_gpus(hosts) as (one, other):
+            other.uuids = one.uuids
+            other.configure()
+            (desk := new_desk(hosts[0])).env.update(standin.env)
+            group, command = Group(desk), ranks(standin, "--ranks=2")
+            group.parts = [
+                group.start_part(host, index, "--nccl", command=[*command, f"--here={index}"])
+                for index, host in enumerate(hosts)
+            ]
+            go_on(group.parts[0])
+            assert "2 processes share 1 GPU" in desk.refused("checkpoint", desk.name)
+            assert one.calls() == other.calls() == []
+            go_on(group.parts[0])
+            desk.write("last")
+            group.expect(0)
+            assert_continued(desk, new_desk, command, 2, "out-0")
 
 
 TRAINING = """#!/bin/bash
