@@ -29,7 +29,7 @@ class Filling:
     """The `staged` memory, which only the driver reads, is left for when it is about to."""
 
     def __init__(
-        self, task: Task, reader: Reader, bulk: Bulk, staged: Iterable[GpuState.Range]
+        self, task: Task, reader: Reader, bulk: Bulk, staged: Iterable[GpuState.Staged]
     ) -> None:
         self._task, self._reader, self._bulk = task, reader, bulk
         self._known: dict[int, Process] = {}

@@ -41,7 +41,7 @@ def held(
     files: RestoredFiles,
     network: JobNetwork | None,
     for_gpus: list[str],
-    staged: Iterable[GpuState.Range],
+    staged: Iterable[GpuState.Staged],
 ) -> Iterator[tuple[Restored, Filling]]:
     job, state = task.job, reader.manifest.parts[0].process
 
