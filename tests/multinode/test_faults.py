@@ -12,8 +12,10 @@ import time
 
 import pytest
 
+from reprise_agent.files.last_run import BETWEEN_NODES
 from reprise_core.linux.processes import children, command, owned_by
-from tests.desk import PATIENCE, REPRISE
+from testbed import wait_until
+from tests.desk import PATIENCE, PYTHON, REPRISE
 
 pytestmark = [pytest.mark.multinode, pytest.mark.faults]
 
@@ -95,3 +97,55 @@ def test_a_kill_during_a_restore(group, hosts, step, victim, index):
         assert victim == "worker", group.said
         group.start(hosts[1:])
     group.finish()
+
+
+COUNTER = """
+import itertools, os, sys, time
+with open(f"starts-{sys.argv[1]}", "a") as starts:
+    starts.write("x")
+with open(f"log-{sys.argv[1]}", "w", buffering=1) as log:
+    for number in itertools.takewhile(lambda _: not os.path.exists("go"), itertools.count()):
+        print(number, file=log)
+        time.sleep(0.005)
+"""
+
+
+@pytest.mark.slow
+def test_what_one_part_wrote_in_a_restore_that_failed_is_undone(group, hosts):
+    """Part 0 undoes it, although its own last run ended earlier."""
+
+    def start(hosts):
+        group.parts = [
+            group.start_part(host, index, command=[PYTHON, "-c", COUNTER, str(index)])
+            for index, host in enumerate(hosts)
+        ]
+        return group
+
+    def stopped_worker(index, note):
+        def posted():
+            return any(name.endswith(note) for name in set(os.listdir(notes)) - before)
+
+        wait_until(posted, PATIENCE, note, longest_pause=0.002)
+        workers = with_word(children(hosts[index].agent.process.pid), b"reprise_agent.worker")
+        for pid in workers:
+            os.kill(pid, signal.SIGSTOP)
+        return workers
+
+    start(hosts[:2]).advance().evict()
+    (notes,), lines = group.desk.stored("group"), len(group.lines(1))
+    before, saved_at = set(os.listdir(notes)), time.time()
+    wait_until(lambda: time.time() > saved_at + 2 * BETWEEN_NODES)  # No clock is that far off.
+    start(hosts[:2])
+    second = stopped_worker(1, "-files.0")
+    first = stopped_worker(0, "-restored.0")
+    for pid in second:
+        os.kill(pid, signal.SIGCONT)
+    wait_until(lambda: len(group.lines(1)) > lines, PATIENCE, "a line of rank 1")
+    for pid in first:
+        os.kill(pid, signal.SIGKILL)
+    assert all(part.wait() for part in group.parts), group.said
+    group.desk.write("go")
+    start(hosts[1:]).expect(0)
+    for index in range(2):
+        assert group.lines(index) == [*map(str, range(len(group.lines(index))))]
+        assert group.desk.read(f"starts-{index}") == "x"

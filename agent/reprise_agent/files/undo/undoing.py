@@ -6,10 +6,10 @@ plan that was cut short. Of a job's several parts the first undoes whatever it c
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from reprise_agent.files.last_run import LastRun
+from reprise_agent.files.last_run import BETWEEN_NODES, LastRun
 from reprise_agent.files.places import is_excluded
 from reprise_agent.files.undo.edits import Edits, Evidence
 from reprise_agent.files.undo.plan import STEPS, Planner, carry_out, take_step
@@ -63,24 +63,33 @@ class Undoing:
             self._use_up(plan)
 
     def bounded(self, last_run: LastRun) -> LastRun:
-        """A restore that is refused is a run too, so the first to ask notes when the job ended."""
+        """A restore that is refused is a run too, so the first to ask notes when the job ended.
+
+        In one that failed, some parts may have run and others not.
+        """
         if not self.has_log:
             return last_run
         try:
-            stretch = self.stretches.load(self.sequence, self.job.part)
+            keys = [
+                key for key in self._to_undo(self.stretches.listed()) if key[0] == self.sequence
+            ]
+            stretches = {key[1]: self.stretches.load(*key) for key in keys}
         except RepriseError as error:
             if last_run.ran_on or error.cause is not Cause.DATA_LOSS:
                 raise
             return last_run
-        self.left_behind += stretch.left_behind
-        if stretch.abandoned:
+        self.left_behind += stretches[self.job.part].left_behind
+        if stretches[self.job.part].abandoned:
             raise RepriseError("its files have since gone back to an older checkpoint.")
-        if last_run.ended_by and not stretch.ended_by:
+        if not last_run.ended_by:
+            return last_run
+        for stretch in (each for each in stretches.values() if not each.ended_by):
             stretch.ended_by = last_run.ended_by
             self.stretches.save(stretch)
-        return replace(
-            last_run, ended_by=last_run.ended_by and (stretch.ended_by or last_run.ended_by)
-        )
+        noted = max(each.ended_by for each in stretches.values())
+        if self.job.part:  # The first part noted it, by its own clock.
+            noted = max(noted, min(last_run.ended_by, noted + BETWEEN_NODES))
+        return replace(last_run, ended_by=noted)
 
     @contextlib.contextmanager
     def applied(self, saved: SavedFiles, last_run: LastRun) -> Iterator[None]:
@@ -137,6 +146,10 @@ class Undoing:
                 logs.append(log)
         return logs
 
+    def _to_undo(self, listed: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+        own = self.job.part
+        return [(n, part) for n, part in listed if n >= self.sequence and own in (0, part)]
+
     def _logs(self) -> list[Log]:
         """Those that this part is to undo."""
         part, listed = self.job.part, self.stretches.listed()
@@ -147,11 +160,10 @@ class Undoing:
             f"The log of checkpoint {n} is missing." for n in later if (n, part) not in listed
         ]
         logs: list[Log] = []
-        for key in listed:
-            if key[0] >= self.sequence and (key[1] == part or not part):
-                stretch = self.stretches.load(*key)
-                found = self._read(stretch, taken, logs)
-                troubles += found if stretch.part == part else []
+        for key in self._to_undo(listed):
+            stretch = self.stretches.load(*key)
+            found = self._read(stretch, taken, logs)
+            troubles += found if stretch.part == part else []
         self._refuse("not all that the job did to files after the checkpoint is known:", troubles)
         return logs
 
