@@ -159,6 +159,7 @@ class Node:
         os.close(init)
         (self._folder / "pid").unlink()
         # A kubelet spends 3 s on each dead container's, and gives up its start after half a minute.
+        # And under v2 no process can join one that has passed its controllers on.
         wait_until(lambda: cgroups.remove(f"{self.state.name}/{self.name}"), 60, "its cgroups")
         (self._folder / "cgroups").unlink()
 

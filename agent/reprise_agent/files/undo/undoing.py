@@ -67,13 +67,11 @@ class Undoing:
 
         In one that failed, some parts may have run and others not.
         """
-        if not self.has_log:
+        parts = [part for n, part in self._to_undo(self.stretches.listed()) if n == self.sequence]
+        if self.job.part not in parts:
             return last_run
         try:
-            keys = [
-                key for key in self._to_undo(self.stretches.listed()) if key[0] == self.sequence
-            ]
-            stretches = {key[1]: self.stretches.load(*key) for key in keys}
+            stretches = {part: self.stretches.load(self.sequence, part) for part in parts}
         except RepriseError as error:
             if last_run.ran_on or error.cause is not Cause.DATA_LOSS:
                 raise
