@@ -3,6 +3,7 @@
 import contextlib
 import re
 import time
+from functools import partial
 from typing import NamedTuple
 
 from reprise_proto.v1.record_pb2 import JobRecord
@@ -11,7 +12,7 @@ from tests.desk import PATIENCE
 from tests.faults import faults
 from tests.faults.faults import FAULTS, RIVAL
 from tests.faults.rig import eventually
-from tests.faults.tracer import CALL, DUMP, Tracer
+from tests.faults.tracer import CALL, TRACED_FROM, Tracer
 from tests.faults.watcher import Watcher
 
 _AFTER_A_STOP = "restore after a stop"
@@ -52,8 +53,8 @@ def rehearse(rig, operation):
     def note(step, pid):
         shim = {"shim"} if rig.shim.process.poll() is None else set()
         seen[step] = {*faults.victims(rig), *shim}
-        if step == DUMP and operation == "checkpoint":
-            run.tracer.attach(pid)
+        if step == TRACED_FROM.get(operation):
+            run.tracer.attach(faults.victims(rig).get("CRIU", pid))
 
     run = _Run(rig, operation)
     with run.watched(note):
@@ -103,8 +104,9 @@ def carry_out(rig, case):
         if name == step:
             reached.extend([*watcher.steps, name])
             proofs.append(strike(pid))
-        elif name == DUMP and case.step.startswith(CALL):
-            run.tracer.stop_at(pid, step, watcher.take)
+        elif name == TRACED_FROM.get(case.operation) and case.step.startswith(CALL):
+            traced = faults.victims(rig).get("CRIU", pid)
+            run.tracer.stop_at(traced, step, partial(watcher.take, pid=pid))
 
     run = _Run(rig, case.operation)
     if case.fault == RIVAL:

@@ -53,6 +53,7 @@ ONCE_FAILED = [
     ("restore", "worker: note outcome #1", "kill the shim"),
     ("checkpoint", "CRIU: ptrace #1", "kill CRIU"),
     ("checkpoint", "CRIU: ptrace #189", WORKER),
+    ("restore", "CRIU: ptrace #21", "kill the job"),
     ("stop", "agent: store: write a record #1", "cut the store off"),
     ("finish", "agent: store: delete a manifest #1", POWER),
 ]
@@ -75,7 +76,7 @@ def test_a_seeded_sample(rig, operation):
 
 @pytest.mark.parametrize(
     "case",
-    [FLAWS[flaw][0] for flaw in QUICK]
+    [*(FLAWS[flaw][0] for flaw in QUICK), ("restore", "CRIU: ptrace #7", "kill the job")]
     + [pytest.param(case, marks=pytest.mark.slow) for case in ONCE_FAILED],
     ids=", ".join,
 )

@@ -7,23 +7,23 @@ import subprocess
 import threading
 from contextlib import suppress
 
-DUMP = "worker: begin dump #1"
+TRACED_FROM = {"checkpoint": "worker: begin dump #1", "restore": "worker: CRIU holds the job #1"}
 CALL = "CRIU: ptrace #"
 _STOPPED = re.compile(r"^(\d+) +--- stopped by SIGSTOP", re.MULTILINE)
 
 
 class Tracer:
-    """strace, which follows a worker to its CRIU."""
+    """strace, on a CRIU or on the worker that is about to start one."""
 
     def __init__(self, log):
         self._log, self._strace = log, None
 
-    def attach(self, worker, *options):
-        argv = ["strace", "-f", f"-p{worker}", f"-o{self._log}", "-etrace=ptrace", *options]
+    def attach(self, pid, *options):
+        argv = ["strace", "-f", f"-p{pid}", f"-o{self._log}", "-etrace=ptrace", *options]
         self._strace = subprocess.Popen(argv, stderr=subprocess.PIPE, text=True)
         assert "attached" in self._strace.stderr.readline()
 
-    def stop_at(self, worker, step, on_step):
+    def stop_at(self, pid, step, on_step):
         """Calls `on_step` while CRIU stands still after that call."""
 
         def watch():
@@ -31,12 +31,12 @@ class Tracer:
                 with suppress(subprocess.TimeoutExpired):
                     return self._strace.wait(0.02)
             self.close()
-            on_step(step, worker)
+            on_step(step)
             with suppress(ProcessLookupError):
                 os.kill(int(stopped[1]), signal.SIGCONT)
             return None
 
-        self.attach(worker, f"-einject=ptrace:signal=STOP:when={step.removeprefix(CALL)}")
+        self.attach(pid, f"-einject=ptrace:signal=STOP:when={step.removeprefix(CALL)}")
         threading.Thread(target=watch, daemon=True).start()
 
     def steps(self, request=""):

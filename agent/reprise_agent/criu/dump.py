@@ -15,6 +15,7 @@ from reprise_agent.criu import stream, system_v
 from reprise_agent.criu.answers import Answers
 from reprise_agent.criu.images import FILES, REMAPS
 from reprise_agent.criu.invocation import CriuFailed, Invocation, Preload, Toolkit, invoked
+from reprise_agent.criu.watch import LOOK_SECONDS, Watch
 from reprise_agent.linux import cgroups
 from reprise_agent.linux.credentials import User
 from reprise_agent.linux.entry import ALL_NAMESPACES, Entry, privileged
@@ -27,7 +28,6 @@ _EDITABLE = (FILES, REMAPS, "tcp-stream-")
 _FREEZE_SECONDS = 30
 _THAW_SECONDS = 60
 _HASTY_THAW_SECONDS = 5
-_LOOK_SECONDS = 1.0
 
 
 class CriuKilled(CriuFailed):
@@ -91,9 +91,9 @@ def dumped(
         invocation = invoked(toolkit, entry, "dump", own, preload=Preload(libraries, {}))
         with invocation as (criu, listener), Answers(init, user) as answers:
             criu.answer = answers.answer
-            held, casualties = False, _Casualties(init, criu, sink)
+            held, watch = False, Watch(init)
             try:
-                criu.serve_until_held(listener, on_request, casualties.progress)
+                criu.serve_until_held(listener, on_request, partial(_progress, criu, watch, sink))
                 held = True
                 sink.drain()  # The pipes refer to the job's live pages.
                 images = {name: reading.result() for name, reading in editable.items()}
@@ -103,35 +103,22 @@ def dumped(
                 raise
             finally:
                 listener.close()
-                patience = _HASTY_THAW_SECONDS if casualties.found else _THAW_SECONDS
-                if not (_let_go(criu, patience, init) or held or casualties.found):
+                patience = _HASTY_THAW_SECONDS if watch.killed else _THAW_SECONDS
+                if not (_let_go(criu, patience, init) or held or watch.killed):
                     raise CriuKilled("CRIU hung or was killed in mid-dump.", criu.log)
 
 
-class _Casualties:
-    """If a process with threads is killed in its hands, CRIU can wait for it for ever.
-
-    A CRIU that is at work in another process leaves once its pipes are closed. One that stays is
-    in the dead one, so killing it harms no other.
+def _progress(criu: Invocation, watch: Watch, sink: Sink) -> int:
+    """A CRIU that is at work in another process than the killed one leaves once its pipes are
+    closed. One that stays is in the dead one, so killing it harms no other.
     """
-
-    def __init__(self, init: Process, criu: Invocation, sink: Sink) -> None:
-        self.found: set[int] = set()
-        self._init, self._criu, self._sink = init, criu.process.pid, sink
-        self._looked, self._dead = time.monotonic(), set[int]()
-        self._looks_suspended = 0
-
-    def progress(self) -> int:
-        if os.waitid(os.P_PID, self._criu, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-            os.killpg(self._criu, signal.SIGKILL)  # A child that it left would keep its log open.
-        if time.monotonic() - self._looked > _LOOK_SECONDS:
-            dead = {p for p in self._init.tree() if not Process.find(p) and processes.tracer(p)}
-            self.found, self._dead, self._looked = dead & self._dead, dead, time.monotonic()
-            self._looks_suspended += cgroups.is_frozen(self._init.pid)
-        for pid in self.found:
-            killed = f"{processes.describe(pid)} was killed while it was being saved."
-            raise RepriseError(killed, cause=Cause.ABORTED)
-        return self._sink.progress() + self._looks_suspended  # Then CRIU waits, and does not hang.
+    if os.waitid(os.P_PID, criu.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        os.killpg(criu.process.pid, signal.SIGKILL)  # A child that it left would keep its log open.
+    watch.look()
+    for pid in watch.killed:
+        killed = f"{processes.describe(pid)} was killed while it was being saved."
+        raise RepriseError(killed, cause=Cause.ABORTED)
+    return sink.progress() + watch.looks_suspended
 
 
 def _read_all(pipe: int) -> bytes:
@@ -144,7 +131,7 @@ def _let_go(criu: Invocation, seconds: float, init: Process) -> bool:
     criu.hang_up(seconds)
     while cgroups.is_frozen(init.pid) and criu.process.poll() is None:
         while cgroups.is_frozen(init.pid):  # CRIU needs the job to run, to take its code out.
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(LOOK_SECONDS)
         criu.hang_up(seconds)
     try:
         criu.process.wait(1)

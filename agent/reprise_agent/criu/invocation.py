@@ -80,14 +80,9 @@ class Invocation:
         events = select.poll()
         events.register(listener, select.POLLIN)
         events.register(self._log_socket, select.POLLIN)
-        moved, moved_at = 0, time.monotonic()
+        polls = self._polls(events, progress)
         while self._hold_line not in self._log:
-            ready = {fd for fd, _ in events.poll(100)}
-            if (now_moved := progress()) != moved or ready:
-                moved, moved_at = now_moved, time.monotonic()
-            elif time.monotonic() - moved_at > STALL_SECONDS:
-                hung = f"CRIU hung for {STALL_SECONDS:g} s."
-                raise CriuFailed(hung, self.log, Cause.DEADLINE_EXCEEDED)
+            ready = next(polls)
             if self._log_socket.fileno() in ready and not self._read_log():
                 raise CriuFailed("CRIU failed.", self.log)
             if listener.fileno() in ready:
@@ -108,6 +103,16 @@ class Invocation:
         with suppress(ConnectionError):  # CRIU has died, which its status tells.
             self._log_socket.send(b"\n")
 
+    def wait_for(self, link: socket.socket, progress: Callable[[], int]) -> None:
+        """Until there is something to read on it. `progress` is as for `serve_until_held`."""
+        events = select.poll()
+        events.register(link, select.POLLIN)
+        events.register(self._log_socket, select.POLLIN)
+        polls = self._polls(events, progress)
+        while link.fileno() not in (ready := next(polls)):
+            if ready and not self._read_log():
+                events.unregister(self._log_socket)
+
     def hang_up(self, timeout: float) -> None:
         """Make any further request, or hold, fail. Then read the log to its end, for a while."""
         self.answer = lambda question: None
@@ -124,6 +129,18 @@ class Invocation:
     def _requests(self) -> socket.socket:
         assert self._connection
         return self._connection
+
+    def _polls(self, events: "select.poll", progress: Callable[[], int]) -> Iterator[set[int]]:
+        """The descriptors that are ready, if any, ten times a second."""
+        moved, moved_at = 0, time.monotonic()
+        while True:
+            ready = {fd for fd, _ in events.poll(100)}
+            if (now_moved := progress()) != moved or ready:
+                moved, moved_at = now_moved, time.monotonic()
+            elif time.monotonic() - moved_at > STALL_SECONDS:
+                hung = f"CRIU hung for {STALL_SECONDS:g} s."
+                raise CriuFailed(hung, self.log, Cause.DEADLINE_EXCEEDED)
+            yield ready
 
     def _accept(self, listener: socket.socket) -> None:
         self._connection = listener.accept()[0]

@@ -7,7 +7,6 @@ import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from reprise_agent.criu import stream, system_v
 from reprise_agent.criu.images import ImageSource
@@ -19,6 +18,7 @@ from reprise_agent.criu.invocation import (
     Toolkit,
     invoked,
 )
+from reprise_agent.criu.watch import Watch
 from reprise_agent.linux import clocks
 from reprise_agent.linux.entry import Entry
 from reprise_core.linux import processes
@@ -28,31 +28,48 @@ from reprise_proto.v1.process_pb2 import ProcessState
 
 _CREDENTIALS = struct.Struct("3i")
 _END_SECONDS = 60
+_KILLED = "the job was killed while it was being restored."
 
 
-@dataclass(frozen=True)
 class Restored:
-    keeper: Process
-    init: Process
-    _criu: Invocation
-    _link: socket.socket
-    _logged: bool
+    def __init__(
+        self, keeper: Process, state: ProcessState, criu: Invocation, link: socket.socket
+    ) -> None:
+        self.keeper, self.init = keeper, _find_init(keeper, state)
+        self._criu, self._link, self._logged = criu, link, state.logged
+        self._held = list(filter(None, map(Process.find, self.init.tree())))
 
     def resume(self) -> None:
         if self._logged and not self._start_recorder():
             raise CriuFailed("the job's recorder could not be started.", self._criu.log)
         self._criu.release()
-        status = self._link.recv(1)
-        if status != b"\0":
+        if not self._keeper_agrees():
             self._criu.hang_up(1)
             raise CriuFailed("CRIU failed.", self._criu.log)
 
     def _start_recorder(self) -> bool:
         try:
             self._link.send(b"\0")
-            return self._link.recv(1) == b"\0"
+            return self._keeper_agrees()
         except ConnectionError:  # The keeper ends when CRIU dies.
             return False
+
+    def _keeper_agrees(self) -> bool:
+        watch = Watch(self.keeper, self._killed_before_running)
+
+        def progress() -> int:
+            watch.look()
+            if watch.killed:
+                raise Again(_KILLED)
+            return watch.looks_suspended
+
+        self._criu.wait_for(self._link, progress)
+        return self._link.recv(1) == b"\0"
+
+    def _killed_before_running(self) -> set[int]:
+        """CRIU lets init go first. Until then, no process can end of its own accord."""
+        dead = {process.pid for process in self._held if not process.alive()}
+        return dead if processes.tracer(self.init.pid) else set()
 
 
 @contextmanager
@@ -86,6 +103,11 @@ def restored(
         keepers_link.close()
         criu.process.wait(STALL_SECONDS)
         keeper = _meet_keeper(link, criu)
+        watch = Watch(keeper)
+
+        def progress() -> int:
+            watch.look()
+            return feeders.progress() + watch.looks_suspended
 
         def serve(connection: socket.socket, name: str) -> None:
             if name.startswith(system_v.LIMITS_IMAGE):
@@ -94,9 +116,9 @@ def restored(
 
         try:
             furnish(keeper)
-            criu.serve_until_held(listener, serve, feeders.progress)
+            criu.serve_until_held(listener, serve, progress)
             feeders.progress()
-            yield Restored(keeper, _find_init(keeper, state), criu, link, state.logged)
+            yield Restored(keeper, state, criu, link)
             link.send(b"\0")
         except BaseException:
             link.close()
@@ -120,7 +142,7 @@ def _find_init(keeper: Process, state: ProcessState) -> Process:
     for pid in keeper.tree():
         if processes.inner_pid(pid) == state.init_pid and (init := Process.find(pid)):
             return init
-    raise Again("the job was killed while it was being restored.")
+    raise Again(_KILLED)
 
 
 class _Feeders:
