@@ -97,6 +97,13 @@ def snapshot(folder):
     return {path: facts(path) for path in folder.rglob("*") if "heartbeat" not in path.name}
 
 
+def has_stored_all(desk):
+    """The agent writes a run's report, and the recorder its log, some time after the event."""
+    events = desk.json("history", desk.name)["history"][-1]["events"]
+    logged = b"".join(log.read_bytes() for log in desk.stored("files/*") if log.is_file())
+    return any(event["kind"] == "checkpoint" for event in events) and b"paused-1" in logged
+
+
 def copies(site):
     """The site's processes that are in a drill: they alone have that score."""
     found = []
@@ -118,6 +125,7 @@ def test_the_copy_runs_and_touches_no_file_no_network_no_record_and_not_the_live
     desk.reach(running, 1)
     (desk.folder / "go-0").unlink()
     store = desk.stored("key")[0].parent
+    wait_until(lambda: has_stored_all(desk), PATIENCE, "the live job's own writes")
     before = snapshot(desk.folder), snapshot(store)
 
     job = drilled(desk, "--run-for=1m")
