@@ -46,6 +46,8 @@ def test_every_language_and_every_way_to_name_the_type(cluster, built, library, 
 def test_less_usual_steps(cluster, built):
     fetching = "OMPI_MCA_pmix_base_async_modex=1 OMPI_MCA_pmix_base_collect_data=0"
     own_pmix = f"PATH={OPEN_MPI_5.prefix}/bin:$PATH"
+    summary = "MPIR_CVAR_DEBUG_SUMMARY=1"
+    provider = "grep -o 'libfabric provider: [a-z]*'"
     lines = {
         "srun -n3 --mpi=pmi2 ./pmi2": "a;b=0 a;b=1 a;b=2 (vector,(0,1,2),(1,1,1))\n",
         f"{fetching} srun -n2 ./openmpi4-c": result(2, 1),
@@ -54,6 +56,7 @@ def test_less_usual_steps(cluster, built):
         "srun -n1 --mpi=pmix ./openmpi4-c": result(1, 1),
         "srun -n2 ./openmpi4-c & srun -n2 ./openmpi4-c; wait": 2 * result(2, 1),
         "srun -n2 --mpi=none ./mpich-c": 2 * result(1, 1),
+        f"{summary} srun -n3 ./mpich-c | {provider}": "libfabric provider: tcp\n",
         "srun -n2 env | grep -c ^PMI": "0\n",
         "srun --mpi=list 2>&1 | grep -c pmi2": "1\n",
         "TYPE=cray_shasta; srun --mpi=$TYPE true 2>&1 | grep -c 'type cray_shasta'": "1\n",

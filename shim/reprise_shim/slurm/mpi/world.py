@@ -132,6 +132,7 @@ class World:
         spans_nodes = self._member and len(self._member.plan.nodes) > 1
         if spans_nodes and not os.path.exists("/sys/class/net/job0"):  # UCX looks only there.
             yield "MPIR_CVAR_CH4_NETMOD", "ofi"
+            yield "FI_PROVIDER", "tcp"  # It would take `sockets`, which now and then hangs.
         if self._pmi and not self._token:  # A job on one node leaves its address when it moves.
             yield from ((name, "lo") for name in ("FI_TCP_IFACE", "FI_SOCKETS_IFACE"))
 
