@@ -366,4 +366,4 @@ def test_a_removed_open_file_whose_folder_has_become_a_loop_of_links(desk):
     running = desk.reach(desk.start(job), 0)
     desk.checkpoint()
     desk.reach(running, 1).evict()
-    assert_as_uninterrupted(desk, job)
+    assert "fell back" not in assert_as_uninterrupted(desk, job)

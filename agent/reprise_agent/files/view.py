@@ -66,8 +66,10 @@ class View:
             return self.do(os.fstat, self.nameless[path])
         try:
             return self.do(self._lstat, self.at(path))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                return None
+            raise
 
     def _lstat(self, place: bytes) -> os.stat_result:
         self._revalidate(place)
