@@ -4,7 +4,7 @@ import pytest
 
 from testbed import wait_until
 from tests.desk import PATIENCE
-from tests.undo.crashes import assert_as_uninterrupted, crashed, shell
+from tests.undo.crashes import assert_as_uninterrupted, crashed, lose_node, shell
 from tests.undo.test_others import ACCEPT, refused
 
 pytestmark = pytest.mark.faults
@@ -104,3 +104,27 @@ def test_a_tracer_that_writes_is_not_held_up_by_the_process_that_it_has_stopped(
     said = crashed(desk, job).said
     assert "it was stopped or traced" in said
     assert "it was stopped or traced" in refused(desk, job)
+
+
+@pytest.mark.slow
+def test_a_restore_that_is_taken_back_leaves_unrecorded_changes_the_jobs(desk):
+    """They are known by their ctime, which moving them away and back has changed."""
+    job = desk.script("""
+        import signal
+        data = open("data", "w+"); data.write("input"); data.flush(); open("log", "w").write("0")
+        pause(0)
+        is_first = not os.path.exists("go")
+        recorder = is_first and int(open(f"/proc/{os.getppid()}/stat").read().split()[3])
+        open("log", "a").write("1"); time.sleep(0.2)
+        for n in range(200):
+            open(f"burst-{n}", "x").close()
+        open("log", "a").write("2"); open("paused-1", "x").close()
+        if is_first:
+            os.kill(recorder, signal.SIGSTOP); signal.pause()
+    """)
+    crashed(desk, job, crash=lose_node)
+    desk.write("data", "other")
+    for _ in range(2):
+        assert "data was rewritten" in desk.start(job).expect(125).said
+    desk.write("data", "input")
+    assert_as_uninterrupted(desk, job)

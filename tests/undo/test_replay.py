@@ -104,10 +104,10 @@ def crashed_program(top, seed, bare):
     return logs[first:], trees[first]
 
 
-def plan_for(view, logs):
+def plan_for(view, logs, ended_by=None):
     for log in logs:
         read_log(view, log, KEY)
-    files, evidence = Tree(view), Evidence(view, LastRun(True, time.time()), {}, {})
+    files, evidence = Tree(view), Evidence(view, LastRun(True, ended_by or time.time()), {}, {})
     with Edits(files, evidence) as edits:
         replay = Replay(files, edits, evidence)
         replay.run(logs)
@@ -202,7 +202,14 @@ def test_a_node_is_lost_right_after_a_change_in_a_burst(tmp_path, changes):
         (tmp_path / "draft").rename(tmp_path / "go")
         assert init.wait(60)
     with view_of(os.getpid(), User.current()) as view:
-        plan = plan_for(view, [log := Log(bytes(home / "1"), 1, 0)])
+        plan = plan_for(view, [first := Log(bytes(home / "1"), 1, 0)], ended_by := time.time())
+        time.sleep(0.1)  # Not a wait: a restore that fails, well after the job's end.
+        carry_out(view, plan, STEPS, lambda _: None)
+        carry_out(view, plan, 0, lambda _: None)
+        for folder in plan.work_folders:
+            view.remove_tree(folder)
+        log = Log(first.path, 1, 0, unrecorded=first.unrecorded)
+        plan = plan_for(view, [log], ended_by)
         carry_out(view, plan, STEPS, lambda _: None)
     assert log.lost_tail
     assert tree(case) == wanted

@@ -43,12 +43,20 @@ class Evidence:
         return bool(real and self.last_run.ended_before(self.view, inode.path, self.mtime(inode)))
 
     def may_be_unrecorded(self, inode: Inode, log: Log) -> bool:
-        """Whether it changed in the moments whose records a node took with it."""
+        """Whether it changed in the moments whose records a node took with it.
+
+        A yes is noted in the log, since a restore that is taken back leaves a late ctime.
+        """
         if not (log.lost_tail and inode.status and inode.status.st_uid == self.view.user.uid):
             return False
+        stamp = 0 if stat.S_ISDIR(inode.mode) else inode.status.st_mtime_ns
+        if log.unrecorded.get(inode.number) == stamp:
+            return True
         changed = self.mtime(inode) if inode.path in self.outputs else inode.status.st_ctime_ns
         late = self.last_run.ended_before(self.view, inode.path, changed)
-        return changed >= log.written_ns - _LAG_NS and not late
+        if is_jobs := changed >= log.written_ns - _LAG_NS and not late:
+            log.unrecorded[inode.number] = stamp
+        return is_jobs
 
 
 class Edits(contextlib.AbstractContextManager["Edits"]):

@@ -5,7 +5,7 @@ import hashlib
 import hmac
 import os
 import struct
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, MutableMapping
 from dataclasses import dataclass, field
 
 from reprise_agent.files.view import View, blocks
@@ -59,6 +59,8 @@ class Log:
     """At an earlier visit to this node. The image has the job's own scratch, whatever it says."""
     unsynced: Container[int] = ()
     """Inodes that the job's own writes may have changed after the recorder last saw them."""
+    unrecorded: MutableMapping[int, int] = field(default_factory=dict)
+    """Its stretch's."""
     records: list["Record"] = field(default_factory=list)
 
     @property

@@ -49,6 +49,7 @@ class Undoing:
         """Names that the job had removed or renamed."""
         self._plan: UndoPlan | None = None
         self._strays: list[bytes] = []
+        self._loaded: list[Stretch] = []
         self.lasts = not self.stretches.read_only
         self._accepts = self.job.run.request.process.accept_changed_files
 
@@ -111,6 +112,8 @@ class Undoing:
         if not plan.logs:
             yield
             return
+        for stretch in (each for each in self._loaded if each.unrecorded):
+            self.stretches.save(stretch)
         self._plan = plan
         try:
             Planner(self.view, self.undone, plan, b"work-" + os.urandom(6).hex().encode()).fill(
@@ -159,7 +162,7 @@ class Undoing:
         ]
         logs: list[Log] = []
         for key in self._to_undo(listed):
-            stretch = self.stretches.load(*key)
+            self._loaded.append(stretch := self.stretches.load(*key))
             found = self._read(stretch, taken, logs)
             troubles += found if stretch.part == part else []
         self._refuse("not all that the job did to files after the checkpoint is known:", troubles)
@@ -170,7 +173,7 @@ class Undoing:
         troubles = [f"{stretch.gap}."] if stretch.gap else []
         for folder, path in zip(stretch.folders, self.stretches.folders(stretch), strict=True):
             log = Log(os.path.join(path, stretch.log.encode()), stretch.sequence, stretch.part)
-            log.unsynced = stretch.unsynced
+            log.unsynced, log.unrecorded = stretch.unsynced, stretch.unrecorded
             try:
                 if log.path not in taken:
                     read_log(self.view, log, self.stretches.key(log.path))
