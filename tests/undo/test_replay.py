@@ -205,6 +205,7 @@ def test_a_node_is_lost_right_after_a_change_in_a_burst(tmp_path, changes):
         plan = plan_for(view, [first := Log(bytes(home / "1"), 1, 0)], ended_by := time.time())
         time.sleep(0.1)  # Not a wait: a restore that fails, well after the job's end.
         carry_out(view, plan, STEPS, lambda _: None)
+        assert tree(case) == wanted
         carry_out(view, plan, 0, lambda _: None)
         for folder in plan.work_folders:
             view.remove_tree(folder)

@@ -21,6 +21,7 @@ from reprise_agent.criu.invocation import (
 from reprise_agent.criu.watch import Watch
 from reprise_agent.linux import clocks
 from reprise_agent.linux.entry import Entry
+from reprise_agent.linux.pinning import KILLED
 from reprise_core.linux import processes
 from reprise_core.linux.processes import Process
 from reprise_proto.errors import Again
@@ -28,7 +29,6 @@ from reprise_proto.v1.process_pb2 import ProcessState
 
 _CREDENTIALS = struct.Struct("3i")
 _END_SECONDS = 60
-_KILLED = "the job was killed while it was being restored."
 
 
 class Restored:
@@ -60,7 +60,7 @@ class Restored:
         def progress() -> int:
             watch.look()
             if watch.killed:
-                raise Again(_KILLED)
+                raise Again(KILLED)
             return watch.looks_suspended
 
         self._criu.wait_for(self._link, progress)
@@ -142,7 +142,7 @@ def _find_init(keeper: Process, state: ProcessState) -> Process:
     for pid in keeper.tree():
         if processes.inner_pid(pid) == state.init_pid and (init := Process.find(pid)):
             return init
-    raise Again(_KILLED)
+    raise Again(KILLED)
 
 
 class _Feeders:

@@ -13,6 +13,8 @@ from reprise_core.linux import processes
 from reprise_core.linux.processes import Process
 from reprise_proto.errors import Again
 
+KILLED = "the job was killed while it was being restored."
+
 
 def by_inner_pid(init: Process) -> dict[int, Process]:
     """Of a job that has a PID namespace of its own. Zombies are left out."""
@@ -27,7 +29,7 @@ def by_inner_pid(init: Process) -> dict[int, Process]:
 
 def confirm(*known: Process) -> None:
     if not all(process.alive() for process in known):
-        raise Again("the job was killed while it was being restored.")
+        raise Again(KILLED)
 
 
 @contextlib.contextmanager

@@ -49,7 +49,6 @@ class Undoing:
         """Names that the job had removed or renamed."""
         self._plan: UndoPlan | None = None
         self._strays: list[bytes] = []
-        self._loaded: list[Stretch] = []
         self.lasts = not self.stretches.read_only
         self._accepts = self.job.run.request.process.accept_changed_files
 
@@ -93,8 +92,8 @@ class Undoing:
     @contextlib.contextmanager
     def applied(self, saved: SavedFiles, last_run: LastRun) -> Iterator[None]:
         """Taken back if the block fails before `commit`."""
-        logs, tree = self._logs() if last_run.ran_on else [], Tree(self.view)
-        logs = [*self._logs_of_earlier_visits(), *logs]
+        stretches, logs = self._logs() if last_run.ran_on else ([], [])
+        logs, tree = [*self._logs_of_earlier_visits(), *logs], Tree(self.view)
         outputs = {found.path: found for found in self.job.run.request.process.outputs}
         evidence = Evidence(self.view, last_run, {f.path: f for f in saved.files}, outputs)
         with Edits(tree, evidence) as edits:
@@ -112,7 +111,7 @@ class Undoing:
         if not plan.logs:
             yield
             return
-        for stretch in (each for each in self._loaded if each.unrecorded):
+        for stretch in (each for each in stretches if each.unrecorded):
             self.stretches.save(stretch)
         self._plan = plan
         try:
@@ -151,8 +150,8 @@ class Undoing:
         own = self.job.part
         return [(n, part) for n, part in listed if n >= self.sequence and own in (0, part)]
 
-    def _logs(self) -> list[Log]:
-        """Those that this part is to undo."""
+    def _logs(self) -> tuple[list[Stretch], list[Log]]:
+        """Those that this part is to undo, and their stretches."""
         part, listed = self.job.part, self.stretches.listed()
         first = self.stretches.plan(0) if part else None
         taken = set(first.logs) if first and first.claim_id == self.job.run.claim_id else set()
@@ -161,12 +160,12 @@ class Undoing:
             f"The log of checkpoint {n} is missing." for n in later if (n, part) not in listed
         ]
         logs: list[Log] = []
-        for key in self._to_undo(listed):
-            self._loaded.append(stretch := self.stretches.load(*key))
+        stretches = [self.stretches.load(*key) for key in self._to_undo(listed)]
+        for stretch in stretches:
             found = self._read(stretch, taken, logs)
             troubles += found if stretch.part == part else []
         self._refuse("not all that the job did to files after the checkpoint is known:", troubles)
-        return logs
+        return stretches, logs
 
     def _read(self, stretch: Stretch, taken: set[bytes], logs: list[Log]) -> list[str]:
         """Adds to `logs`, and returns what is amiss."""
