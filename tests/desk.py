@@ -174,10 +174,12 @@ class Desk:
         self.started.append(process)
         return Running(process, out, err, self.host)
 
-    def finish(self, command, *flags):
-        """Runs a job of `stages` to its end."""
+    def finish(self, command, *flags, falls_back=False):
+        """Runs a job of `stages` to its end. An older checkpoint would hide a failed restore."""
         self.write("go")
-        return self.start(command, *flags).expect(0)
+        ended = self.start(command, *flags).expect(0)
+        assert ("fell back" in ended.said) == falls_back, ended.said
+        return ended
 
     def script(self, text, name="job.py"):
         """The command for a Python job, which can `pause(N)` until the test writes `go-N`."""

@@ -139,7 +139,7 @@ def test_damage_is_named_and_the_older_checkpoint_is_used(desk):
     verdict = desk.reprise("verify", desk.name, "--json", check=False)
     assert verdict.returncode == 1
     assert [c["ok"] for c in json.loads(verdict.stdout)["checkpoints"]] == [False, True]
-    assert "fell back from checkpoint 2" in desk.finish(job).said
+    assert "fell back from checkpoint 2" in desk.finish(job, falls_back=True).said
     desk.assert_continued(job)
 
 

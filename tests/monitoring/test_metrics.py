@@ -104,7 +104,7 @@ def test_a_fallback_loses_the_work_between_two_checkpoints(host, desk):
     least = time.time() - between
     running.evict()
     desk.stored("checkpoints/*")[-1].write_text("damaged")
-    desk.finish(JOB)
+    desk.finish(JOB, falls_back=True)
     grown = Scrape.of(host).since(before)
     assert grown("restore_fallbacks_total") == 1
     assert grown("lost_seconds_total") > least

@@ -65,7 +65,7 @@ def test_a_restored_job_shares_its_pages_and_falls_back_from_damage(desk, harm):
     assert verified.returncode == 1
     assert f"Checkpoint 2: {newer[0]} is damaged" in verified.stdout
     assert "Checkpoint 1: whole" in verified.stdout
-    said = desk.finish(CHANGING).said
+    said = desk.finish(CHANGING, falls_back=True).said
     assert "fell back from checkpoint 2" in said
     assert newer[0].name in said
     assert desk.read("out").endswith(desk.uninterrupted(CHANGING).partition("stage 0\n")[2])

@@ -100,9 +100,9 @@ def shell(desk, text):
 _NOT_RESULTS = ("go", "paused-", "err-", "out", "job", "hoarder", "stages", "__pycache__")
 
 
-def assert_as_uninterrupted(desk, job, *flags, prepare=lambda _: None):
+def assert_as_uninterrupted(desk, job, *flags, prepare=lambda _: None, falls_back=False):
     """Continues the job. Its output and its whole folder must be those of a plain run."""
-    said = desk.finish(job, *flags).said
+    said = desk.finish(job, *flags, falls_back=falls_back).said
     plain = Desk.new(desk.host, desk.user)
     for script in desk.folder.glob("job*"):
         shutil.copy(script, plain.folder)

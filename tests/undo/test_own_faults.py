@@ -34,7 +34,7 @@ def test_an_older_checkpoint_has_its_own_stretch_of_the_log(desk):
     assert "fell back" in running.said
     desk.crash(running)
     manifest.write_bytes(whole)  # But the files have gone back past it.
-    assert "have since gone back" in assert_as_uninterrupted(desk, job)
+    assert "have since gone back" in assert_as_uninterrupted(desk, job, falls_back=True)
 
 
 @pytest.mark.slow

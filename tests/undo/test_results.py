@@ -218,7 +218,7 @@ def test_such_a_file_goes_back_past_a_later_checkpoint_too(desk):
         desk.checkpoint()
     desk.crash(desk.reach(running, 2))
     desk.stored("checkpoints/*")[-1].write_bytes(b"")
-    assert "fell back" in assert_as_uninterrupted(desk, job)
+    assert_as_uninterrupted(desk, job, falls_back=True)
 
 
 @pytest.mark.slow
@@ -366,4 +366,4 @@ def test_a_removed_open_file_whose_folder_has_become_a_loop_of_links(desk):
     running = desk.reach(desk.start(job), 0)
     desk.checkpoint()
     desk.reach(running, 1).evict()
-    assert "fell back" not in assert_as_uninterrupted(desk, job)
+    assert_as_uninterrupted(desk, job)
