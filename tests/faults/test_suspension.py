@@ -9,6 +9,7 @@ from reprise_agent.criu.invocation import STALL_SECONDS
 from reprise_core.linux import processes
 from reprise_core.linux.processes import Process
 from testbed import wait_until
+from tests.cgroups import freezer_mount
 from tests.desk import PATIENCE
 from tests.faults.faults import victims
 from tests.faults.rig import Rig
@@ -20,8 +21,7 @@ pytestmark = [pytest.mark.faults, pytest.mark.slow]
 @contextlib.contextmanager
 def freezer(host, name):
     """Yields a new cgroup, whose processes are frozen until the end."""
-    mounts = [line.split() for line in host.run(["cat", "/proc/mounts"]).stdout.splitlines()]
-    top = host.path(next(mount[1] for mount in mounts if mount[2] == "cgroup2"))
+    top = host.path(freezer_mount(host, "v2"))
     (group := top / name).mkdir()
     try:
         (group / "cgroup.freeze").write_text("1")

@@ -7,6 +7,7 @@ import pytest
 
 from reprise_agent.criu.invocation import STALL_SECONDS
 from testbed import wait_until
+from tests.cgroups import freezer_mount
 from tests.desk import PATIENCE, stages
 from tests.isolation.sandbox import start_under
 
@@ -93,13 +94,11 @@ def test_an_exit_after_a_sigterm_to_every_process_is_an_interruption(any_desk, f
 @contextlib.contextmanager
 def in_freezer(desk, hierarchy):
     """A job, and the shell commands that suspend and resume it."""
-    mounts = [line.split() for line in desk.host.run(["cat", "/proc/mounts"]).stdout.splitlines()]
-    v1 = [m[1] for m in mounts if m[2] == "cgroup" and "freezer" in m[3]]
-    tops = v1 if hierarchy == "v1" else [m[1] for m in mounts if m[2] == "cgroup2"]
-    if not tops:
+    if not (top := freezer_mount(desk.host, hierarchy)):
         pytest.skip(f"this machine has no freezer of cgroup {hierarchy}")
-    group = f"{tops[0]}/{desk.name}"
-    file, *states = ("freezer.state", "FROZEN", "THAWED") if tops is v1 else ("cgroup.freeze", 1, 0)
+    group = f"{top}/{desk.name}"
+    controls = {"v1": ("freezer.state", "FROZEN", "THAWED"), "v2": ("cgroup.freeze", 1, 0)}
+    file, *states = controls[hierarchy]
     suspend, resume = (["sh", "-c", f"echo {state} >{group}/{file}"] for state in states)
     desk.host.run(["mkdir", group])
     try:
