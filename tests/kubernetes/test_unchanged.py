@@ -40,7 +40,9 @@ def test_an_images_own_entrypoint_runs_with_the_args_or_else_its_cmd(space):
 
 def assert_probed(space, adapt):
     check = f"{RIGHTS}kill -0 $(cat pid) && rights >seen.new && mv seen.new seen"
-    alive = {"exec": {"command": ["sh", "-c", "kill -0 $$(cat pid)"]}, "failureThreshold": 2}
+    # A startup probe would give the first pod time too, but hide this one during the restore.
+    lives = '[ "$HOSTNAME" = first ] && [ ! -s pid ] || kill -0 $$(cat pid)'
+    alive = {"exec": {"command": ["sh", "-c", lives]}, "failureThreshold": 2}
     ready = {"exec": {"command": ["sh", "-c", check.replace("$", "$$")]}}
     pace = {"periodSeconds": 2, "timeoutSeconds": 30, "initialDelaySeconds": 2}
     text = (
