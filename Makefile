@@ -89,7 +89,10 @@ TOOLS_gpu := gpu-bundle $(TESTBED)/apptainer/ready $(TESTBED)/gpu-machine/ready 
 test: test-tools $(foreach word,$(subst ",,$(subst ',,$(ARGS))),$(TOOLS_$(word)))
 	$(PYTEST) -m 'not slow' $(ARGS)
 
-# Beside other tests, emulated machines are so slow that systemd gives up on their boot.
+# Beside other tests, emulated machines are so slow that systemd gives up on their boot, and four
+# ranks of PyTorch outlast the time that gpu-check gives them.
+WHOLE_GPU_CHECK := tests/gpu/test_bundle.py::test_every_check_passes_as_root
 test-all: test-tools slow-test-tools
-	$(PYTEST) --ignore=tests/site $(ARGS)
+	$(PYTEST) --ignore=tests/site $(or $(ARGS),--deselect=$(WHOLE_GPU_CHECK))
+	$(if $(ARGS),,$(PYTEST) $(WHOLE_GPU_CHECK))
 	$(if $(ARGS),,$(PYTEST) tests/site)
